@@ -1,0 +1,1 @@
+"""What runs inside Ray. Private: only what `serve_app` exports is public."""

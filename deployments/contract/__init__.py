@@ -1,0 +1,1 @@
+"""Plain data that the router, the model replicas and the Supervisor share."""

@@ -1,0 +1,102 @@
+"""Models as `/models` and `tagserve inspect` show them: plain JSON values."""
+
+from typing import Any
+
+from deployments.contract.manifest import Endpoint, Manifest, Recipe
+from deployments.contract.signature import TensorSpec
+from deployments.contract.table import ModelEntry, VersionStatus
+
+_REPLICA_FACTS = (
+    "node",
+    "address",
+    "pid",
+    "gpu",
+    "gpu_share",
+    "gpu_memory_limit_mb",
+    "device",
+    "engine",
+    "precision",
+)
+
+
+def describe_model(tag: str, entry: ModelEntry) -> dict[str, Any]:
+    """On top, the version that takes most traffic; under `versions`, each of them."""
+    versions = [_version(status) for status in entry.versions]
+    leading = max(entry.traffic, key=lambda number: (entry.traffic[number], number), default=None)
+    answering = (
+        described
+        for described, status in zip(versions, entry.versions, strict=True)
+        if status.version == leading and status.routed
+    )
+    total = sum(entry.traffic.values())
+    return {
+        "tag": tag,
+        **next(answering, _version(VersionStatus(0, entry.state))),
+        "version": leading,
+        "state": entry.state,
+        "reason": entry.reason,
+        "replicas": [replica for described in versions for replica in described["replicas"]],
+        "labels": entry.labels,
+        "traffic": {str(number): round(100 * weight / total, 4) for number, weight in entry.traffic.items()},
+        "versions": versions,
+    }
+
+
+def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
+    if manifest is None:
+        blank = dict.fromkeys(("format", "saved_by", "signature", "preprocessing", "output"))
+        return blank | {"stateful": False, "signatures": {}, "notes": [], "warnings": []}
+    readout = manifest.default.readout
+    return {
+        "format": manifest.format,
+        "saved_by": manifest.saved_by,
+        "signature": manifest.default_signature,
+        "preprocessing": _recipe(manifest.default.recipe),
+        "output": {"kind": readout.kind, "tensor": readout.tensor or None, "labels": len(readout.labels)},
+        "stateful": manifest.stateful,
+        "signatures": {name: _endpoint(endpoint) for name, endpoint in manifest.endpoints.items()},
+        "notes": list(manifest.notes),
+        "warnings": list(manifest.default.warnings),
+    }
+
+
+def _version(status: VersionStatus) -> dict[str, Any]:
+    described = describe_manifest(status.manifest)
+    described["warnings"] += sorted({each["warning"] for each in status.replicas if each["warning"]})
+    replicas = [{key: each[key] for key in _REPLICA_FACTS} for each in status.replicas]
+    return {
+        "version": status.version,
+        "state": status.state,
+        "reason": status.reason,
+        "app": status.app,
+        "engine": status.engine,
+        "engine_reason": status.engine_reason,
+        **described,
+        "replicas": [{"version": status.version, **each} for each in replicas],
+    }
+
+
+def _endpoint(endpoint: Endpoint) -> dict[str, Any]:
+    signature = endpoint.signature
+
+    def tensors(specs: dict[str, TensorSpec]) -> dict[str, Any]:
+        return {
+            name: spec.model_dump(mode="json", include={"dtype", "shape"}) for name, spec in specs.items()
+        }
+
+    return {
+        "inputs": tensors(signature.required),
+        "optional_inputs": tensors({name: signature.inputs[name] for name in signature.constants}),
+        "outputs": tensors(signature.outputs),
+        "takes_images": endpoint.recipe is not None,
+        "batched": signature.batchable,
+        "why_unbatched": signature.why_unbatched,
+    }
+
+
+def _recipe(recipe: Recipe | None) -> dict[str, Any] | None:
+    if recipe is None:
+        return None
+    if recipe.feed != "pixels":
+        return {"input": recipe.input, "origin": recipe.origin}
+    return recipe.model_dump(mode="json", exclude={"dtype", "feed", "batch_axis", "channel_axis"})

@@ -1,0 +1,48 @@
+"""Images as Python callers hold them."""
+
+import io
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageOps
+
+from deployments.contract.errors import TagserveError
+
+
+def from_pixels(pixels: np.ndarray) -> Pillow.Image:
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1 if pixels.ndim == 2 else 0
+    if pixels.dtype != np.uint8 or channels not in (1, 3, 4) or not pixels.size:
+        raise TagserveError(
+            "bad_image",
+            f"An image array is uint8 [height, width, 3], not {pixels.dtype} {list(pixels.shape)}. "
+            "Numbers that are ready for the model go to predict_tensors.",
+        )
+    return Pillow.fromarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
+
+
+def as_image(value: object) -> bytes | np.ndarray | TagserveError:
+    """Never a path: that would let a caller read the server's files."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, Pillow.Image):
+        return encode(value)
+    message = f"An image is encoded bytes, a PIL image or uint8 pixels, not {type(value).__name__}."
+    return TagserveError("bad_image", f"{message} Send a file's contents rather than its name.")
+
+
+def encode(image: Pillow.Image) -> bytes | TagserveError:
+    """As uncompressed TIFF, which holds every mode exactly and costs next to nothing."""
+    try:
+        upright = ImageOps.exif_transpose(image)
+        if upright.has_transparency_data:
+            upright = upright.convert("RGBA")
+        elif upright.mode not in ("L", "RGB", "I", "F") and not upright.mode.startswith("I;16"):
+            upright = upright.convert("RGB")
+        upright.info = {}
+        buffer = io.BytesIO()
+        upright.save(buffer, "TIFF")
+    except (OSError, ValueError) as error:
+        return TagserveError("bad_image", f"The PIL image can't be read: {error}.")
+    return buffer.getvalue()

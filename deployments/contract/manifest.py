@@ -1,0 +1,98 @@
+"""Everything that preparing a model found out. The router and placement read nothing else."""
+
+from typing import Literal
+
+from deployments.contract.settings import (
+    Activation,
+    BoxFormat,
+    BoxUnits,
+    Color,
+    Filter,
+    Kind,
+    Layout,
+    Resize,
+    Scale,
+)
+from deployments.contract.signature import Frozen, Signature
+
+
+class Recipe(Frozen):
+    """How an image becomes a model's input."""
+
+    input: str
+    dtype: str = "float32"
+    feed: Literal["pixels", "bytes", "base64", "hook"] = "pixels"
+    """`bytes` and `base64`: the model decodes. `hook`: the user's `preprocess` does the rest."""
+    batch_axis: bool = True
+    channel_axis: bool = True
+    size: tuple[int | None, int | None] = (None, None)
+    resize: Resize = "stretch"
+    crop_fraction: float = 1.0
+    filter: Filter = "bilinear"
+    color: Color = "rgb"
+    scale: Scale = "0..1"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    layout: Layout = "hwc"
+    invert: bool = False
+    background: str = "white"
+    pad_color: str = "black"
+    fast_decode: bool = False
+    origin: str = "guessed"
+    """Where the scale and colours come from: the settings, something in the file, or a guess."""
+
+    @property
+    def channels(self) -> int:
+        return {"gray": 1, "rgba": 4}.get(self.color, 3)
+
+
+class Readout(Frozen):
+    """How a model's outputs become a prediction."""
+
+    kind: Kind | Literal["hook"] = "raw"
+    tensor: str = ""
+    labels: dict[int, str] = {}
+    activation: Activation = "none"
+    """What is still to be applied to the output."""
+    threshold: float | None = None
+    alphabet: tuple[str, ...] = ()
+    """One entry per class of a text model; the blank's is empty."""
+    scores: str | None = None
+    classes: str | None = None
+    count: str | None = None
+    box_format: BoxFormat = "yxyx"
+    box_units: BoxUnits | None = None
+    channels_first: bool = False
+    scale: Scale = "0..1"
+
+
+class Endpoint(Frozen):
+    """A signature with what turns images into its inputs and its outputs into predictions."""
+
+    signature: Signature
+    recipe: Recipe | None = None
+    readout: Readout = Readout()
+    probe_size: tuple[int, int] = (224, 224)
+    """The height and width of an image that is known to work."""
+    warnings: tuple[str, ...] = ()
+    """Said with every answer to an image."""
+
+
+class Manifest(Frozen):
+    format: str
+    saved_by: str | None
+    endpoints: dict[str, Endpoint]
+    default_signature: str
+    stateful: bool = False
+    why_unverifiable: str | None = None
+    """Set when probes can't show that another engine gives TensorFlow's answers."""
+    weight_bytes: int = 0
+    activation_bytes: int = 0
+    """An estimate of the working memory that one row needs."""
+    module: str | None = None
+    """The user's Python file in the snapshot, when it has `preprocess` or `postprocess`."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def default(self) -> Endpoint:
+        return self.endpoints[self.default_signature]

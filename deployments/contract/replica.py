@@ -1,0 +1,32 @@
+"""What the Supervisor tells a model replica, and how a replica says why it can't start."""
+
+import base64
+import re
+from dataclasses import dataclass
+
+_MARK = re.compile(r"tagserve-reason:([\w=-]+):")
+
+
+@dataclass(frozen=True)
+class ReplicaSpec:
+    owner: str
+    """The app whose Supervisor has the snapshot."""
+    snapshot: str
+    max_batch: int
+    wait_seconds: float
+    max_pixels: float
+    hang_seconds: float
+    share: float
+    card_bytes: int
+    leasable_cards: tuple[str, ...]
+    """The node's cards, when they are ours alone to hand out."""
+
+
+def mark_reason(reason: str) -> str:
+    """Serve reports a constructor's error inside a traceback, from which this can be cut whole."""
+    return f"{reason}\ntagserve-reason:{base64.urlsafe_b64encode(reason.encode()).decode()}:"
+
+
+def marked_reason(message: str) -> str | None:
+    found = _MARK.search(message)
+    return base64.urlsafe_b64decode(found[1]).decode() if found else None

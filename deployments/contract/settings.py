@@ -1,0 +1,166 @@
+"""What a model's settings file may say. Every setting is optional."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+Resize = Literal["stretch", "crop", "pad", "none"]
+Filter = Literal[
+    "nearest", "box", "bilinear", "hamming", "bicubic", "lanczos",
+    "opencv-nearest", "opencv-bilinear", "opencv-bicubic", "opencv-area", "opencv-lanczos",
+    "tf-nearest", "tf-bilinear", "tf-bicubic", "tf-area", "tf-lanczos3", "tf-lanczos5",
+    "tf-bilinear-antialias", "tf-bicubic-antialias", "tf1-bilinear",
+]  # fmt: skip
+Color = Literal["rgb", "bgr", "gray", "rgba"]
+Scale = Literal["0..255", "0..1", "-1..1", "raw"]
+Layout = Literal["hwc", "chw", "whc", "flat"]
+Kind = Literal["classes", "text", "boxes", "mask", "image", "raw"]
+Activation = Literal["softmax", "sigmoid", "none"]
+BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
+BoxUnits = Literal["pixels", "fraction"]
+EngineName = Literal["tensorflow", "openvino", "xla"]
+Precision = Literal["full", "reduced"]
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_size(value: Any) -> Any:
+    sides = value if isinstance(value, list | tuple) else [value, value]
+    if len(sides) != 2:
+        raise ValueError("give the height and the width, as in [224, 224]")
+    return [None if side in ("any", "null", "~") else side for side in sides]
+
+
+def _as_constant(value: Any) -> Any:
+    """Settings arrive as text; a graph's constant is a number or a switch wherever it can be."""
+    if isinstance(value, list):
+        return [_as_constant(part) for part in value]
+    if not isinstance(value, str):
+        return value
+    for parse in (int, float):
+        try:
+            return parse(value)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+Positive = Annotated[int, Field(gt=0)]
+Version = Annotated[int, Field(ge=0)]
+Size = Annotated[tuple[Positive | None, Positive | None], BeforeValidator(_as_size)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Means = Annotated[list[float], BeforeValidator(_as_list)]
+Deviations = Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ImageSettings(Section):
+    preset: str | None = None
+    input: str | None = None
+    size: Size | None = None
+    resize: Resize | None = None
+    crop_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    filter: Filter | None = None
+    color: Color | None = None
+    scale: Scale | None = None
+    mean: Means | None = None
+    std: Deviations | None = None
+    layout: Layout | None = None
+    invert: bool | None = None
+    background: str | None = None
+    pad_color: str | None = None
+    fast_decode: bool | None = None
+
+
+class OutputSettings(Section):
+    kind: Kind | None = None
+    tensor: str | None = None
+    labels: str | list[str] | dict[int, str] | None = None
+    activation: Activation | None = None
+    threshold: float | None = None
+    alphabet: str | list[str] | None = None
+    blank: int | None = None
+    scores: str | None = None
+    classes: str | None = None
+    box_format: BoxFormat | None = None
+    box_units: BoxUnits | None = None
+    scale: Literal["0..255", "0..1", "-1..1"] | None = None
+
+
+class GraphSettings(Section):
+    inputs: Names = []
+    outputs: Names = []
+    constants: dict[str, Annotated[Any, BeforeValidator(_as_constant)]] = {}
+
+
+class BatchSettings(Section):
+    max_size: Annotated[int, Field(gt=0, le=4096)] = 32
+    wait_ms: Annotated[float, Field(ge=0, le=10_000)] = 0
+
+
+class ReplicaSettings(Section):
+    min: Annotated[int, Field(ge=0)] | None = None
+    max: Positive | None = None
+    target_rows: Positive | None = None
+    idle_seconds: Annotated[float, Field(gt=0)] = 300
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        return self
+
+
+def _as_serve(value: Any) -> Any:
+    if isinstance(value, dict) and list(value) == ["latest"]:
+        value = f"latest {value['latest']}"
+    words = value.split() if isinstance(value, str) else []
+    counted = len(words) == 2 and words[0] == "latest" and words[1].isdecimal() and int(words[1])
+    if words in (["latest"], ["all"]) or counted:
+        return " ".join(words)
+    versions = _as_list(value)
+    if versions and all(str(version).isdecimal() for version in versions):
+        return [int(version) for version in versions]
+    raise ValueError("write latest, latest 2, all, or a list of versions such as [1, 3]")
+
+
+class VersionSettings(Section):
+    serve: Annotated[str | list[int], BeforeValidator(_as_serve)] = "latest"
+    labels: dict[str, Version] = {}
+    traffic: dict[Version, Annotated[float, Field(ge=0)]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return {"serve": value} if isinstance(value, str | list) else value
+
+    @model_validator(mode="after")
+    def _some_traffic(self) -> Self:
+        if self.traffic and not any(self.traffic.values()):
+            raise ValueError("traffic needs at least one weight above 0")
+        return self
+
+
+class Settings(Section):
+    image: ImageSettings = ImageSettings()
+    output: OutputSettings = OutputSettings()
+    signature: str | None = None
+    graph: GraphSettings = GraphSettings()
+    module: str | None = None
+    trust_code: bool = False
+    examples: dict[str, str] = {}
+    engine: Literal["auto", "tensorflow", "openvino", "xla"] = "auto"
+    precision: Precision = "full"
+    batch: BatchSettings = BatchSettings()
+    replicas: ReplicaSettings = ReplicaSettings()
+    gpu: Annotated[float, Field(ge=0, le=1)] | None = None
+    versions: VersionSettings = VersionSettings()
+
+    def shaping_answers(self) -> str:
+        """The settings that a snapshot depends on; the others only say how it is deployed."""
+        return self.model_dump_json(exclude={"batch", "replicas", "gpu", "versions"})

@@ -1,0 +1,77 @@
+"""The named inputs and outputs of one way to call a model."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+Tensors = dict[str, np.ndarray]
+Shape = tuple[int | None, ...]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class TensorSpec(Frozen):
+    dtype: str
+    """NumPy's name for it, or "string"."""
+    shape: Shape | None
+    """None where the rank is unknown."""
+    graph_name: str
+    is_placeholder: bool = False
+    padded: bool = False
+    """A sparse output made dense: its rows end in as many -1 as the longest one needs."""
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(object if self.dtype == "string" else self.dtype)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(want in (None, got) for want, got in zip(self.shape, shape, strict=True))
+        )
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {shape_text(self.shape)}"
+
+
+class Constant(Frozen):
+    """The value of an input that callers may leave out."""
+
+    value: Any = None
+    per_row: bool = False
+    width_rule: tuple[int, int] | None = None
+    """(offset, divisor): a sequence length of (image width + offset) // divisor."""
+
+
+class Signature(Frozen):
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    method: str = "tensorflow/serving/predict"
+    constants: dict[str, Constant] = {}
+    why_unbatched: str | None = "it has not been probed"
+    """None when rows of different requests may share a batch."""
+    fixed_rows: int | None = None
+    """The only batch size that the graph takes."""
+    rowwise: bool = False
+    """Whether row i of every output answers row i of the inputs, and no other."""
+    row_outputs: tuple[str, ...] = ()
+    """The outputs that have a batch axis."""
+    strict_shapes: bool = False
+    """Whether tensors must have the declared shapes. Otherwise the graph is the judge."""
+
+    @property
+    def batchable(self) -> bool:
+        return self.why_unbatched is None
+
+    @property
+    def required(self) -> dict[str, TensorSpec]:
+        return {name: spec for name, spec in self.inputs.items() if name not in self.constants}
+
+
+def shape_text(shape: Shape | None) -> str:
+    if shape is None:
+        return "[any shape]"
+    return "[" + ", ".join("?" if side is None else str(side) for side in shape) + "]"

@@ -1,0 +1,89 @@
+"""The routing table: what the Supervisor tells the routers."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from deployments.contract.manifest import Manifest
+
+State = Literal["preparing", "loading", "ready", "idle", "draining", "failed"]
+
+MODEL_DEPLOYMENT = "Model"
+ROUTER_DEPLOYMENT = "Router"
+SUPERVISOR_DEPLOYMENT = "Supervisor"
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where requests for one version go."""
+
+    revision: str
+    """Names the version's files and settings; it outlives idle unloading."""
+    app: str | None
+    """None while the model is unloaded: its requests wait, and ask for it."""
+    manifest: Manifest
+    max_batch: int
+    replicas: frozenset[tuple[str, int]] = frozenset()
+    """The node and process of each."""
+    problem: str | None = None
+    """Why it can't be loaded again."""
+
+
+@dataclass(frozen=True)
+class VersionStatus:
+    version: int
+    state: State
+    reason: str | None = None
+    manifest: Manifest | None = None
+    engine: str | None = None
+    engine_reason: str | None = None
+    replicas: tuple[dict[str, Any], ...] = ()
+    app: str | None = None
+    routed: bool = False
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    routes: dict[int, Route] = field(default_factory=dict)
+    traffic: dict[int, float] = field(default_factory=dict)
+    """Weights of the versions that answer requests which name none."""
+    labels: dict[str, int] = field(default_factory=dict)
+    versions: tuple[VersionStatus, ...] = ()
+    """Newest first. A version stands twice while new files or settings replace its old ones."""
+
+    @property
+    def state(self) -> State:
+        if self.routes:
+            return "ready" if any(route.app for route in self.routes.values()) else "idle"
+        states = [status.state for status in self.versions]
+        order: tuple[State, ...] = ("loading", "preparing", "failed")
+        return next((state for state in order if state in states), "draining")
+
+    @property
+    def reason(self) -> str | None:
+        return next((status.reason for status in self.versions if status.reason), None)
+
+
+@dataclass(frozen=True)
+class Table:
+    number: int = 0
+    models: dict[str, ModelEntry] = field(default_factory=dict)
+    started: bool = False
+    """Every model found at start is serving or has failed."""
+    problem: str | None = None
+    """Why the models folder can't be read at present."""
+
+    @property
+    def ready(self) -> bool:
+        return self.started and any(entry.routes for entry in self.models.values())
+
+
+@dataclass(frozen=True)
+class RouterReport:
+    """What a router tells the Supervisor each time it asks for a newer table."""
+
+    router: str
+    table_number: int
+    apps_in_use: frozenset[str] = frozenset()
+    """Apps that it may still send to, or has calls open to."""
+    idle_seconds: dict[str, float] = field(default_factory=dict)
+    """By revision: how long since its last request; 0 while any waits or runs."""

@@ -1,0 +1,114 @@
+"""Checks a caller's tensors against a signature, and cuts and joins them by rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import TagserveError, listing
+from deployments.contract.npz import as_bytes
+from deployments.contract.signature import Signature, Tensors, TensorSpec, shape_text
+
+
+def as_tensors(value: Any) -> Tensors:
+    """From what a Python caller holds: arrays by name, or the only input's array."""
+    tensors = {}
+    for name, each in (value if isinstance(value, Mapping) else {"": value}).items():
+        try:
+            array = np.asarray(each)
+        except ValueError:
+            message = f"The rows of {name or 'the tensor'} differ in length. Make it rectangular."
+            raise TagserveError("bad_tensor", message) from None
+        # NumPy's own string type would drop trailing zero bytes.
+        tensors[str(name)] = np.asarray(each, object) if array.dtype.kind in "SU" else array
+    return tensors
+
+
+def check_tensors(tensors: Tensors, signature: Signature) -> Tensors:
+    """The tensors under the signature's names and in its types. No value is rescaled."""
+    required = signature.required
+    if list(tensors) == [""] and len(required) == 1:
+        tensors = {next(iter(required)): tensors[""]}
+    if not required.keys() <= tensors.keys() <= signature.inputs.keys():
+        takes = listing(f"{name!r} ({spec})" for name, spec in required.items())
+        got = listing(repr(name) if name else "one unnamed tensor" for name in tensors)
+        raise TagserveError("bad_tensor", f"The model takes {takes}; this request has {got}.")
+    checked = {name: _cast(name, tensors[name], signature.inputs[name]) for name in sorted(tensors)}
+    if signature.strict_shapes:
+        for name in required:
+            _check_shape(name, checked[name].shape, signature)
+    return checked
+
+
+def count_rows(tensors: Tensors, signature: Signature) -> int | None:
+    """The tensors' common number of rows, or None when they can only be run whole."""
+    if not signature.rowwise or tensors.keys() != signature.required.keys():
+        return None
+    counts = {len(array) if array.ndim else 0 for array in tensors.values()}
+    ranks_fit = all(
+        spec.shape is None or len(spec.shape) == tensors[name].ndim
+        for name, spec in signature.required.items()
+    )
+    return (counts.pop() or None) if len(counts) == 1 and ranks_fit else None
+
+
+def take_rows(tensors: Tensors, start: int, stop: int) -> Tensors:
+    return {name: array[start:stop] for name, array in tensors.items()}
+
+
+def pad_rows(tensors: Tensors, rows: int) -> Tensors:
+    """Repeats the last row, which unlike zeros is sure to be a valid one."""
+    return {
+        name: array if len(array) == rows else array[np.minimum(np.arange(rows), len(array) - 1)]
+        for name, array in tensors.items()
+    }
+
+
+def join_rows(parts: list[Tensors], specs: dict[str, TensorSpec] | None = None) -> Tensors:
+    """`specs` tells which tensors are padded, and so may differ in width from part to part."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = {}
+    for name in parts[0]:
+        arrays = [part[name] for part in parts]
+        if specs and specs[name].padded:
+            width = max(array.shape[1] for array in arrays)
+            arrays = [
+                np.pad(array, ((0, 0), (0, width - array.shape[1])), constant_values=-1) for array in arrays
+            ]
+        joined[name] = np.concatenate(arrays)
+    return joined
+
+
+def count_bytes(tensors: Tensors) -> int:
+    return sum(
+        sum(map(len, array.flat)) if array.dtype == object else array.nbytes for array in tensors.values()
+    )
+
+
+def _cast(name: str, array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    have, want = array.dtype.kind, spec.numpy_dtype
+    if want.kind == "O" and have in "OSU":
+        return np.array([as_bytes(value) for value in array.flat], object).reshape(array.shape)
+    if have == want.kind == "b" or (have in "iuf" and want.kind == "f"):
+        return array.astype(want, copy=False)
+    if have in "iu" and want.kind in "iu":
+        cast = array.astype(want, copy=False)
+        if cast is array or np.array_equal(cast, array):
+            return cast
+        raise TagserveError("bad_tensor", f"{name!r} has values that don't fit in {spec.dtype}.")
+    got = "strings" if have in "OSU" else str(array.dtype)
+    hint = " Send encoded images as images, not as a tensor." if have in "OSU" else ""
+    raise TagserveError("bad_tensor", f"{name!r} takes {spec}; this request has {got}.{hint}")
+
+
+def _check_shape(name: str, shape: tuple[int, ...], signature: Signature) -> None:
+    spec = signature.inputs[name]
+    split = signature.rowwise and signature.fixed_rows and shape
+    as_run = (signature.fixed_rows or 0, *shape[1:]) if split else shape
+    if not spec.fits(as_run):
+        hint = " Add the batch axis." if spec.fits((1, *shape)) else ""
+        message = f"{name!r} takes {spec}; this request has {shape_text(shape)}.{hint}"
+        raise TagserveError("bad_tensor", message)
+    if 0 in shape:
+        raise TagserveError("bad_tensor", f"{name!r} is empty: its shape is {shape_text(shape)}.")

@@ -1,0 +1,58 @@
+"""What this machine has: cores, memory and cards."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+# What each process takes on a card before TensorFlow allocates anything.
+CUDA_CONTEXT_BYTES = 500 * 2**20
+
+
+def usable_cores(cgroup: Path = _CGROUP) -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [_words(folder / "cpu.max") for folder in _own_groups(cgroup)]
+    quotas.append(_words(cgroup / "cpu/cpu.cfs_quota_us") + _words(cgroup / "cpu/cpu.cfs_period_us"))
+    for words in quotas:
+        if len(words) == 2 and words[0].isdecimal():
+            cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
+    return max(1, cores)
+
+
+def usable_memory(cgroup: Path = _CGROUP) -> int:
+    files = [folder / "memory.max" for folder in _own_groups(cgroup)]
+    files.append(cgroup / "memory/memory.limit_in_bytes")
+    limits = [int(word) for file in files for word in _words(file) if word.isdecimal()]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def card_memory(card: str = "0") -> int | None:
+    """Bytes on the card with this number or UUID; None where no NVIDIA driver knows it."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        if card.isdecimal():
+            handle = pynvml.nvmlDeviceGetHandleByIndex(int(card))
+        else:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(card)
+        return int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
+    except pynvml.NVMLError:
+        return None
+
+
+def _own_groups(cgroup: Path) -> list[Path]:
+    """A limit may be set on our own group or on any above it."""
+    own = [word[4:] for word in _words(Path("/proc/self/cgroup")) if word.startswith("0::/")]
+    return [cgroup / path for part in map(Path, own or [""]) for path in (part, *part.parents)]
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

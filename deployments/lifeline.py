@@ -1,0 +1,23 @@
+"""Ties a child process to its parent, even to one that is killed outright."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+
+def on_parent_exit(action: Callable[[], object]) -> None:
+    """The parent holds our standard input open and never writes; it closes when the parent ends."""
+
+    def watch() -> None:
+        while os.read(0, 1):
+            pass
+        action()
+
+    threading.Thread(target=watch, name="lifeline", daemon=True).start()
+
+
+def python_command(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """A command and environment that run one of our modules with the imports that we have."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    return [sys.executable, "-P", "-m", module, *arguments], environment
