@@ -1,0 +1,1 @@
+"""From a model's files to its answers: loaders, prepare, engines, images, outputs."""

@@ -1,0 +1,103 @@
+"""The Serve deployment that runs one version of a model."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import serve
+
+from deployments import ray_private
+from deployments.autoscaling import BACKLOG
+from deployments.contract.errors import LoadError
+from deployments.contract.replica import ReplicaSpec, mark_reason
+from deployments.contract.request import Item
+from deployments.contract.table import SUPERVISOR_DEPLOYMENT
+from deployments.model import startup
+from deployments.model.batching import Batcher
+from deployments.model.cache import Cache
+from deployments.model.devices import claim_device
+from deployments.model.fetch import fetch_snapshot
+from deployments.model.leases import lease_card
+from deployments.model.pipeline import Outcome
+from deployments.model.prepare.launch import choose_engine
+
+_BACKLOG_FRESH_SECONDS = 2
+
+
+class Model:
+    async def __init__(self, spec: ReplicaSpec) -> None:  # type: ignore[misc]
+        ray_private.keep_replica_port_on_node_address()
+        self._spec = spec
+        self._backlogs: dict[str, tuple[int, float]] = {}
+        self._open_calls = 0
+        cache = Cache()
+        try:
+            self._pin = cache.pin(spec.snapshot)
+            supervisor = ray_private.new_handle(SUPERVISOR_DEPLOYMENT, spec.owner)
+            await fetch_snapshot(cache, spec.snapshot, supervisor)
+            await supervisor.shutdown_async()
+            card = self._take_card()
+            device = await asyncio.to_thread(claim_device, card, spec.share, spec.card_bytes)
+            snapshot = cache.snapshot(spec.snapshot)
+            if not device.is_gpu:
+                await asyncio.to_thread(choose_engine, cache, spec.snapshot)
+            started = await asyncio.to_thread(
+                startup.start, snapshot, device, spec.max_batch, spec.max_pixels
+            )
+        except LoadError as error:
+            raise RuntimeError(mark_reason(error.message)) from None
+        manifest = snapshot.manifest
+        if manifest.stateful or device.is_gpu:
+            at_once = 1  # on a card, a second batch would only make both smaller
+        else:
+            at_once = 2 if manifest.default.signature.batchable else max(2, device.cores)
+        self._batcher = Batcher(started.pipeline, device.cores, at_once, spec.wait_seconds)
+        self._about = {
+            "node": ray.get_runtime_context().get_node_id(),
+            "address": ray.util.get_node_ip_address(),
+            "pid": os.getpid(),
+            "gpu": int(card) if card and card.isdecimal() else card,
+            "gpu_share": spec.share or None,
+            "gpu_memory_limit_mb": device.memory_limit_mb,
+            "device": "gpu" if device.is_gpu else "cpu",
+            "engine": started.choice.engine,
+            "engine_reason": started.choice.reason,
+            "precision": "reduced" if started.choice.reduced else "full",
+            "warning": device.warning,
+        }
+
+    async def run(self, items: list[Item], router: str, backlog: int) -> list[Outcome]:
+        self._backlogs[router] = backlog, time.monotonic()
+        self._open_calls += 1
+        try:
+            return await self._batcher.run(items)
+        finally:
+            self._open_calls -= 1
+
+    async def check_health(self) -> None:
+        if problem := await self._batcher.problem(self._spec.hang_seconds):
+            raise RuntimeError(problem)
+
+    async def record_replica_metadata(self) -> dict[str, Any]:
+        return self._about
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        # While a slow batch runs no call brings news, and the last figure still holds.
+        if not self._open_calls:
+            since = time.monotonic() - _BACKLOG_FRESH_SECONDS
+            self._backlogs = {key: each for key, each in self._backlogs.items() if each[1] > since}
+        return {BACKLOG: sum(rows for rows, _ in self._backlogs.values())}
+
+    def _take_card(self) -> str | None:
+        spec = self._spec
+        if not spec.share:
+            return None
+        if not spec.leasable_cards:
+            return str(ray.get_gpu_ids()[0])
+        folder = Path(ray_private.node_folder(), "tagserve-cards")
+        app = serve.get_replica_context().app_name
+        card, self._lease = lease_card(folder, spec.leasable_cards, app, spec.share)
+        return card

@@ -1,0 +1,116 @@
+"""TensorFlow: the reference for every model, and the engine on a GPU."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.manifest import Endpoint, Manifest, Recipe
+from deployments.contract.signature import Tensors
+from deployments.contract.tensors import pad_rows, take_rows
+from deployments.model.devices import Device
+from deployments.model.engines.session import Session, tf
+from deployments.model.images.scale import AXES, gain_and_offset
+
+_NO_NUMBERS = np.zeros(0, np.float32)
+_NO_PIXELS = np.zeros((0, 0, 0, 0), np.uint8)
+
+
+class TensorFlowEngine:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        device: Device,
+        xla: bool = False,
+        reduced: bool = False,
+    ) -> None:
+        self._endpoints = manifest.endpoints
+        self._xla = xla
+        self._doors: dict[str, tuple[str, str]] = {}
+        """By an image input's name in the graph: the placeholders for numbers and for pixels."""
+        self._session = Session(folder, session_config(device, xla, reduced), self._add_scaling)
+
+    def takes_pixels(self, signature: str) -> bool:
+        return self._can_scale(self._endpoints[signature])
+
+    def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
+        endpoint = self._endpoints[signature]
+        spec = endpoint.signature
+        rows = None
+        if self._xla and spec.batchable and not spec.constants:
+            # XLA compiles once per shape, so only powers of two are ever run.
+            rows = len(next(iter(inputs.values())))
+            inputs = pad_rows(inputs, 1 << (rows - 1).bit_length())
+        feeds: Tensors = {}
+        for name, array in inputs.items():
+            target = spec.inputs[name].graph_name
+            if target in self._doors:
+                both = (_NO_NUMBERS, array) if pixels else (array, _NO_PIXELS)
+                feeds |= dict(zip(self._doors[target], both, strict=True))
+            else:
+                feeds[target] = array
+        outputs = self._session.outputs(spec, feeds)
+        return outputs if rows is None else take_rows(outputs, 0, rows)
+
+    def _add_scaling(self) -> dict[str, Any]:
+        """Puts scaling in front of image inputs, so that a quarter of the bytes reach a card."""
+        rewired: dict[str, Any] = {}
+        for endpoint in filter(self._can_scale, self._endpoints.values()):
+            assert endpoint.recipe
+            target = endpoint.signature.inputs[endpoint.recipe.input].graph_name
+            if target not in rewired:
+                rewired[target], self._doors[target] = _either_input(endpoint.recipe)
+        return rewired
+
+    def _can_scale(self, endpoint: Endpoint) -> bool:
+        recipe = endpoint.recipe
+        if not (recipe and recipe.feed == "pixels" and recipe.batch_axis):
+            return False
+        target = endpoint.signature.inputs[recipe.input].graph_name
+        signatures = [each.signature for each in self._endpoints.values()]
+        # Rewiring would cut off a signature that reaches this tensor from an earlier input.
+        derived = not endpoint.signature.inputs[recipe.input].is_placeholder
+        echoed = any(spec.graph_name == target for each in signatures for spec in each.outputs.values())
+        return recipe.dtype == "float32" and not derived and not echoed
+
+
+def _either_input(recipe: Recipe) -> tuple[Any, tuple[str, str]]:
+    """Both are always fed, one of them empty: the optimiser can't cope with a feed mid-graph."""
+    with tf.name_scope("tagserve_input"):
+        numbers = tf.compat.v1.placeholder(tf.float32)
+        pixels = tf.compat.v1.placeholder(tf.uint8, [None] * 4)
+        either = tf.cond(tf.size(pixels) > 0, lambda: _scale(pixels, recipe), lambda: numbers)
+    return either, (numbers.name, pixels.name)
+
+
+def _scale(pixels: Any, recipe: Recipe) -> Any:
+    """What `images.scale.to_input` does, as part of the graph."""
+    gain, offset = gain_and_offset(recipe)
+    values = tf.cast(pixels, tf.float32)
+    if recipe.color == "bgr":
+        values = tf.reverse(values, [3])
+    values = values * gain + offset
+    if recipe.layout == "flat":
+        return tf.reshape(values, [tf.shape(values)[0], -1])
+    if not np.array_equal(AXES[recipe.layout], range(4)):
+        values = tf.transpose(values, AXES[recipe.layout])
+    return values if recipe.channel_axis else tf.squeeze(values, 1 if recipe.layout == "chw" else 3)
+
+
+def session_config(device: Device, xla: bool = False, reduced: bool = False) -> Any:
+    config = tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=device.cores,
+        inter_op_parallelism_threads=min(device.cores, 2),
+        device_count={"GPU": int(device.is_gpu)},
+    )
+    if device.memory_limit_mb:
+        config.gpu_options.experimental.virtual_devices.add(memory_limit_mb=[device.memory_limit_mb])
+    if xla:
+        config.graph_options.optimizer_options.global_jit_level = tf.compat.v1.OptimizerOptions.ON_1
+        config.graph_options.optimizer_options.cpu_global_jit = True
+    if reduced:
+        rewrite = config.graph_options.rewrite_options
+        option = "auto_mixed_precision" if device.is_gpu else "auto_mixed_precision_onednn_bfloat16"
+        setattr(rewrite, option, rewrite.ON)
+    return config

@@ -1,0 +1,125 @@
+"""Turns an image as people send it into upright, opaque pixels."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageOps
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.images import from_pixels
+from deployments.contract.manifest import Recipe
+from deployments.contract.request import Image
+
+# Pillow knows dozens more, some of which start other programs. MPO opens as JPEG.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
+_ORIENTATION = 0x0112
+
+Pillow.MAX_IMAGE_PIXELS = None  # `open_image` applies our own limit, with a useful message
+
+
+@dataclass(slots=True)
+class Decoded:
+    image: Pillow.Image
+    """RGB, RGBA or L; F for grey with more than 8 bits."""
+    size: tuple[int, int]
+    """Width and height of the upright original, which a fast decode makes larger than `image`."""
+
+
+def open_image(data: bytes, max_pixels: float) -> Pillow.Image:
+    """Reads the header only."""
+    try:
+        image = Pillow.open(io.BytesIO(data), formats=_formats(data))
+    except Exception:  # each of Pillow's readers fails in its own way
+        found = f"{len(data)} bytes that start with {bytes(data[:16])!r}" if data else "empty"
+        message = f"This is not an image that can be read: it is {found}. Send {_FORMAT_NAMES}."
+        raise TagserveError("bad_image", message) from None
+    check_pixels(image.size, max_pixels)
+    return image
+
+
+def check_pixels(size: tuple[int, int], max_pixels: float) -> None:
+    if size[0] * size[1] > max_pixels:
+        raise TagserveError(
+            "too_large",
+            f"An image of {size[0]}x{size[1]} is over the limit of {max_pixels / 1e6:g} "
+            "megapixels. Send a smaller one, or raise --max-megapixels.",
+        )
+
+
+def decode(source: Image, recipe: Recipe, max_pixels: float) -> Decoded:
+    if isinstance(source, np.ndarray):
+        image = from_pixels(source)
+        check_pixels(image.size, max_pixels)
+        return Decoded(_in_color(image, recipe), image.size)
+    image = open_image(source, max_pixels)
+    width, height = image.size
+    try:
+        if recipe.fast_decode and recipe.resize != "none":
+            # Twice the target leaves the resize filter real work, which keeps answers close.
+            side = 2 * round(max(side or 0 for side in recipe.size) / recipe.crop_fraction)
+            image.draft(None, (side, side))
+        drafted = image.size != (width, height)
+        image.load()
+        turned = _make_upright(image)
+        original = ((height, width) if turned else (width, height)) if drafted else image.size
+        return Decoded(_in_color(image, recipe), original)
+    except TagserveError:
+        raise
+    except Exception as error:
+        message = f"The {image.format} image is damaged or cut short ({error}). Send it again."
+        raise TagserveError("bad_image", message) from None
+
+
+def _formats(data: bytes) -> tuple[str, ...]:
+    if data[4:8] != b"ftyp":
+        return _FORMATS
+    import pillow_heif  # only now, since it adds to every cold start
+
+    pillow_heif.register_heif_opener()
+    return ("AVIF", "HEIF")
+
+
+def _make_upright(image: Pillow.Image) -> bool:
+    """Applies the EXIF orientation, and tells whether that swapped the sides."""
+    try:
+        orientation = image.getexif().get(_ORIENTATION, 1)
+    except Exception:  # viewers show a photo with broken EXIF as it is stored
+        return False
+    if orientation != 1:
+        # Pillow writes the other tags back after turning, and fails on ones that cameras get wrong.
+        exif = image.getexif()
+        for tag in [tag for tag in exif if tag != _ORIENTATION]:
+            del exif[tag]
+        ImageOps.exif_transpose(image, in_place=True)
+    return orientation in (5, 6, 7, 8)
+
+
+def _in_color(image: Pillow.Image, recipe: Recipe) -> Pillow.Image:
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        return _deep_gray(image, recipe)
+    if recipe.color == "rgba":
+        return image.convert("RGBA")
+    if image.has_transparency_data:
+        backdrop = Pillow.new("RGBA", image.size, recipe.background)
+        image = Pillow.alpha_composite(backdrop, image.convert("RGBA"))
+    mode = "L" if recipe.color == "gray" else "RGB"
+    if image.mode == mode:
+        return image
+    # Not every mode converts to grey directly.
+    return (image if image.mode in ("RGB", "L") else image.convert("RGB")).convert(mode)
+
+
+def _deep_gray(image: Pillow.Image, recipe: Recipe) -> Pillow.Image:
+    values = np.asarray(image, np.float32)
+    if recipe.scale == "raw":
+        return Pillow.fromarray(values)
+    if image.mode in ("I", "F"):
+        raise TagserveError(
+            "bad_image",
+            "The image holds signed, 32-bit or floating-point values, whose range it does not "
+            "state. Send 8 or 16 bits, or set `image.scale: raw` for this model.",
+        )
+    return Pillow.fromarray(values / np.float32(257))

@@ -1,0 +1,1 @@
+"""Every model format, turned into one: a TensorFlow graph with named signatures."""

@@ -1,0 +1,204 @@
+"""An item's way through a replica: checked and decoded alone, run in a batch, read alone."""
+
+import json
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.request import Answer, Item, Prediction
+from deployments.contract.signature import Signature, Tensors
+from deployments.contract.tensors import count_rows, join_rows, pad_rows, take_rows
+from deployments.model import hooks
+from deployments.model.engines import Engine
+from deployments.model.feeds import feed_image, with_constants
+from deployments.model.images.resize import Frame
+from deployments.model.outputs import read_row
+
+Outcome = Answer | TagserveError
+
+
+@dataclass(slots=True)
+class Feed:
+    """An item that is ready for the engine."""
+
+    item: Item
+    inputs: Tensors
+    rows: int | None
+    """None when the inputs can only be run whole and alone."""
+    frame: Frame | None
+    pixels: bool
+    decode_seconds: float
+    deadline: float
+
+
+class Pipeline:
+    """Safe to call from several threads at once."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        engine: Engine,
+        user: hooks.Hooks,
+        max_batch: int,
+        max_pixels: float,
+    ) -> None:
+        self._endpoints = manifest.endpoints
+        self._engine = engine
+        self._user = user
+        self._max_pixels = max_pixels
+        self.max_batch = max_batch
+        """Shrinks for good when the device runs out of memory."""
+
+    def decode(self, item: Item) -> Feed | TagserveError:
+        start = time.perf_counter()
+        deadline = start + item.seconds_left
+        endpoint = self._endpoints[item.signature]
+        signature, recipe = endpoint.signature, endpoint.recipe
+        if isinstance(item.payload, dict):
+            return Feed(item, item.payload, count_rows(item.payload, signature), None, False, 0, deadline)
+        assert recipe is not None, "the router sends images only where there is a recipe"
+        as_pixels = self._engine.takes_pixels(item.signature)
+        try:
+            fed = feed_image(item.payload, signature, recipe, self._user, self._max_pixels, as_pixels)
+        except TagserveError as error:
+            return error
+        seconds = time.perf_counter() - start
+        return Feed(
+            item, fed.inputs, 1 if signature.rowwise else None, fed.frame, fed.pixels, seconds, deadline
+        )
+
+    def run(self, feeds: list[Feed]) -> list[Outcome]:
+        """Feeds share a call only when their signatures, shapes and types are the same."""
+        alike: dict[object, list[Feed]] = defaultdict(list)
+        now = time.perf_counter()
+        for feed in (feed for feed in feeds if feed.deadline > now):
+            shapes = tuple((name, array.shape[1:]) for name, array in feed.inputs.items())
+            shares = feed.rows and self._endpoints[feed.item.signature].signature.batchable
+            alike[(feed.item.signature, feed.pixels, shapes) if shares else id(feed)].append(feed)
+        outcomes = {
+            id(feed): outcome
+            for batch in alike.values()
+            for feed, outcome in zip(batch, self._run_batch(batch), strict=True)
+        }
+        late = TagserveError("deadline_exceeded", "The deadline passed before the model was free.")
+        return [outcomes.get(id(feed), late) for feed in feeds]
+
+    def answer(self, item: Item) -> Answer:
+        """One item, start to end."""
+        feed = self.decode(item)
+        outcome = self.run([feed])[0] if isinstance(feed, Feed) else feed
+        if isinstance(outcome, TagserveError):
+            raise outcome
+        return outcome
+
+    def _run_batch(self, batch: list[Feed]) -> list[Outcome]:
+        first = batch[0]
+        start = time.perf_counter()
+        try:
+            outputs, batch_rows = self._compute(first, join_rows([feed.inputs for feed in batch]), batch)
+        except TagserveError as error:
+            if len(batch) > 1:
+                # Halving finds the culprit in few calls, and its neighbours get their answers.
+                half = len(batch) // 2
+                return self._run_batch(batch[:half]) + self._run_batch(batch[half:])
+            is_image = not isinstance(first.item.payload, dict)
+            blames_image = is_image and error.code == "bad_tensor"
+            return [TagserveError("bad_image", error.message) if blames_image else error]
+        seconds = time.perf_counter() - start
+
+        outcomes: list[Outcome] = []
+        offset = 0
+        for feed in batch:
+            own = take_rows(outputs, offset, offset + feed.rows) if feed.rows else outputs
+            offset += feed.rows or 0
+            try:
+                outcomes.append(Answer(self._read(feed, own), feed.decode_seconds, seconds, batch_rows))
+            except TagserveError as error:
+                outcomes.append(error)
+        return outcomes
+
+    def _compute(self, first: Feed, inputs: Tensors, batch: list[Feed]) -> tuple[Tensors, int]:
+        """The outputs, and the most rows that ran in one call."""
+        signature = self._endpoints[first.item.signature].signature
+        rows = sum(feed.rows or 0 for feed in batch)
+        while True:
+            step = min(rows, signature.fixed_rows or self.max_batch)
+            try:
+                if not rows:
+                    return self._call(first, inputs), 1
+                parts = []
+                for start in range(0, rows, step):
+                    count = min(step, rows - start)
+                    outputs = self._call(first, take_rows(inputs, start, start + count))
+                    parts.append(_own_rows(outputs, signature.fixed_rows or count, count))
+                return join_rows(parts, signature.outputs), step
+            except MemoryError:
+                if step <= 1 or signature.fixed_rows:
+                    message = "The model ran out of memory on this input alone. Send a smaller one"
+                    raise TagserveError("too_large", f"{message}, or raise its `gpu` share.") from None
+                self.max_batch = min(self.max_batch, step // 2)
+
+    def _call(self, feed: Feed, inputs: Tensors) -> Tensors:
+        endpoint = self._endpoints[feed.item.signature]
+        fixed = endpoint.signature.fixed_rows
+        if fixed and (feed.rows or not isinstance(feed.item.payload, dict)):
+            inputs = pad_rows(inputs, fixed)
+        inputs = with_constants(inputs, endpoint, feed.pixels)
+        return self._engine.run(feed.item.signature, inputs, feed.pixels)
+
+    def _read(self, feed: Feed, outputs: Tensors) -> list[Prediction]:
+        item, endpoint = feed.item, self._endpoints[feed.item.signature]
+        if isinstance(item.payload, dict) and (item.raw or not feed.rows):
+            return [{"outputs": _unpadded(outputs, endpoint.signature)}]
+        rows = (row_of(outputs, endpoint.signature, index) for index in range(feed.rows or 1))
+        return [self._predict(row, endpoint, feed) for row in rows]
+
+    def _predict(self, row: Tensors, endpoint: Endpoint, feed: Feed) -> Prediction:
+        if feed.item.raw:
+            return {"outputs": row}
+        if endpoint.readout.kind == "hook" and self._user.postprocess:
+            return _as_prediction(hooks.call(self._user.postprocess, row))
+        try:
+            return read_row(row, endpoint, feed.item.top_k, feed.frame)
+        except (ValueError, TypeError, IndexError) as error:
+            message = f"The outputs can't be read as {endpoint.readout.kind} ({error})."
+            raise TagserveError("model_error", f"{message} See them with raw=true.") from None
+
+
+def row_of(outputs: Tensors, signature: Signature, index: int) -> Tensors:
+    row = {
+        name: array[index, ...] if name in signature.row_outputs else array for name, array in outputs.items()
+    }
+    return _unpadded(row, signature)
+
+
+def _own_rows(outputs: Tensors, ran: int, wanted: int) -> Tensors:
+    if any(array.shape[:1] != (ran,) for array in outputs.values()):
+        message = "The model did not answer with one row per input row. Check the input's shape."
+        raise TagserveError("bad_tensor", message)
+    return take_rows(outputs, 0, wanted)
+
+
+def _unpadded(outputs: Tensors, signature: Signature) -> Tensors:
+    """Drops padding that only other requests' rows needed, so that no answer depends on them."""
+    trimmed = dict(outputs)
+    for name, array in outputs.items():
+        if signature.outputs[name].padded:
+            used = np.flatnonzero((np.atleast_2d(array) != -1).any(axis=0))
+            trimmed[name] = array[..., : used[-1] + 1 if used.size else 0]
+    return trimmed
+
+
+def _as_prediction(result: Any) -> Prediction:
+    """As plain JSON values, which is all that a router can be sure to unpickle and send."""
+    try:
+        plain = json.loads(json.dumps(result, default=lambda value: np.asarray(value).tolist()))
+    except (TypeError, ValueError, RecursionError):
+        message = "`postprocess` must return what JSON can hold, or NumPy arrays of it."
+        raise TagserveError("model_error", message) from None
+    return plain if isinstance(plain, dict) and "error" not in plain else {"result": plain}

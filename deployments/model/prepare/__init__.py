@@ -1,0 +1,1 @@
+"""Opens and probes a model once, and writes the snapshot that replicas load."""

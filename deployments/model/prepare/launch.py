@@ -1,0 +1,89 @@
+"""Starts the prepare process for whatever a snapshot lacks. Imports no TensorFlow."""
+
+import hashlib
+import logging
+import signal
+import subprocess
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from deployments.contract.errors import LoadError
+from deployments.contract.settings import Settings
+from deployments.lifeline import python_command
+from deployments.model.cache import Cache, publish
+from deployments.model.snapshot import Choice, Snapshot, is_whole, write_choice
+
+logger = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 900
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+
+
+def snapshot_key(digests: dict[str, str], settings: Settings) -> str:
+    facts = (sorted(digests.items()), settings.shaping_answers(), code_version())
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def prepare(cache: Cache, key: str, staged: Path, settings: Settings) -> Snapshot:
+    """`staged` is a scratch folder of the cache with a copy of the files, which may be used up."""
+    snapshot = cache.snapshot(key)
+    with cache.building(key):
+        if not is_whole(snapshot.folder):
+            (staged / "settings.json").write_text(settings.shaping_answers(), "utf-8")
+            _run(staged, snapshot)
+            return snapshot
+    return choose_engine(cache, key)
+
+
+def choose_engine(cache: Cache, key: str) -> Snapshot:
+    """Makes sure that a whole snapshot has an engine for this kind of CPU."""
+    snapshot = cache.snapshot(key)
+    with cache.building(key):
+        if not is_whole(snapshot.engine_folder):
+            with cache.scratch() as scratch:
+                _run(scratch, snapshot)
+    return snapshot
+
+
+def _run(scratch: Path, snapshot: Snapshot) -> None:
+    command, environment = python_command(__package__ or "", str(scratch), str(snapshot.folder))
+    environment["CUDA_VISIBLE_DEVICES"] = ""  # it has no share of any card
+    environment.pop("OMP_NUM_THREADS", None)
+    environment.pop("TF_USE_LEGACY_KERAS", None)  # each file says which Keras it needs
+    log = scratch / "log.txt"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
+        ) as process,
+    ):
+        try:
+            status = process.wait(_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            message = f"Preparing the model took over {_TIMEOUT_SECONDS} s."
+            raise LoadError(f"{message} Check that it answers a call outside the server.") from None
+    if status == 0:
+        return
+    logger.info("Preparing %s failed:\n%s", snapshot.key, log.read_text(errors="replace")[-8000:])
+    if (scratch / "problem.txt").exists():
+        raise LoadError((scratch / "problem.txt").read_text("utf-8"))
+    if -status in _CRASHES and is_whole(snapshot.folder):
+        fallback = scratch / "fallback"
+        fallback.mkdir()
+        write_choice(fallback, Choice(engine="tensorflow", reason="OpenVINO crashed on it."))
+        publish(fallback, snapshot.engine_folder)
+        return
+    advice = "It may need more memory." if status == -signal.SIGKILL else "Its files may be damaged."
+    raise LoadError(f"The process that opens the model ended with status {status}. {advice}")
+
+
+@cache
+def code_version() -> str:
+    """A snapshot is only as good as the code that made it, so new code makes new snapshots."""
+    digest = hashlib.sha256()
+    package = Path(__file__).parents[2]
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest() + version("keras") + version("tf_keras")
