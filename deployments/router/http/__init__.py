@@ -1,0 +1,1 @@
+"""The HTTP port: its shared plumbing, and the native API."""

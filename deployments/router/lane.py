@@ -1,0 +1,251 @@
+"""The queue in front of one model version: admission, grouping and retries.
+
+Items that wait together leave in one handle call. There is no timer, so a lone one leaves at once.
+"""
+
+import asyncio
+import contextvars
+import hashlib
+import logging
+import math
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.request import Answer, Item
+from deployments.contract.table import Route
+
+logger = logging.getLogger(__name__)
+
+Outcome = Answer | TagserveError
+Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome]]]
+"""Calls an app with a group and the lane's backlog in rows."""
+
+# One group runs, one is being decoded, and one is on its way.
+_GROUPS_PER_REPLICA = 3
+_GROUP_BYTES = 16 * 2**20
+_MOST_DEATHS = 3
+_PAUSE_SECONDS = 0.1
+_LONGEST_HOLD_SECONDS = 20
+_REMEMBERED_KILLERS = 256
+
+
+class ReplicaDied(Exception):
+    """The replica took the group, and went away before it answered."""
+
+
+class AppUnavailable(Exception):
+    """The group reached no replica."""
+
+
+class Retired(Exception):
+    """The version went away before the item was sent, so its request must be routed again."""
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    item: Item
+    future: asyncio.Future[Outcome | Retired]
+    deadline: float
+    sent_at: float = 0
+    settled: bool = False
+    deaths: int = 0
+    witnesses: frozenset[tuple[str, int]] = frozenset()
+    """The replicas that there were when one died under it."""
+    held_until: float = 0
+    call: "_Call | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class _Call:
+    app: str
+    tickets: list[Ticket]
+    task: asyncio.Task[list[Outcome]]
+
+
+class Lane:
+    def __init__(self, route: Route, send: Send, max_rows: int, max_bytes: float) -> None:
+        self.route = route
+        self.rows = 0
+        """Waiting or running."""
+        self._bytes = 0
+        self._send = send
+        self._max_rows = max_rows
+        self._max_bytes = max_bytes
+        self._queue: deque[Ticket] = deque()
+        self._suspects: list[Ticket] = []
+        self._killers: deque[bytes] = deque(maxlen=_REMEMBERED_KILLERS)
+        self._calls: set[_Call] = set()
+        self._retired = False
+        self._pump_due = False
+        self._paused_until = 0.0
+        self._last_used = -math.inf
+
+    @property
+    def apps_in_use(self) -> set[str]:
+        sending = {self.route.app} if self.route.app and (self.rows or not self._retired) else set()
+        return sending | {call.app for call in self._calls}
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.rows else max(1e-6, time.monotonic() - self._last_used)
+
+    @property
+    def full(self) -> bool:
+        """The last request in may overshoot, so that one of any allowed size can get its turn."""
+        return self.rows >= self._max_rows or self._bytes >= self._max_bytes
+
+    def submit(self, items: list[Item], deadline: float) -> list[Ticket]:
+        """Each ticket's future gets exactly one outcome. Follow with `withdraw`."""
+        loop = asyncio.get_running_loop()
+        tickets = [Ticket(item, loop.create_future(), deadline) for item in items]
+        for ticket in tickets:
+            self.rows += ticket.item.rows
+            self._bytes += ticket.item.size
+            if self._killers and _fingerprint(ticket.item) in self._killers:
+                self._settle(ticket, _killer_error())
+            else:
+                self._queue.append(ticket)
+        self._pump_soon()
+        return tickets
+
+    def withdraw(self, tickets: list[Ticket]) -> None:
+        """Drops whichever have no outcome yet: their caller has gone."""
+        open_tickets = [ticket for ticket in tickets if not ticket.settled]
+        for ticket in open_tickets:
+            self._settle(ticket, None)
+        for call in {ticket.call for ticket in open_tickets if ticket.call}:
+            if all(ticket.settled for ticket in call.tickets):
+                call.task.cancel()
+        if any(ticket.call is None for ticket in open_tickets):  # their payloads must go now
+            self._queue = deque(ticket for ticket in self._queue if not ticket.settled)
+            self._suspects = [ticket for ticket in self._suspects if not ticket.settled]
+
+    def update(self, route: Route | None) -> None:
+        """None retires the lane. What is already queued still goes to its app, if it has one."""
+        self._retired = route is None
+        self.route = route or self.route
+        self._pump_soon()
+
+    def _settle(self, ticket: Ticket, outcome: Outcome | Retired | None) -> None:
+        if ticket.settled:
+            return
+        ticket.settled = True
+        self.rows -= ticket.item.rows
+        self._bytes -= ticket.item.size
+        self._last_used = time.monotonic()
+        if outcome is None or ticket.future.done():
+            ticket.future.cancel()
+        else:
+            ticket.future.set_result(outcome)
+
+    def _pump_soon(self, delay: float = 0) -> None:
+        """After the loop's current round, so that requests which came together leave together."""
+        loop = asyncio.get_running_loop()
+        if delay:
+            loop.call_later(delay, self._pump_soon)
+        elif not self._pump_due:
+            self._pump_due = True
+            loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        route, now = self.route, time.monotonic()
+        if route.problem or (self._retired and not route.app):
+            error = TagserveError("load_failed", f"The model can't be loaded. {route.problem}")
+            while self._queue or self._suspects:
+                waiting = self._suspects.pop() if self._suspects else self._queue.pop()
+                self._settle(waiting, Retired() if self._retired else error)
+        if not route.app or now < self._paused_until:
+            return
+        self._release_a_suspect(route.app, now)
+        slots = 1 if route.manifest.stateful else _GROUPS_PER_REPLICA * max(1, len(route.replicas))
+        # Equal groups keep every slot busy, and spread one large request over the replicas.
+        most_rows = min(route.max_batch, math.ceil(self.rows / slots))
+        while self._queue and len(self._calls) < slots:
+            group = [self._queue.popleft()]
+            rows, size = group[0].item.rows, group[0].item.size
+            while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
+                group.append(self._queue.popleft())
+                rows, size = rows + group[-1].item.rows, size + group[-1].item.size
+            self._start(route.app, group, now)
+
+    def _release_a_suspect(self, app: str, now: float) -> None:
+        """An item may be what killed its replica. So such items go alone, one at a time, and not
+        while one more death would leave fewer replicas than the first did."""
+        if not self._suspects or any(call.tickets[0].deaths for call in self._calls):
+            return
+        alive = self.route.replicas
+        for ticket in self._suspects:
+            noticed = not ticket.witnesses <= alive
+            if (noticed and len(alive) >= min(2, len(ticket.witnesses))) or now >= ticket.held_until:
+                self._suspects.remove(ticket)
+                self._start(app, [ticket], now)
+                return
+
+    def _start(self, app: str, group: list[Ticket], now: float) -> None:
+        for ticket in group:
+            ticket.item.seconds_left = ticket.deadline - now
+        sending = self._send(app, [ticket.item for ticket in group], self.rows)
+        # In a context of its own, or Serve would cancel the group along with one caller's request.
+        call = _Call(app, group, asyncio.create_task(sending, context=contextvars.Context()))
+        self._calls.add(call)
+        for ticket in group:
+            ticket.call, ticket.sent_at, ticket.witnesses = call, now, self.route.replicas
+        call.task.add_done_callback(lambda _: self._finish(call))
+
+    def _finish(self, call: _Call) -> None:
+        self._calls.remove(call)
+        for ticket in call.tickets:
+            ticket.call = None
+        open_tickets = [ticket for ticket in call.tickets if not ticket.settled]
+        error = AppUnavailable() if call.task.cancelled() else call.task.exception()
+        if error is None:
+            for ticket, outcome in zip(call.tickets, call.task.result(), strict=True):
+                self._settle(ticket, outcome)
+        elif isinstance(error, ReplicaDied):
+            for ticket in open_tickets:
+                self._suspect(ticket)
+        elif not isinstance(error, AppUnavailable):
+            logger.error("A call to %s failed.", call.app, exc_info=error)
+            message = "The model's replica failed on this request. Its log says why."
+            for ticket in open_tickets:
+                self._settle(ticket, TagserveError("internal", message))
+        elif self._retired:
+            for ticket in open_tickets:
+                self._settle(ticket, Retired())
+        elif open_tickets:
+            self._queue.extendleft(reversed(open_tickets))
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            self._pump_soon(_PAUSE_SECONDS * 1.1)
+        self._pump_soon()
+
+    def _suspect(self, ticket: Ticket) -> None:
+        ticket.deaths += 1
+        if self.route.manifest.stateful:
+            message = "The model's replica died. It has state, so the request was not repeated."
+            self._settle(ticket, TagserveError("unavailable", message))
+        elif ticket.deaths >= _MOST_DEATHS:
+            self._killers.append(_fingerprint(ticket.item))
+            self._settle(ticket, _killer_error())
+        elif self._retired:
+            self._settle(ticket, Retired())
+        else:
+            now = time.monotonic()
+            hold = max(_PAUSE_SECONDS, min(_LONGEST_HOLD_SECONDS, (ticket.deadline - now) / 2))
+            ticket.held_until = now + hold
+            self._suspects.append(ticket)
+            self._pump_soon(hold * 1.01)
+
+
+def _fingerprint(item: Item) -> bytes:
+    payload = item.payload if isinstance(item.payload, bytes) else pickle.dumps(item.payload)
+    return hashlib.sha256(payload).digest()
+
+
+def _killer_error() -> TagserveError:
+    message = "This input has crashed the model's process each time it ran, so it is refused."
+    return TagserveError("model_error", f"{message} The replica's log may say why.")

@@ -1,0 +1,92 @@
+"""The router's calls through Ray: to model apps, and to the Supervisor for the table."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+import grpc
+from ray.exceptions import RayActorError, RayTaskError, TaskCancelledError
+from ray.serve.exceptions import RayServeException
+
+from deployments import ray_private
+from deployments.contract.request import Item
+from deployments.contract.table import MODEL_DEPLOYMENT
+from deployments.router.dispatch import Dispatcher
+from deployments.router.lane import AppUnavailable, Outcome, ReplicaDied
+
+logger = logging.getLogger(__name__)
+
+_BY_REFERENCE_BYTES = 4 * 2**20
+_WATCH_SECONDS = 1.0
+_DRAINING_WATCH_SECONDS = 0.1
+_ANSWER_WITHIN_SECONDS = 5
+
+
+class ModelLinks:
+    def __init__(self, router: str) -> None:
+        self._router = router
+        self._handles: dict[str, tuple[Any, Any]] = {}
+
+    async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome]:
+        if app not in self._handles:
+            handle = ray_private.new_handle(MODEL_DEPLOYMENT, app).options(method_name="run")
+            self._handles[app] = ray_private.over_grpc(handle), handle
+        large = sum(item.size for item in items) > _BY_REFERENCE_BYTES
+        response = self._handles[app][large].remote(items, self._router, backlog)
+        try:
+            outcomes: list[Outcome] = await response
+        except asyncio.CancelledError:
+            response.cancel()
+            raise
+        except (RayServeException, TaskCancelledError) as error:
+            raise AppUnavailable from error
+        except RayTaskError:
+            raise
+        except (RayActorError, grpc.RpcError) as error:
+            raise ReplicaDied from error
+        return outcomes
+
+    async def keep_only(self, apps: frozenset[str]) -> None:
+        for app in self._handles.keys() - apps:
+            await self._handles.pop(app)[0].shutdown_async()
+
+
+class TableFollower:
+    """Keeps the dispatcher's table current. Without a Supervisor, the last one stays in force."""
+
+    def __init__(self, router: str, supervisor: Any) -> None:
+        self._router = router
+        self._watch = supervisor.options(method_name="watch")
+        self._news = asyncio.Event()
+        self.has_table = asyncio.Event()
+
+    def report_now(self) -> None:
+        self._news.set()
+
+    async def follow(self, dispatcher: Dispatcher, models: ModelLinks) -> None:
+        while True:
+            self._news.clear()
+            try:
+                await self._ask(dispatcher, models)
+            except Exception as error:
+                logger.warning("The Supervisor did not answer (%s).", type(error).__name__)
+                await asyncio.sleep(_DRAINING_WATCH_SECONDS)
+
+    async def _ask(self, dispatcher: Dispatcher, models: ModelLinks) -> None:
+        report = dispatcher.report(self._router)
+        await models.keep_only(report.apps_in_use)
+        routed = {route.app for entry in dispatcher.table.models.values() for route in entry.routes.values()}
+        wait = _DRAINING_WATCH_SECONDS if report.apps_in_use - routed else _WATCH_SECONDS
+        response = self._watch.remote(report.table_number if self.has_table.is_set() else -1, wait, report)
+        answer, news = asyncio.ensure_future(response), asyncio.ensure_future(self._news.wait())
+        try:
+            await asyncio.wait((answer, news), timeout=_ANSWER_WITHIN_SECONDS, return_when="FIRST_COMPLETED")
+            if answer.done() and (table := answer.result()):
+                dispatcher.update(table)
+                self.has_table.set()
+        finally:
+            news.cancel()
+            if answer.cancel():
+                with suppress(Exception):
+                    response.cancel()

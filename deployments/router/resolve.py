@@ -1,0 +1,67 @@
+"""From a tag, and perhaps a version or label, to the route that answers."""
+
+from collections import defaultdict
+
+from deployments.contract.errors import TagserveError, listing, suggestion
+from deployments.contract.table import ModelEntry, Route, Table
+
+
+def find_model(table: Table, tag: str) -> ModelEntry:
+    if entry := table.models.get(tag):
+        return entry
+    if not table.number:
+        raise TagserveError("not_ready", "The server is starting. Try again shortly.")
+    message = f"There is no model {tag[:200]!r}. The tags are: {listing(table.models, 100)}."
+    raise TagserveError("unknown_model", message + suggestion(tag[:200], table.models))
+
+
+class Resolver:
+    """Splits traffic by smooth weighted round robin, so a canary gets its part exactly."""
+
+    def __init__(self) -> None:
+        self.table = Table()
+        self._credit: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+
+    def update(self, table: Table) -> None:
+        for tag in list(self._credit):
+            if tag not in table.models or table.models[tag].traffic != self.table.models[tag].traffic:
+                del self._credit[tag]
+        self.table = table
+
+    def resolve(
+        self, tag: str, version: int | None = None, label: str | None = None, count: bool = True
+    ) -> tuple[int, Route]:
+        """`count` is False for a look that is no request, and so takes nobody's turn."""
+        entry = find_model(self.table, tag)
+        if label is not None:
+            if version is not None:
+                raise TagserveError("bad_request", "Give a version or a version label, not both.")
+            if label not in entry.labels:
+                message = f"{tag} has no version label {label[:200]!r}. It has: {listing(entry.labels)}."
+                raise TagserveError("unknown_label", message)
+            version = entry.labels[label]
+        if version is None and entry.traffic:
+            turn = count and len(entry.traffic) > 1
+            version = self._next(tag, entry.traffic) if turn else max(entry.traffic)
+        if version is not None and version in entry.routes:
+            return version, entry.routes[version]
+        raise _why_not(tag, entry, version)
+
+    def _next(self, tag: str, weights: dict[int, float]) -> int:
+        credit = self._credit[tag]
+        for version, weight in weights.items():
+            credit[version] += weight
+        chosen = max(weights, key=credit.__getitem__)
+        credit[chosen] -= sum(weights.values())
+        return chosen
+
+
+def _why_not(tag: str, entry: ModelEntry, version: int | None) -> TagserveError:
+    statuses = [each for each in entry.versions if version in (None, each.version)]
+    name = tag if version is None else f"{tag} version {version}"
+    if any(each.state in ("preparing", "loading") for each in statuses):
+        return TagserveError("not_ready", f"{name} is still loading. Try again shortly.")
+    if failed := next((each for each in statuses if each.state == "failed"), None):
+        return TagserveError("load_failed", f"{name} failed to load. {failed.reason}")
+    serving = listing(sorted(entry.routes))
+    return TagserveError("unknown_version", f"{name} is not being served. These are: {serving}.")

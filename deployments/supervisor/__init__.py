@@ -1,0 +1,1 @@
+"""Keeps the running model apps in step with the models folder."""

@@ -1,0 +1,116 @@
+"""The model apps, as Ray Serve runs them. Every call here blocks, so make it in a thread."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ray import serve
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
+
+from deployments import ray_private
+from deployments.autoscaling import replicas_for_backlog
+from deployments.contract.options import ServerOptions, Site
+from deployments.contract.replica import ReplicaSpec, marked_reason
+from deployments.contract.table import MODEL_DEPLOYMENT
+from deployments.model.deployment import Model
+from deployments.supervisor.machine import card_names
+from deployments.supervisor.placement import Hardware
+from deployments.supervisor.revisions import Revision
+from deployments.supervisor.survey import survey
+
+_ROWS_PER_CPU_REPLICA = 8
+_SCALE_DOWN_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class AppStatus:
+    failed: bool = False
+    reason: str | None = None
+    """The replica's own, if it gave one."""
+    message: str = ""
+
+
+class ServeApps:
+    def __init__(self, owner: str, options: ServerOptions, site: Site) -> None:
+        self._owner = owner
+        self._options = options
+        self._site = site
+
+    def hardware(self) -> Hardware:
+        return survey(self._options, self._site.embedded)
+
+    def deploy(self, revision: Revision, hardware: Hardware) -> None:
+        """Returns before the replicas have started."""
+        assert revision.app and revision.placement and revision.snapshot
+        settings, placement = revision.source.settings, revision.placement
+        spec = ReplicaSpec(
+            owner=self._owner,
+            snapshot=revision.snapshot,
+            max_batch=settings.batch.max_size,
+            wait_seconds=settings.batch.wait_ms / 1000,
+            max_pixels=self._options.max_megapixels * 1e6,
+            hang_seconds=self._options.hang_seconds,
+            share=placement.share,
+            card_bytes=hardware.card_bytes,
+            leasable_cards=card_names(hardware.cards) if hardware.embedded else (),
+        )
+        environment = ray_private.FAST_REPLICA_ENVIRONMENT | self._site.environment
+        deployment = serve.deployment(
+            Model,
+            name=MODEL_DEPLOYMENT,
+            ray_actor_options={
+                # Next to nothing, since replicas share cores; but enough to keep off a bare head.
+                "num_cpus": 0.01,
+                "num_gpus": placement.num_gpus,
+                "runtime_env": {"env_vars": environment},
+            },
+            max_ongoing_requests=max(64, settings.batch.max_size * 2),
+            max_constructor_retry_count=1,
+            health_check_period_s=2,
+            graceful_shutdown_wait_loop_s=0.1,
+            logging_config={"enable_access_log": False},
+            **_scaling(revision),
+        )
+        target = serve.RunTarget(deployment.bind(spec), name=revision.app, route_prefix=None)
+        serve.run_many(
+            [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
+        )
+
+    def delete(self, app: str) -> None:
+        ray_private.start_deleting(app)
+
+    def replicas(self) -> dict[str, list[dict[str, Any]]]:
+        return ray_private.running_replicas(MODEL_DEPLOYMENT)
+
+    def statuses(self) -> dict[str, AppStatus]:
+        found = {}
+        for name, app in serve.status().applications.items():
+            message = " ".join(each.message for each in app.deployments.values()) or app.message
+            found[name] = AppStatus(app.status == "DEPLOY_FAILED", marked_reason(message), message)
+        return found
+
+    def save(self, checkpoint: bytes | None) -> None:
+        ray_private.save_checkpoint(self._owner, checkpoint)
+
+    def load(self) -> bytes | None:
+        return ray_private.load_checkpoint(self._owner)
+
+
+def _scaling(revision: Revision) -> dict[str, Any]:
+    assert revision.placement
+    placement, settings = revision.placement, revision.source.settings
+    options: dict[str, Any] = {"max_replicas_per_node": placement.per_node} if placement.per_node else {}
+    if placement.min_replicas == placement.max_replicas:
+        return options | {"num_replicas": placement.min_replicas}
+    usual = settings.batch.max_size if placement.share else _ROWS_PER_CPU_REPLICA
+    return options | {
+        "autoscaling_config": AutoscalingConfig(
+            min_replicas=placement.min_replicas,
+            max_replicas=placement.max_replicas,
+            target_ongoing_requests=settings.replicas.target_rows or usual,
+            look_back_period_s=4,
+            metrics_interval_s=1,
+            upscale_delay_s=2,
+            downscale_delay_s=min(_SCALE_DOWN_SECONDS, settings.replicas.idle_seconds),
+            policy=AutoscalingPolicy(policy_function=replicas_for_backlog),
+        )
+    }

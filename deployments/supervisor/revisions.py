@@ -1,0 +1,112 @@
+"""The Supervisor's records: all that it must remember across a restart."""
+
+import hashlib
+import json
+import pickle
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from deployments.contract.manifest import Manifest
+from deployments.contract.source import Source, TagSources
+from deployments.contract.table import State, Table
+from deployments.supervisor.placement import Placement
+from deployments.supervisor.policy import Known
+
+
+@dataclass
+class Revision:
+    """One version with particular files and settings, from first sight to retirement."""
+
+    source: Source
+    state: State = "preparing"
+    reason: str | None = None
+    proven: bool = False
+    snapshot: str | None = None
+    manifest: Manifest | None = None
+    engine: str | None = None
+    engine_reason: str | None = None
+    app: str | None = None
+    placement: Placement | None = None
+    replicas: list[dict[str, Any]] = field(default_factory=list)
+    since: float = 0
+    """When it entered its state."""
+    last_used: float = 0
+    retry_at: float | None = None
+    """Set on a failure that may pass without any file changing."""
+    attempts: int = 0
+    made_way: bool = False
+    """It was unloaded so that its successor could load."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.source.tag} v{self.source.version}"
+
+    @property
+    def known(self) -> Known:
+        return Known(self.source.revision, self.source.version, self.proven, self.state == "failed")
+
+    @property
+    def may_unload(self) -> bool:
+        """Unloading a model with state would lose it."""
+        stateful = self.manifest is not None and self.manifest.stateful
+        return self.source.settings.replicas.min == 0 and not stateful
+
+    def enter(self, state: State, now: float, reason: str | None = None) -> None:
+        self.state, self.since, self.reason = state, now, reason
+
+    def holding(self, embedded_cards: tuple[str, ...]) -> Placement | None:
+        """Its placement, corrected by what its replicas really hold."""
+        placement = self.placement
+        if placement is None or len(self.replicas) < placement.min_replicas:
+            return placement
+        count, cards = len(self.replicas), placement.cards
+        if cards and embedded_cards:
+            cards = tuple(embedded_cards.index(str(each["gpu"])) for each in self.replicas)
+        elif cards:
+            cards += tuple(cards[-1] + 1 + extra for extra in range(count - len(cards)))
+        return replace(placement, min_replicas=count, cards=cards)
+
+
+@dataclass
+class Draining:
+    """An app that takes no new requests. It holds its room until its processes have ended."""
+
+    tag: str
+    version: int
+    placement: Placement | None
+    table_number: int
+    """The first table without it; 0 if it never was in one."""
+    deleted: bool = False
+
+
+@dataclass
+class Records:
+    revisions: dict[str, Revision] = field(default_factory=dict)
+    draining: dict[str, Draining] = field(default_factory=dict)
+    wanted: dict[str, TagSources] | None = None
+    table: Table = field(default_factory=Table)
+
+    @property
+    def apps(self) -> list[str]:
+        return [*self.draining, *(each.app for each in self.revisions.values() if each.app)]
+
+    def dump(self, code_version: str) -> bytes:
+        """App names come first, in a form that any other release can read, to clean up."""
+        header = json.dumps({"code": code_version, "apps": self.apps})
+        return header.encode() + b"\n" + pickle.dumps(self)
+
+    @classmethod
+    def load(cls, data: bytes, code_version: str) -> "Records":
+        line, _, rest = data.partition(b"\n")
+        header = json.loads(line)
+        if header["code"] == code_version:
+            records: Records = pickle.loads(rest)
+            return records
+        return cls(draining={app: Draining("", 0, None, 0) for app in header["apps"]})
+
+
+def app_name(owner: str, source: Source, unique: str) -> str:
+    """Each load gets a new name, so that no handle or status of an earlier one can linger."""
+    digest = hashlib.sha256(f"{source.revision}{unique}".encode()).hexdigest()[:8]
+    return f"{owner}.{re.sub(r'[^A-Za-z0-9_-]', '_', source.tag)[:60]}.v{source.version}.{digest}"

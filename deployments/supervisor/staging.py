@@ -1,0 +1,53 @@
+"""Turns a source into a snapshot, working on a private copy that nobody can overwrite."""
+
+import hashlib
+from pathlib import Path
+from typing import IO
+
+from deployments.contract.errors import LoadError
+from deployments.contract.source import Source
+from deployments.model.cache import Cache
+from deployments.model.prepare.launch import prepare, snapshot_key
+from deployments.model.snapshot import Snapshot
+from deployments.supervisor.store import Store
+
+_CHUNK_BYTES = 8 * 2**20
+
+
+class CopyError(LoadError):
+    """The files could not be copied as they were scanned. Trying again may work."""
+
+
+def prepare_source(source: Source, store: Store, cache: Cache) -> tuple[Snapshot, IO[bytes]]:
+    """The snapshot, and the pin that keeps it in the cache."""
+    if source.problem:
+        raise LoadError(source.problem)
+    with cache.scratch() as staged:
+        key = snapshot_key(stage(source, store, staged), source.settings)
+        pin = cache.pin(key)
+        try:
+            return prepare(cache, key, staged, source.settings), pin
+        except BaseException:
+            pin.close()
+            raise
+
+
+def stage(source: Source, store: Store, folder: Path) -> dict[str, str]:
+    """Copies the source's files, and returns the digest of each."""
+    digests = {}
+    for name, file in source.files.items():
+        digest = hashlib.sha256()
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with store.open(file.path) as original, (folder / name).open("wb") as copy:
+                while chunk := original.read(_CHUNK_BYTES):
+                    digest.update(chunk)
+                    copy.write(chunk)
+            changed = store.entry(file.path).stamp != file.stamp
+        except Exception as error:  # every remote store has errors of its own
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise CopyError(f"{Path(name).name} can't be copied to the cache: {cause}.") from error
+        if changed:
+            raise CopyError(f"{Path(name).name} changed while it was read.")
+        digests[name] = digest.hexdigest()
+    return digests

@@ -1,0 +1,52 @@
+"""Writes the Supervisor's records as a routing table."""
+
+from deployments.contract.table import ModelEntry, Route, VersionStatus
+from deployments.supervisor.policy import Decision
+from deployments.supervisor.revisions import Records, Revision
+
+
+def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
+    own = [each for each in reversed(records.revisions.values()) if each.source.tag == tag]
+    statuses = [_status(each) for each in own]
+    unloading = {each.source.version for each in own if each.proven and not each.app}
+    statuses += [
+        VersionStatus(each.version, "draining")
+        for each in records.draining.values()
+        if each.tag == tag and each.version not in unloading and each.table_number
+    ]
+    statuses += [
+        VersionStatus(version, "failed", f"The settings name version {version}, which is not in the folder.")
+        for version in decision.missing
+    ]
+    return ModelEntry(
+        routes={version: _route(records.revisions[name]) for version, name in decision.routes.items()},
+        traffic=decision.traffic,
+        labels=decision.labels,
+        versions=tuple(sorted(statuses, key=lambda status: -status.version)),
+    )
+
+
+def _route(revision: Revision) -> Route:
+    assert revision.manifest
+    return Route(
+        revision=revision.source.revision,
+        app=revision.app if revision.state == "ready" else None,
+        manifest=revision.manifest,
+        max_batch=revision.source.settings.batch.max_size,
+        replicas=frozenset((each["node"], each["pid"]) for each in revision.replicas),
+        problem=revision.reason if revision.state == "failed" else None,
+    )
+
+
+def _status(revision: Revision) -> VersionStatus:
+    return VersionStatus(
+        version=revision.source.version,
+        state=revision.state,
+        reason=revision.reason,
+        manifest=revision.manifest,
+        engine=revision.engine,
+        engine_reason=revision.engine_reason,
+        replicas=tuple(revision.replicas),
+        app=revision.app,
+        routed=revision.proven,
+    )
