@@ -1,0 +1,3 @@
+from serve_app.cli import main
+
+main(prog_name="tagserve")

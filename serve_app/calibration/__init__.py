@@ -1,0 +1,1 @@
+"""Finds the preprocessing that a model was trained with, from some photos."""

@@ -1,0 +1,118 @@
+"""Ranks candidate recipes by their measurements. No model, no I/O.
+
+Accuracy on a few dozen photos is too coarse to find a recipe. But a batch norm remembers the
+mean and variance that it saw in training, which gives away the scale without any label; the
+likelihood of the answers then settles the order of the colours.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_RESAMPLES = 200
+_SURE = 0.9
+# Photos differ from the training set, so statistics that are about as far off tell nothing.
+_CLEARLY_FARTHER = 1.25
+_STANDARD_ERRORS = 2
+
+
+@dataclass(frozen=True)
+class Candidate:
+    scaling: str
+    """Names the scale with its mean and deviation; candidates that share it differ in colour."""
+    name: str
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    candidate: Candidate
+    moments: np.ndarray | None
+    """[photo, (mean, mean square), channel] at the first batch norm."""
+    log_likelihoods: np.ndarray | None
+    """Per photo: of the right class, or with no labels of the likeliest one."""
+    accuracy: float | None = None
+
+
+@dataclass(frozen=True)
+class Ranked:
+    candidate: Candidate
+    distance: float | None
+    log_likelihood: float | None
+    accuracy: float | None
+    tied: bool
+    """The photos can't tell it from the first."""
+
+
+def rank(
+    measurements: list[Measurement], trained: tuple[np.ndarray, np.ndarray] | None, labelled: bool
+) -> list[Ranked]:
+    """`trained` is the batch norm's own mean and variance."""
+    count = len(measurements)
+    if trained:
+        distances = np.array([_distances(each.moments, *trained) for each in measurements])
+        by_scaling = np.array(
+            [
+                distances[[other.candidate.scaling == each.candidate.scaling for other in measurements]].min(
+                    axis=0
+                )
+                for each in measurements
+            ]
+        )
+        plausible = _near_best(by_scaling)
+    else:
+        distances = by_scaling = np.zeros((count, 1))
+        plausible = np.ones(count, bool)
+
+    if measurements[0].log_likelihoods is None:
+        order = np.argsort(distances[:, 0], kind="stable")
+        tied = _near_best(distances)
+    else:
+        scores = np.array([each.log_likelihoods for each in measurements], float)
+        # Too large a scale makes a model sure of nonsense, so only labels can judge the scale.
+        first_key = np.where(plausible, 0, by_scaling[:, 0]) if labelled else by_scaling[:, 0]
+        order = np.lexsort((-scores.mean(axis=1), first_key))
+        best = measurements[order[0]].candidate.scaling
+        comparable = np.array([labelled or each.candidate.scaling == best for each in measurements])
+        tied = plausible & ~(comparable & _clearly_below(scores, scores[order[0]]))
+    return [
+        Ranked(
+            candidate=measurements[at].candidate,
+            distance=float(distances[at, 0]) if trained else None,
+            log_likelihood=_mean(measurements[at].log_likelihoods),
+            accuracy=measurements[at].accuracy,
+            tied=bool(tied[at]) and at != order[0],
+        )
+        for at in order
+    ]
+
+
+def _distances(moments: np.ndarray | None, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """First over all photos, then over resamples of them."""
+    assert moments is not None
+    photos = len(moments)
+    draws = np.random.default_rng(0).multinomial(photos, np.full(photos, 1 / photos), _RESAMPLES)
+    weights = np.vstack([np.ones(photos), draws]) / photos
+    live = variance > 1e-4 * variance.max()  # training kills some channels
+    seen_mean = (weights @ moments[:, 0])[:, live]
+    seen_variance = np.maximum((weights @ moments[:, 1])[:, live] - seen_mean**2, 1e-12)
+    shift = np.abs(seen_mean - mean[live]) / np.sqrt(variance[live])
+    spread = np.abs(np.log(seen_variance / variance[live])) / 2
+    return np.asarray(np.nan_to_num((shift + spread).mean(axis=1), nan=np.inf))
+
+
+def _near_best(distances: np.ndarray) -> np.ndarray:
+    best = distances[distances[:, 0].argmin()]
+    loses = (distances > best).mean(axis=1) >= _SURE
+    return np.asarray(~(loses & (distances[:, 0] > _CLEARLY_FARTHER * best[0])))
+
+
+def _clearly_below(scores: np.ndarray, best: np.ndarray) -> np.ndarray:
+    gaps = best - scores
+    error = gaps.std(axis=1, ddof=1) / np.sqrt(gaps.shape[1])
+    return np.asarray(gaps.mean(axis=1) > _STANDARD_ERRORS * error + 1e-6)
+
+
+def _mean(values: np.ndarray | None) -> float | None:
+    return None if values is None else float(values.mean())

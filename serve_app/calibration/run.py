@@ -1,0 +1,140 @@
+"""One calibration, from a model and a folder of photos to ranked recipes."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.manifest import Recipe
+from deployments.contract.source import Source
+from deployments.model.images.decode import decode
+from deployments.model.images.resize import fit
+from deployments.model.libraries import quietly
+from deployments.model.snapshot import Snapshot
+from serve_app import offline
+from serve_app.calibration import truth as truths
+from serve_app.calibration.ranking import Candidate, Ranked, rank
+from serve_app.calibration.saving import REPLACED
+from serve_app.photos import find_photos
+
+_LEAST_PHOTOS = 4
+_MOST_PIXELS = 1024
+
+
+@dataclass
+class Calibration:
+    ranking: list[Ranked]
+    photos: list[Path]
+    labelled: bool
+    has_batch_norm: bool
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def conclusive(self) -> bool:
+        return not any(each.tied for each in self.ranking)
+
+
+def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -> Source:
+    """Without its examples, which a recipe that is still wrong would fail."""
+    image = source.settings.image.model_copy(update=values)
+    settings = source.settings.model_copy(update={"image": image, "examples": {}} | others)
+    return replace(source, settings=settings)
+
+
+def calibrate(
+    source: Source,
+    model: str,
+    folder: Path,
+    labels: Path | None,
+    limit: int,
+    progress: Callable[[list[Candidate]], Iterable[Candidate]],
+) -> Calibration:
+    found = list(find_photos([folder]))
+    _check_enough(len(found), folder)
+    with offline.prepared(with_image_settings(source, dict.fromkeys(REPLACED)), model) as snapshot:
+        recipe = snapshot.manifest.default.recipe
+        if recipe is None or recipe.feed != "pixels":
+            why = f"its preprocessing comes from {recipe.origin}" if recipe else "it takes no images"
+            raise LoadError(f"There is nothing to calibrate for {source.tag}: {why}.")
+        notes: list[str] = []
+        truth = _truth(snapshot, found, folder, labels, notes)
+        pixels = _load(_spread(list(truth) or found, limit), recipe, notes)
+        _check_enough(len(pixels), folder)
+        with quietly():
+            from serve_app.calibration.measuring import Measurer, candidates
+
+            measurer = Measurer(snapshot, recipe)
+        if measurer.trained is None and snapshot.manifest.default.readout.kind != "classes":
+            raise LoadError(
+                f"{source.tag} has no batch norm and is no classifier, so photos can't show its "
+                "recipe. Take it from the training code, and set it under `image`."
+            )
+        classes = [truth[photo] for photo in pixels] if truth else None
+        measurements = [
+            measurer.measure(each, list(pixels.values()), classes)
+            for each in progress(list(candidates(recipe)))
+        ]
+    ranking = rank(measurements, measurer.trained, bool(truth))
+    return Calibration(ranking, list(pixels), bool(truth), measurer.trained is not None, notes)
+
+
+def _check_enough(count: int, folder: Path) -> None:
+    if count < _LEAST_PHOTOS:
+        raise LoadError(
+            f"{folder} has {count} usable photos. Give a few dozen, like those the model learned from."
+        )
+
+
+def _truth(
+    snapshot: Snapshot, photos: list[Path], folder: Path, labels: Path | None, notes: list[str]
+) -> dict[Path, int]:
+    readout = snapshot.manifest.default.readout
+    if readout.kind != "classes":
+        notes += ["The model is no classifier, so the labels are not used."] if labels else []
+        return {}
+    name = snapshot.manifest.default_signature
+    width = (
+        next(probe for probe in snapshot.probes() if probe.signature == name)
+        .outputs[readout.tensor]
+        .shape[-1]
+    )
+    classes = truths.Classes(readout.labels, max(2, width))
+    if labels is None and (folder / "labels.csv").is_file():
+        labels = folder / "labels.csv"
+    truth = (
+        truths.from_csv(labels, photos, folder, classes)
+        if labels
+        else truths.from_folders(photos, folder, classes)
+    )
+    if len(truth) < _LEAST_PHOTOS:
+        if truth or any(photo.parent != folder for photo in photos):
+            notes.append(
+                "Too few photos are labelled with one of the model's classes, so labels are not used."
+            )
+        return {}
+    if len(truth) < len(photos):
+        notes.append(f"{len(photos) - len(truth)} photos have no label and are left out.")
+    return dict(sorted(truth.items()))
+
+
+def _spread(photos: list[Path], limit: int) -> list[Path]:
+    """Evenly, because sorted photos come class by class."""
+    return [photos[at * len(photos) // limit] for at in range(limit)] if len(photos) > limit else photos
+
+
+def _load(photos: list[Path], recipe: Recipe, notes: list[str]) -> dict[Path, np.ndarray]:
+    pixels = {}
+    for photo in photos:
+        try:
+            decoded = decode(photo.read_bytes(), recipe, math.inf)
+            if recipe.resize == "none" and max(decoded.size) > _MOST_PIXELS:
+                decoded.image.thumbnail((_MOST_PIXELS, _MOST_PIXELS))  # or they would fill memory
+                decoded.size = decoded.image.size
+            pixels[photo] = fit(decoded, recipe, math.inf)[0]
+        except (TagserveError, OSError) as error:
+            notes.append(f"{photo} is left out. {error}")
+    return pixels

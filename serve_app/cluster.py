@@ -1,0 +1,134 @@
+"""Connects to Ray: an embedded one that talks to nothing outside, or an existing cluster.
+
+Ray reads its switches when it is imported, so this module must come first.
+"""
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from deployments import hardware
+from deployments.contract.errors import TagserveError
+from deployments.contract.options import ServerOptions, Site
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray would upload the working folder, models and all.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+# Despite its name, this is what keeps every Ray process on loopback, on any system.
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_OBJECT_STORE_BYTES = 2 * 2**30
+_EXIT_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Cluster:
+    site: Site
+    address: str
+    dashboard: str | None
+    logs: str
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def set_switches(address: str | None) -> None:
+    local = address is None or address.startswith(("127.", "localhost"))
+    os.environ.update(_QUIET | (_LOOPBACK if local else {}))
+    if address is None:
+        # These ports are fixed by default, which would keep a second server from starting cleanly.
+        for name in ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT"):
+            os.environ.setdefault(name, str(free_port()))
+        if "RAY_AUTH_TOKEN" not in os.environ:
+            os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(_token_file()))
+
+
+@contextmanager
+def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Cluster]:
+    import ray
+
+    from deployments.supervisor.machine import card_names, count_cards
+
+    cards = count_cards() if options.gpus is None else options.gpus
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card_names(cards))
+    home = str(Path.home())
+    with tempfile.TemporaryDirectory(prefix="tagserve-") as private_home:
+        # Unless this file is in its HOME, the dashboard asks the network which cloud it is on.
+        Path(private_home, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ["HOME"] = private_home
+        try:
+            context = ray.init(
+                address="local",
+                num_cpus=hardware.usable_cores(),
+                num_gpus=cards,
+                object_store_memory=min(_OBJECT_STORE_BYTES, hardware.usable_memory() // 8),
+                dashboard_port=dashboard_port,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            os.environ["HOME"] = home
+            # Models and their modules need the real one, for the cache and for credentials.
+            yield _describe(context, Site(environment={"HOME": home}, embedded=True))
+        finally:
+            os.environ["HOME"] = home
+            ours = psutil.Process().children(recursive=True)
+            ray.shutdown()
+            for process in psutil.wait_procs(ours, timeout=0.5)[1]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(ours, timeout=_EXIT_SECONDS)
+
+
+@contextmanager
+def joined(address: str) -> Iterator[Cluster]:
+    import ray
+
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        context = ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise TagserveError(
+            "unavailable",
+            f"Can't join a Ray cluster at {address}: {str(error).splitlines()[0].rstrip('.')}. "
+            "Run this on one of its nodes, with its token, and give the head's HOST:PORT or `auto`.",
+        ) from None
+    try:
+        yield _describe(context, Site(home_node=ray.get_runtime_context().get_node_id()))
+    finally:
+        ray.shutdown()
+
+
+def _describe(context: object, site: Site) -> Cluster:
+    info = getattr(context, "address_info", {})
+    dashboard = getattr(context, "dashboard_url", None)
+    logs = str(Path(info["session_dir"], "logs"))
+    return Cluster(site, info["address"], f"http://{dashboard}" if dashboard else None, logs)
+
+
+def _token_file() -> Path:
+    """Ray's usual file, which callers with handles read; under the private HOME it would be lost."""
+    path = Path.home() / ".ray" / "auth_token"
+    try:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_hex(32))
+                draft.flush()
+                os.link(draft.name, path)  # whole or not at all, even if two servers start at once
+    except OSError as error:
+        message = f"Ray's token can't be written to {path}: {error.strerror}."
+        raise TagserveError("unavailable", f"{message} Set RAY_AUTH_TOKEN instead.") from None
+    return path

@@ -1,0 +1,1 @@
+"""Two real models to try the server on."""

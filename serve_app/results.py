@@ -1,0 +1,102 @@
+"""What the clients return."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import TagserveError
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    index: int
+    label: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Box:
+    """In the pixels of the upright original. The rest is None where the model does not say."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    score: float | None = None
+    index: int | None = None
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one image. Which parts are filled depends on the model's kind of output."""
+
+    model: str
+    version: int
+    data: Mapping[str, Any]
+    """As the server sent it, which for a model with `postprocess` is what that returned."""
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def classes(self) -> list[ClassScore]:
+        """Best first."""
+        return [
+            ClassScore(each["index"], each["label"], each["score"]) for each in self.data.get("classes", ())
+        ]
+
+    @property
+    def label(self) -> str | None:
+        """Of the best class."""
+        return next((each.label for each in self.classes), None)
+
+    @property
+    def text(self) -> str | None:
+        return self.data.get("text")
+
+    @property
+    def boxes(self) -> list[Box]:
+        names = Box.__dataclass_fields__.keys()
+        return [Box(**{key: each[key] for key in names & each.keys()}) for each in self.data.get("boxes", ())]
+
+    @property
+    def mask(self) -> bytes | None:
+        """A PNG whose pixel values are class numbers."""
+        return base64.b64decode(self.data["mask"]) if "mask" in self.data else None
+
+    @property
+    def image(self) -> bytes | None:
+        """A PNG."""
+        return base64.b64decode(self.data["image"]) if "image" in self.data else None
+
+    @property
+    def outputs(self) -> dict[str, np.ndarray]:
+        """Without the batch axis."""
+        return {name: _array(value) for name, value in self.data.get("outputs", {}).items()}
+
+
+class Outputs(dict[str, np.ndarray]):
+    """A model's output arrays by name, and the `version` that computed them."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], version: int) -> None:
+        super().__init__(arrays)
+        self.version = version
+
+
+def read_predictions(reply: dict[str, Any]) -> list[Prediction | TagserveError]:
+    warnings = tuple(reply.get("warnings", ()))
+    return [
+        TagserveError(each["error"]["code"], each["error"]["message"])
+        if "error" in each
+        else Prediction(reply["model"], reply["version"], each, warnings)
+        for each in reply["predictions"]
+    ]
+
+
+def _array(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype == object and all(isinstance(each, float | None) for each in array.flat):
+        return array.astype(float)  # JSON has no NaN, so it came as null
+    return array
