@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class Model:
             await supervisor.shutdown_async()
             card = self._take_card()
             device = await asyncio.to_thread(claim_device, card, spec.share, spec.card_bytes)
+            device = replace(device, neighbours=Path(ray_private.node_folder(), "tagserve-cores"))
             snapshot = cache.snapshot(spec.snapshot)
             if not device.is_gpu:
                 await asyncio.to_thread(choose_engine, cache, spec.snapshot)

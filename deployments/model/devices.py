@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from deployments import hardware
 from deployments.model.libraries import tensorflow
@@ -15,6 +16,8 @@ class Device:
     is_gpu: bool = False
     memory_limit_mb: int | None = None
     warning: str | None = None
+    neighbours: Path | None = None
+    """Where the replicas that share these cores tell each other when they are busy."""
 
     @classmethod
     def cpu(cls, warning: str | None = None) -> "Device":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.request import Item
 from deployments.contract.settings import EngineName
+from deployments.model.cores import CoreShare
 from deployments.model.devices import Device
 from deployments.model.engines import Engine
 from deployments.model.engines.compare import FULL_TOLERANCE, REDUCED_TOLERANCE, difference
@@ -46,7 +47,8 @@ def _open_engine(snapshot: Snapshot, device: Device) -> tuple[Engine, Choice]:
         from deployments.model.engines.openvino_engine import OpenVinoEngine
 
         folder = snapshot.engine_folder
-        return OpenVinoEngine(folder, manifest, device.cores, choice.row_seconds, choice.reduced), choice
+        share = CoreShare(device.cores, device.neighbours)
+        return OpenVinoEngine(folder, manifest, share, choice.row_seconds, choice.reduced), choice
     if settings.engine == "openvino" and not device.is_gpu:
         raise LoadError(f"The settings ask for OpenVINO, but {choice.reason} Use `engine: auto`.")
 

@@ -3,6 +3,7 @@
 import math
 import queue
 import threading
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import join_rows, take_rows
+from deployments.model.cores import CoreShare
 from deployments.model.libraries import first_line, openvino
 
 ov = openvino()
@@ -39,51 +41,51 @@ class _Compiled:
         self._outputs = signature.outputs
         self._spare: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def run(self, parts: list[Tensors]) -> Tensors:
-        """Starts every part at once; each stream takes the next as it comes free."""
-        calls = []
-        for part in parts:
-            try:
-                call = self._spare.get_nowait()
-            except queue.Empty:
-                call = self._model.create_infer_request()
-            calls.append(call)
-            call.start_async([_shareable(part[name]) for name in sorted(part)], share_inputs=True)
+    def run(self, parts: list[Tensors], share: CoreShare) -> Tensors:
+        """With every core ours, all parts start at once, and each stream takes the next as it comes free."""
+        started: deque[Any] = deque()
         results = []
-        for call in calls:
-            call.wait()
-            results.append(
-                {
-                    name: np.array(tensor.data, spec.numpy_dtype)
-                    for (name, spec), tensor in zip(
-                        sorted(self._outputs.items()), call.output_tensors, strict=True
-                    )
-                }
-            )
-            self._spare.put(call)
-        return join_rows(results, self._outputs)
+        for part in parts:
+            if (allowed := share.allowance()) < share.cores:
+                results += [self._finish(started.popleft()) for _ in range(len(started) - allowed + 1)]
+            started.append(self._start(part))
+        return join_rows(results + [self._finish(call) for call in started], self._outputs)
+
+    def _start(self, inputs: Tensors) -> Any:
+        try:
+            call = self._spare.get_nowait()
+        except queue.Empty:
+            call = self._model.create_infer_request()
+        call.start_async([_shareable(inputs[name]) for name in sorted(inputs)], share_inputs=True)
+        return call
+
+    def _finish(self, call: Any) -> Tensors:
+        call.wait()
+        named = zip(sorted(self._outputs.items()), call.output_tensors, strict=True)
+        outputs = {name: np.array(tensor.data, spec.numpy_dtype) for (name, spec), tensor in named}
+        self._spare.put(call)
+        return outputs
 
 
 class OpenVinoEngine:
     """A lone row gets every core; under load each core runs rows of its own, which is faster."""
 
     def __init__(
-        self, folder: Path, manifest: Manifest, cores: int, row_seconds: float, reduced: bool
+        self, folder: Path, manifest: Manifest, share: CoreShare, row_seconds: float, reduced: bool
     ) -> None:
         self._folder = folder
         self._manifest = manifest
-        self._cores = cores
+        self._share = share
         self._rows_per_call = math.ceil(_WORTH_A_CALL_SECONDS / row_seconds)
         self._options = {
             # Left unsaid, recent CPUs would pick bfloat16.
             "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
-            "INFERENCE_NUM_THREADS": cores,
+            "INFERENCE_NUM_THREADS": share.cores,
             "ENABLE_CPU_PINNING": False,
             "ENABLE_HYPER_THREADING": True,
         }
         self._compiled: dict[tuple[str, int], _Compiled] = {}
         self._lock = threading.Lock()
-        self._running = 0
 
     def takes_pixels(self, signature: str) -> bool:
         return False
@@ -94,16 +96,12 @@ class OpenVinoEngine:
         if spec.batchable and not spec.constants:
             rows, step = len(next(iter(inputs.values()))), self._rows_per_call
             parts = [take_rows(inputs, start, start + step) for start in range(0, rows, step)]
-        with self._lock:
-            self._running += 1
-            alone = self._running == len(parts) == self._rows_per_call == 1
         try:
-            return self._compile(signature, 1 if alone else self._cores).run(parts)
+            with self._share.computing() as alone:
+                streams = 1 if alone and len(parts) == self._rows_per_call == 1 else self._share.cores
+                return self._compile(signature, streams).run(parts, self._share)
         except RuntimeError as error:
             raise TagserveError("bad_tensor", f"The model failed: {first_line(error)}") from None
-        finally:
-            with self._lock:
-                self._running -= 1
 
     def _compile(self, signature: str, streams: int) -> _Compiled:
         with self._lock:

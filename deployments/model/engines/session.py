@@ -65,6 +65,9 @@ class Session:
         except tf.errors.OpError as error:
             code = "bad_tensor" if isinstance(error, _CALLERS_FAULT) else "model_error"
             raise TagserveError(code, f"The model failed: {first_line(error)}") from None
+        except UnicodeDecodeError as error:  # TensorFlow's message quotes the bytes that it rejects
+            cause = first_line(ValueError(error.object[: error.start].decode()))
+            raise TagserveError("bad_tensor", f"The model failed: {cause}") from None
         return [_as_array(values[name]) for name in names]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Tensors
+from deployments.model.cores import CoreShare
 from deployments.model.devices import Device
 from deployments.model.engines import Engine
 from deployments.model.engines.compare import FULL_TOLERANCE, REDUCED_TOLERANCE, difference
@@ -47,7 +48,7 @@ def _race(snapshot: Snapshot, settings: Settings, folder: Path) -> Choice:
         model = _convert(vino.ov, snapshot.graph_folder, manifest, name)
         vino.ov.save_model(model, vino.model_file(folder, manifest, name), compress_to_fp16=False)
     reduced = settings.precision == "reduced" and vino.has_bfloat16()
-    engine = vino.OpenVinoEngine(folder, manifest, device.cores, row_seconds=1, reduced=reduced)
+    engine = vino.OpenVinoEngine(folder, manifest, CoreShare(device.cores), row_seconds=1, reduced=reduced)
     for probe in snapshot.probes():
         got = engine.run(probe.signature, probe.inputs)
         if how := difference(got, probe.outputs, REDUCED_TOLERANCE if reduced else FULL_TOLERANCE):

@@ -1,6 +1,7 @@
 """Turns pixels into a model's numbers: colour order, scale and layout."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def to_input(pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
     rows, height, width, _ = pixels.shape
     gain, offset = _per_line(recipe, width)
     # Whole lines at a time: NumPy is several times slower when it broadcasts over three channels.
-    values: np.ndarray = pixels.reshape(rows, height, -1).astype(np.float32)
+    values: Any = pixels.reshape(rows, height, -1).astype(np.float32)
     values *= gain
     values += offset
     if np.dtype(recipe.dtype).kind in "iu":

@@ -58,10 +58,12 @@ def _computed_from(view: GraphView, sources: list[str]) -> dict[str, Any]:
 
 
 def _ends(view: GraphView, nodes: dict[str, Any]) -> list[str]:
+    run_for_effect = {name[1:] for node in view.nodes.values() for name in node.input if name[0] == "^"}
     return [
         name
         for name, node in nodes.items()
         if node.op not in (*_PLUMBING, *PLACEHOLDERS)
+        and not (name in run_for_effect and not view.consumers[name])
         and not any(reader.name in nodes for reader in view.consumers[name])
         and not any(_is_update(reader) for reader in view.consumers[name])
     ]

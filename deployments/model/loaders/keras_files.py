@@ -1,8 +1,10 @@
 """Reads what a Keras file says of itself, without running any of it."""
 
 import json
+import re
 import shutil
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from deployments.contract.errors import LoadError
 from deployments.contract.text_file import decode_text
 
 _WEIGHTS = "model.weights.h5"
+_OLD_LAYERS = "_layer_checkpoint_dependencies"
 
 
 @dataclass(frozen=True)
@@ -95,24 +98,43 @@ def _read_archive(path: Path) -> KerasFile:
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise LoadError(f"{path.name} is damaged or cut short ({error}). Copy it again.") from None
     file = KerasFile(path.name, "archive", _renamed(path, "model.keras"), config, version)
-    _mend_windows_names(file.path)
+    _mend_weight_names(file.path)
     return file
 
 
-def _mend_windows_names(path: Path) -> None:
-    """Keras 2.13 on Windows joined the names of its weights with backslashes."""
+def _mend_weight_names(path: Path) -> None:
+    """Puts the weights of early archives under the names that today's Keras looks for."""
     with zipfile.ZipFile(path) as archive:
         if _WEIGHTS not in archive.namelist():
             return
         with archive.open(_WEIGHTS) as stream, h5py.File(stream) as weights:
-            if not any("\\" in name for name in weights):
+            if not any("\\" in name or name == _OLD_LAYERS for name in weights):
                 return
         unpacked = path.with_name("unpacked")
         archive.extractall(unpacked)
     with h5py.File(unpacked / _WEIGHTS, "r+") as weights:
-        for name in sorted((name for name in weights if "\\" in name), key=len):
+        for name in sorted((name for name in weights if "\\" in name), key=len):  # from Windows
             weights.move(name, name.replace("\\", "/"))
+        _mend_layer_groups(weights)
     Path(shutil.make_archive(str(unpacked), "zip", unpacked)).replace(path)
+
+
+def _mend_layer_groups(group: Any) -> None:
+    """Up to 2.13 the layers had another home, where those with weights were counted twice."""
+    if _OLD_LAYERS in group:
+        home = group.require_group("layers")
+        parts = {name: re.fullmatch(r"(.+?)(?:_(\d+))?", name) for name in group[_OLD_LAYERS]}
+        counts: Counter[str] = Counter()
+        for kind, _, name in sorted(
+            (each[1], int(each[2] or 0), name) for name, each in parts.items() if each
+        ):
+            group.move(
+                f"{_OLD_LAYERS}/{name}", f"{home.name}/{kind}" + (f"_{counts[kind]}" if counts[kind] else "")
+            )
+            counts[kind] += 1
+    for child in group.values():
+        if isinstance(child, h5py.Group):
+            _mend_layer_groups(child)
 
 
 def _open_hdf5(path: Path) -> Any:

@@ -72,7 +72,8 @@ def _from_label_map(text: str) -> Labels:
 def _from_lines(text: str, name: str, sparse: bool) -> Labels:
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
     # Blank lines can be dropped because the count is then checked against the model.
-    lines = [(number, line) for number, line in lines if line.strip(",;\t ")]
+    is_alphabet = all(len(line) <= 1 for _, line in lines)
+    lines = [(number, line) for number, line in lines if (line if is_alphabet else line.strip(",;\t "))]
     lines = _without_header(lines)
     numbered = [_NUMBERED.fullmatch(_unquoted_number(line)) for _, line in lines]
     if len(lines) > 1 and all(numbered):
@@ -130,6 +131,6 @@ def _unquoted_number(line: str) -> str:
 
 def _unquoted(text: str) -> str:
     """Spreadsheets quote cells with commas, and pad rows with empty cells."""
-    text = text.rstrip(",;\t ")
+    text = text.rstrip(",;\t ") or text
     quoted = re.fullmatch(r'"((?:[^"]|"")*)"', text)
     return quoted[1].replace('""', '"') if quoted else text

@@ -1,0 +1,69 @@
+"""Shares a node's cores among the replicas that are computing at this moment.
+
+Each replica marks itself busy in a small mapped file, and takes an equal part of the cores. Nobody
+ever waits for anybody else, so a hung or dead neighbour can cost some speed but no request.
+"""
+
+import fcntl
+import math
+import mmap
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+import numpy as np
+
+_SLOTS = 1024
+_MARK_SECONDS = 5  # after which the mark of a replica that died while busy stops counting
+
+
+class CoreShare:
+    def __init__(self, cores: int, folder: Path | None = None) -> None:
+        """Without `folder`, which all replicas of a node name, every core is ours."""
+        self.cores = cores
+        self._busy_until = np.zeros(1)
+        self._slot = 0
+        self._running = 0
+        self._lock = threading.Lock()
+        self._turn = threading.Lock()
+        if folder:
+            self._join(folder)
+
+    def allowance(self) -> int:
+        """The cores to use for the next piece of work. Call it inside `computing`."""
+        now = time.monotonic()
+        self._busy_until[self._slot] = now + _MARK_SECONDS
+        return math.ceil(self.cores / max(1, np.count_nonzero(self._busy_until > now)))
+
+    @contextmanager
+    def computing(self) -> Iterator[bool]:
+        """Gives whether this is the only work on the node. Beside others, our calls take turns."""
+        with self._lock:
+            self._running += 1
+            shared = self.allowance() < self.cores
+            alone = self._running == 1 and not shared
+        try:
+            with self._turn if shared else nullcontext():
+                yield alone
+        finally:
+            with self._lock:
+                self._running -= 1
+                if not self._running:
+                    self._busy_until[self._slot] = 0
+
+    def _join(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        for slot in range(_SLOTS):
+            held = (folder / f"{slot}.slot").open("w")
+            with suppress(BlockingIOError):
+                fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with (folder / "busy").open("a+b") as marks:
+                    os.ftruncate(marks.fileno(), 8 * _SLOTS)
+                    self._busy_until = np.frombuffer(mmap.mmap(marks.fileno(), 8 * _SLOTS), np.float64)
+                self._held, self._slot = held, slot
+                self._busy_until[slot] = 0
+                return
+            held.close()

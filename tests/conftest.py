@@ -1,0 +1,51 @@
+import os
+import shutil
+
+import pytest
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+# For the tests that reach Ray from this process; they are read when Ray is imported.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["TAGSERVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def demo_models(tmp_path_factory):
+    """What `tagserve demo --build-only` writes. It lacks `animals` on a machine that is offline."""
+    from tests.support.servers import tagserve
+
+    folder = tmp_path_factory.mktemp("demo")
+    tagserve("demo", "--build-only", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def animals(demo_models):
+    if not (demo_models / "animals").exists():
+        pytest.skip("the demo ResNet's weights can't be downloaded")
+    return demo_models / "animals"
+
+
+@pytest.fixture(scope="session")
+def numbered(tmp_path_factory):
+    """Files whose answers tell which of them answered, already in the cache."""
+    from tests.support import models
+    from tests.support.inprocess import prepare_all
+
+    folder = tmp_path_factory.mktemp("numbered")
+    for number in (1, 2, 3):
+        models.numbered(folder / f"{number}/model.keras", number)
+    prepare_all(folder)
+
+    def put(number, target):
+        target.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / f"{number}/model.keras", target / "model.keras")
+
+    return put

@@ -1,0 +1,150 @@
+"""Real servers, as a user starts them."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from serve_app import Client
+from serve_app.cluster import free_port
+
+TAGSERVE = [sys.executable, "-m", "serve_app"]
+
+
+def tagserve(*arguments, check=True, **options):
+    result = subprocess.run(
+        [*TAGSERVE, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def wait_until(condition, seconds=120, explain=lambda: ""):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s. {explain()}"
+        time.sleep(0.05)
+    return result
+
+
+def alive(processes):
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(runs, processes))
+
+
+def end(process, seconds=60):
+    """Stops a process that we started, and whatever it leaves of its own."""
+    try:
+        family = psutil.Process(process.pid).children(recursive=True)
+    except psutil.NoSuchProcess:
+        family = []
+    process.terminate()
+    try:
+        process.wait(seconds)
+    finally:
+        process.kill()
+        for child in alive(family):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
+class Watched:
+    """Questions about the server at `self.url`."""
+
+    def connect(self, port):
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+        self.http = httpx.Client(base_url=self.url, timeout=180, trust_env=False)
+        self.client = Client(self.url, retries=0)
+
+    def get(self, path):
+        """None while nothing listens."""
+        with suppress(httpx.TransportError):
+            return self.http.get(path)
+
+    def model(self, tag):
+        reply = self.get(f"/models/{tag}")
+        return reply.json() if reply and reply.is_success else None
+
+    def states(self, tag):
+        return [(each["version"], each["state"]) for each in (self.model(tag) or {}).get("versions", [])]
+
+    def wait_for(self, tag, *states):
+        """Until the tag has exactly these (version, state) pairs."""
+        wait_until(lambda: self.states(tag) == list(states), explain=lambda: self.model(tag))
+
+    def pids(self, tag):
+        return sorted(each["pid"] for each in (self.model(tag) or {}).get("replicas", []))
+
+
+class Server(Watched):
+    """`tagserve run`, on free ports."""
+
+    def __init__(self, models, *flags, env=None, wait=True):
+        self.models = models
+        self.connect(free_port())
+        self._log = tempfile.NamedTemporaryFile("w", suffix=".log")  # noqa: SIM115
+        command = [*TAGSERVE, "run", *([models] if models else []), "--http-port", self.port, *flags]
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | (env or {}),
+            start_new_session=True,
+        )
+        if wait:
+            try:
+                self.wait_to_say("Try: curl", seconds=600)
+            except BaseException:
+                end(self.process)
+                raise
+
+    @property
+    def output(self):
+        return Path(self._log.name).read_text()
+
+    def printed(self, title):
+        """An address from the start-up message."""
+        return re.search(rf"(?m)^{title} +(\S+)", self.output)[1]
+
+    def wait_to_say(self, text, seconds=120):
+        wait_until(
+            lambda: text in self.output or self.process.poll() is not None, seconds, lambda: self.output
+        )
+        assert text in self.output, self.output
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def find(self, title):
+        """The server's own Ray workers whose title matches."""
+        found = []
+        for process in alive(self.family()):
+            with suppress(psutil.Error):
+                found += [process] if re.match(rf"ray::\S*{title}", " ".join(process.cmdline())) else []
+        return found
+
+    def kill(self, pid):
+        assert pid in [process.pid for process in self.family()]
+        os.kill(pid, signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.http.close()
+        self.client.close()
+        end(self.process)
