@@ -1,0 +1,164 @@
+"""On Ray clusters that somebody else started."""
+
+import json
+import os
+import signal
+
+import httpx
+import pytest
+import yaml
+
+from serve_app.cluster import free_port
+from tests.support import models
+from tests.support.clusters import BIN, RayCluster, can_hide_folders, watching
+from tests.support.data import ROOT
+from tests.support.images import png
+from tests.support.servers import Server, tagserve, wait_until
+from tests.support.traffic import Traffic
+
+pytestmark = pytest.mark.slow
+
+STRANGER = "serve.run(serve.deployment(lambda: 1, name='x', ray_actor_options={'num_cpus': 0}).bind(), name='tagserve.other', route_prefix=None)"
+
+
+def slow_model(folder, replicas):
+    """20 ms an image without using a core, so that a backlog builds on a small machine."""
+    models.numbered(folder / "model.keras", 1)
+    models.write(folder / "model.yaml", f"module: hooks.py\nreplicas: {replicas}")
+    models.write(
+        folder / "hooks.py",
+        "import time\ndef postprocess(outputs):\n    time.sleep(0.02)\n    return {'outputs': outputs}",
+    )
+
+
+def nodes_of(server, tag):
+    return [replica["node"] for replica in server.model(tag)["replicas"]]
+
+
+def test_load_takes_a_model_across_nodes_and_back_and_losing_one_fails_no_request(tmp_path):
+    slow_model(tmp_path / "m", "{min: 1, max: 3, idle_seconds: 5}")
+    with RayCluster() as cluster:
+        cluster.start_head("--num-cpus=0")
+        workers = dict(
+            cluster.add_worker("--num-cpus=1", hide=tmp_path if can_hide_folders() else None)
+            for _ in range(3)
+        )
+        with Server(tmp_path, "--address", cluster.address, "--routers", "one", env=cluster.env) as server:
+            assert len(nodes_of(server, "m")) == 1
+            with Traffic(server.url, "m", clients=48, pause=0):
+                wait_until(
+                    lambda: set(nodes_of(server, "m")) == workers.keys(), 240, lambda: server.model("m")
+                )
+            wait_until(lambda: len(nodes_of(server, "m")) == 1)
+
+            with Traffic(server.url, "m", pause=0.3) as traffic:
+                traffic.next_answers()
+                lost = nodes_of(server, "m")[0]
+                cluster.lose(workers[lost])
+                wait_until(lambda: set(nodes_of(server, "m")) - {lost})
+                traffic.next_answers()
+
+
+def test_a_joined_cluster_spreads_four_replicas_gets_a_router_per_node_and_is_left_clean(tmp_path):
+    models.telling_its_card(tmp_path / "m")
+    with RayCluster() as cluster:
+        cluster.start_head("--num-cpus=0")
+        cluster.add_worker("--num-cpus=1", "--num-gpus=4")
+        cluster.python(f"serve.start(proxy_location='Disabled'); {STRANGER}")
+        with Server(tmp_path, "--address", cluster.address, env=cluster.env) as server:
+            answers = server.client["m"].predict_many([png(0)] * 256)
+            assert {each.data["result"] for each in answers} == {"0", "1", "2", "3"}
+
+            def router_nodes():
+                app = cluster.api("/api/serve/applications/")["applications"]["tagserve"]
+                return {
+                    each["node_id"]
+                    for each in app["deployments"]["Router"]["replicas"]
+                    if each["state"] == "RUNNING"
+                }
+
+            wait_until(lambda: router_nodes() == cluster.nodes())
+            second = tagserve(
+                "run",
+                tmp_path,
+                "--address",
+                cluster.address,
+                "--http-port",
+                free_port(),
+                env=os.environ | cluster.env,
+                check=False,
+            )
+            assert second.returncode == 1 and "already has an app named 'tagserve'" in second.stderr
+        assert cluster.apps() == {"tagserve.other": "RUNNING"}
+
+
+def test_serve_deploy_of_the_shipped_config_and_its_redeployment_and_deletion(numbered, tmp_path):
+    numbered(1, tmp_path / "first/a")
+    numbered(2, tmp_path / "second/b")
+    server, proxy = watching(free_port()), free_port()
+    config = yaml.safe_load((ROOT / "deploy/serve.yaml").read_text()) | {
+        "http_options": {"host": "127.0.0.1", "port": proxy}
+    }
+
+    def deploy(folder):
+        config["applications"][0]["args"] |= {"models": str(tmp_path / folder), "http_port": server.port}
+        cluster.deploy(config)
+
+    with RayCluster() as cluster:
+        cluster.start_head("--num-cpus=2", "--num-gpus=1")
+        deploy("first")
+        server.wait_for("a", (1, "ready"))
+        cluster.python(STRANGER)
+        for url in (server.url, f"http://127.0.0.1:{proxy}"):
+            reply = httpx.post(f"{url}/predict/a", content=png(0), trust_env=False, timeout=60)
+            assert int(reply.json()["predictions"][0]["outputs"]["output_0"][0]) == 1
+
+        deploy("second")
+        server.wait_for("b", (1, "ready"))
+        wait_until(lambda: cluster.apps().keys() == {"tagserve", "tagserve.other", server.model("b")["app"]})
+        cluster.python("serve.delete('tagserve')")
+        assert cluster.apps() == {"tagserve.other": "RUNNING"}
+
+
+def test_serve_run_starts_the_same_graph(numbered, tmp_path):
+    numbered(3, tmp_path / "m")
+    server = watching(free_port())
+    with RayCluster() as cluster:
+        cluster.start_head("--num-cpus=2")
+        cluster.python(f"serve.start(http_options={{'host': '127.0.0.1', 'port': {free_port()}}})")
+        arguments = [f"models={tmp_path}", f"http_port={server.port}"]
+        process = cluster.spawn(
+            BIN / "serve", "run", "--address", cluster.address, "serve_app:build", *arguments
+        )
+        server.wait_for("m", (1, "ready"))
+        assert int(server.client["m"].predict(png(0)).outputs["output_0"].item()) == 3
+        process.send_signal(signal.SIGINT)
+        process.wait(120)
+        wait_until(lambda: server.get("/healthz") is None)
+
+
+def test_ray_s_autoscaler_adds_a_node_for_a_busy_model(tmp_path):
+    slow_model(tmp_path / "models/m", "{min: 1, max: 2}")
+    with RayCluster() as cluster:
+        node = {"node_config": {}, "min_workers": 0}
+        config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+        config |= {name: [] for name in config if name.endswith("commands")} | {
+            "provider": {"type": "fake_multinode", "gcs_address": cluster.address, "use_node_id_as_ip": True,
+                         "disable_node_updaters": True, "disable_launch_config_check": True},
+            "available_node_types": {
+                "ray.head.default": node | {"resources": {"CPU": 1}, "max_workers": 0},
+                "worker": node | {"resources": {"CPU": 1, "object_store_memory": 200 * 2**20}, "max_workers": 1},
+            },
+            "head_node_type": "ray.head.default",
+            "file_mounts": {}, "cluster_synced_files": [], "initialization_commands": [], "upscaling_speed": 1.0,
+        }  # fmt: skip
+        (path := tmp_path / "autoscaling.yaml").write_text(json.dumps(config))
+        fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "0", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+        cluster.start_head("--num-cpus=1", f"--autoscaling-config={path}", **fake)
+        with Server(
+            tmp_path / "models", "--address", cluster.address, "--routers", "one", env=cluster.env
+        ) as server:
+            assert len(cluster.nodes()) == 1
+            with Traffic(server.url, "m", clients=48, pause=0):
+                wait_until(lambda: len(set(nodes_of(server, "m"))) == 2, 240, lambda: server.model("m"))
+            assert len(cluster.nodes()) == 2

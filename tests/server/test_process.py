@@ -1,0 +1,155 @@
+"""Starting, stopping, and what the server does on the network."""
+
+import ipaddress
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from serve_app import TagserveError, serve_models
+from tests.support import models
+from tests.support.images import png
+from tests.support.inprocess import prepare_all
+from tests.support.servers import Server, alive, tagserve, wait_until
+
+
+def is_loopback(address):
+    parsed = ipaddress.ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
+
+
+def test_the_start_message_has_models_addresses_and_a_curl_line_and_no_noise(zoo):
+    assert f"curl --data-binary @photo.jpg {zoo.url}/predict/" in zoo.output
+    assert re.search(r"shapes +1 +ready", zoo.output) and zoo.printed("HTTP") == zoo.url
+    assert not re.search(r"INFO|WARNING|pid=|[IWE]0000|Traceback|oneDNN", zoo.output)
+
+
+def test_every_model_shows_in_ray_s_dashboard_behind_its_token(zoo):
+    url = f"{zoo.printed('Dashboard')}/api/serve/applications/"
+    token = (Path.home() / ".ray/auth_token").read_text().strip()
+    assert httpx.get(url, trust_env=False).status_code == 401
+    apps = httpx.get(url, headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=60).json()[
+        "applications"
+    ]
+    serving = {model["app"] for model in zoo.client.models().values() if model["state"] == "ready"}
+    assert set(apps) == serving | {"tagserve"} and zoo.model("shapes")["app"].startswith(
+        "tagserve.shapes.v1."
+    )
+
+
+def test_nothing_listens_or_connects_beyond_loopback(zoo):
+    sockets = [each for process in alive(zoo.family()) for each in process.net_connections("inet")]
+    assert sum(each.status == psutil.CONN_LISTEN for each in sockets) > len(zoo.client.models())
+    assert [
+        each for each in sockets if not all(is_loopback(side.ip) for side in (each.laddr, each.raddr) if side)
+    ] == []
+
+
+def test_the_router_and_openvino_replicas_never_load_tensorflow(zoo):
+    def has_tensorflow(title):
+        (process,) = zoo.find(title)
+        return any("libtensorflow" in each.path for each in process.memory_maps())
+
+    assert [has_tensorflow(title) for title in ("Router", "Supervisor", "shapes", "exported")] == [
+        False
+    ] * 3 + [True]
+
+
+def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
+    """Traced in a network namespace, so that a regression still reaches nobody."""
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    if (
+        not (shutil.which("strace") and shutil.which("unshare"))
+        or subprocess.run([*isolated, "true"]).returncode
+    ):
+        pytest.skip("needs strace, ip, and the right to make a network namespace")
+    numbered(1, tmp_path / "models/m")
+    (tmp_path / "a.png").write_bytes(png(0))
+    script = "import serve_app\nwith serve_app.serve_models('models') as s: print(s['m'].predict('a.png').version, s['m'].describe()['engine'])"
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect", "-o", "trace"]
+    # With no opt-out, and a fresh cache so that the prepare process runs too.
+    quiet = ("RAY_", "DO_NOT_TRACK", "CI", "TAGSERVE_CACHE", "XDG_CACHE_HOME")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(quiet)} | {
+        "HOME": str(tmp_path)
+    }
+    result = subprocess.run(
+        [*isolated, *trace, sys.executable, "-c", script],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert result.stdout.split() == ["1", "openvino"], result.stderr
+    targets = set(re.findall(r'port=htons\((\d+)\).*?"([\da-f.:]+)"', (tmp_path / "trace").read_text()))
+    assert len(targets) > 5
+    assert [(port, host) for port, host in targets if port == "53" or not is_loopback(host)] == []
+
+
+def test_a_port_in_use_is_a_one_line_error(zoo):
+    result = tagserve("run", zoo.models, "--http-port", zoo.port, check=False)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(rf"Error: Port {zoo.port} on 127.0.0.1 is in use\..*\n", result.stderr)
+    with pytest.raises(TagserveError, match="in use"), serve_models(zoo.models, http_port=zoo.port):
+        pass
+
+
+@pytest.fixture(scope="module")
+def gated(tmp_path_factory):
+    """A model that holds each request while the file `gate` exists."""
+    folder = tmp_path_factory.mktemp("gated")
+    models.echo(folder / "models/m", [None, 8, 8, 3], "module: hooks.py")
+    hooks = f"""
+        import pathlib, time
+
+        def postprocess(outputs):
+            while pathlib.Path({str(folder / "gate")!r}).exists():
+                pathlib.Path({str(folder / "waiting")!r}).touch()
+                time.sleep(0.05)
+            return "answered"
+        """
+    models.write(folder / "models/m/hooks.py", hooks)
+    prepare_all(folder / "models")
+    return folder
+
+
+@pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM"])
+def test_a_second_server_finishes_its_requests_on_a_signal_and_leaves_nothing(zoo, gated, stop):
+    with Server(gated / "models") as server, ThreadPoolExecutor(8) as pool:
+        family = server.family()
+        (gated / "waiting").unlink(missing_ok=True)
+        (gated / "gate").touch()
+        try:
+            reply = pool.submit(server.client["m"].predict_many, [png(0)] * 8)
+            wait_until((gated / "waiting").exists)
+            os.killpg(server.process.pid, signal.SIGINT) if stop == "Ctrl-C" else server.process.terminate()
+            wait_until(lambda: httpx_refused(server.url))
+        finally:
+            (gated / "gate").unlink()
+        assert [each.data for each in reply.result()] == [{"result": "answered"}] * 8
+        assert server.process.wait(60) == 0 and alive(family) == []
+        assert server.output.splitlines()[-1].startswith("Stopping")
+    assert zoo.client["shapes"].predict(png(0)).classes
+
+
+def httpx_refused(url):
+    try:
+        httpx.get(f"{url}/healthz", trust_env=False)
+    except httpx.TransportError:
+        return True
+    return False
+
+
+def test_children_end_when_the_server_is_killed_outright(gated):
+    with Server(gated / "models") as server:
+        family = server.family()
+        server.process.kill()
+        wait_until(lambda: not alive(family), 60, lambda: [each.cmdline() for each in alive(family)])
