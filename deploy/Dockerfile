@@ -1,0 +1,22 @@
+# docker build -f deploy/Dockerfile -t tagserve .                    (for GPUs: --build-arg EXTRAS=gpu,s3)
+# docker run -v "$PWD/models:/models:ro" -p 127.0.0.1:8501:8501 --shm-size 2g tagserve
+FROM python:3.11-slim
+
+# KubeRay's health probes call wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+
+ARG EXTRAS=s3
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY deployments /src/deployments
+COPY serve_app /src/serve_app
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRAS]" && rm -rf /src
+
+# With this file in HOME, a Ray that KubeRay starts does not ask the network which cloud it is on.
+RUN useradd --create-home --uid 1000 tagserve && echo '{}' > /home/tagserve/ray_bootstrap_config.yaml
+USER 1000
+WORKDIR /home/tagserve
+ENV HOME=/home/tagserve RAY_USAGE_STATS_ENABLED=0
+
+EXPOSE 8501
+ENTRYPOINT ["tagserve", "run", "--host", "0.0.0.0"]
+CMD ["/models"]

@@ -1,0 +1,13 @@
+# For `serve deploy`, on the cluster of cluster.yaml. `args` takes the flags of `tagserve run`.
+proxy_location: HeadOnly
+applications:
+  - name: tagserve
+    import_path: serve_app:build
+    route_prefix: /
+    args:
+      models: ~/models      # on the head, or a URI such as s3://bucket/models
+      host: 127.0.0.1       # 0.0.0.0 once only your own network can reach the head
+      http_port: 8501
+      routers: one          # a router on a worker would keep the autoscaler from removing it
+      gpus: 4               # the cards that the cluster may grow to; at first it has none
+      gpu_memory: 15GiB     # what a T4 has to give
