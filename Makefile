@@ -40,3 +40,9 @@ test-full: lint
 # Pins whatever is installed now, so run it after upgrading and testing.
 constraints:
 	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
+
+# PHOTOS=folder races on your own JPEGs. Run it on a machine that is otherwise idle.
+bench: install
+	$(BIN)/python -m benchmarks.race $(if $(PHOTOS),--photos $(PHOTOS))
+	$(BIN)/python -m benchmarks.lifecycle
+	$(BIN)/python -m benchmarks.cores

@@ -1,0 +1,1 @@
+"""Measurements. Every claim is a ratio between figures from one run."""

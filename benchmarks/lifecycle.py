@@ -1,0 +1,102 @@
+"""Cold starts of the demo ResNet-18, what a load does to a neighbour, and memory over many loads."""
+
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks import harness
+from serve_app import Client, TagserveError
+
+_CYCLES = 20
+_QUIET_SECONDS = 8
+
+
+def memory_mb(process: psutil.Process) -> float:
+    """Of all its processes, with shared pages counted once."""
+    return (
+        sum(
+            each.memory_full_info().pss
+            for each in (process, *process.children(recursive=True))
+            if each.status() != "zombie"
+        )
+        / 2**20
+    )
+
+
+def main() -> bool:
+    demo, photo = harness.demo_models(), harness.photos_in(None)[0].read_bytes()
+    digit = (demo / "digits/seven.png").read_bytes()
+    with tempfile.TemporaryDirectory() as scratch:
+        models = Path(scratch, "models")
+        shutil.copytree(demo / "digits", models / "digits")
+        shutil.copytree(demo / "animals", staged := Path(scratch, "animals"))
+        with (staged / "model.yaml").open("a") as settings:
+            settings.write("replicas: {min: 0, idle_seconds: 1}\n")
+        environment = os.environ | {"TAGSERVE_CACHE": f"{scratch}/cache"}
+        with (
+            harness.running(harness.tagserve_run(models), environment) as server,
+            Client(server.url, retries=0) as client,
+        ):
+            latencies: list[float] = []
+            done = threading.Event()
+
+            def ask_the_neighbour() -> None:
+                while not done.wait(0.01):
+                    start = time.perf_counter()
+                    client["digits"].predict(digit)
+                    latencies.append(time.perf_counter() - start)
+
+            def answers() -> bool:
+                try:
+                    return bool(client["animals"].predict(photo))
+                except TagserveError:
+                    return False
+
+            def unloaded() -> bool:
+                return client["animals"].describe()["state"] == "idle" and not any(
+                    "animals" in " ".join(each.cmdline())
+                    for each in server.process.children(recursive=True)
+                    if each.status() != "zombie"
+                )
+
+            neighbour = threading.Thread(target=ask_the_neighbour, daemon=True)
+            neighbour.start()
+            time.sleep(_QUIET_SECONDS)
+            quiet = len(latencies)
+            staged.rename(models / "animals")
+            harness.wait_until(lambda: "animals" in client.models())
+            start = time.perf_counter()
+            harness.wait_until(answers)
+            uncached = time.perf_counter() - start
+            done.set()
+            neighbour.join()
+
+            cached, memory = [], []
+            for _ in range(_CYCLES + 1):
+                harness.wait_until(unloaded)
+                memory.append(memory_mb(server.process))
+                start = time.perf_counter()
+                client["animals"].predict(photo)
+                cached.append(time.perf_counter() - start)
+
+    before, during = (np.percentile(part, 99) * 1000 for part in (latencies[:quiet], latencies[quiet:]))
+    print(f"Cold start, seconds: uncached {uncached:.1f}, cached {harness.spread(cached)}")
+    print(f"A neighbour's p99, ms: {before:.1f} before, {during:.1f} during the uncached load")
+    print(f"Memory, MB: {memory[0]:.0f} at the start, {memory[-1]:.0f} after {_CYCLES} cycles")
+    met = [
+        harness.verdict("cached / uncached", statistics.median(cached) / uncached, at_most=1 / 3),
+        harness.verdict("memory after / before", memory[-1] / memory[0], at_most=1.1),
+    ]
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
