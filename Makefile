@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # pip compiles bytecode as it installs; without it Ray takes more than twice as long to start.
 PIP := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt
 
-.PHONY: install demo lint test test-full bench constraints
+.PHONY: install demo lint test test-full bench protos constraints
 
 install: $(VENV)/installed
 
@@ -31,11 +31,20 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	$(BIN)/pytest -m 'not slow'
+# tritonclient's pins clash with ours.
+$(VENV)-triton/installed: | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'tritonclient[http,grpc]==2.75.0'
+	@touch $@
 
-test-full: lint
-	$(BIN)/pytest
+test: lint $(VENV)-triton/installed
+	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup
+
+test-full: test
+	$(BIN)/pytest -m slow
+
+protos: $(VENV)/installed-dev
+	cd deployments/contract/protos && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. -o compiled.binpb *.proto
 
 # Pins whatever is installed now, so run it after upgrading and testing.
 constraints:

@@ -40,7 +40,7 @@ def work_alone(model: str, line: str) -> None:
     from serve_app import offline
 
     source = offline.find_source(model)
-    with offline.prepared(source, model) as snapshot:
+    with offline.prepared(source) as snapshot:
         pipeline = offline.start_on_cpu(snapshot, source).pipeline
     item = Item("serving_default", Path(line).read_bytes(), 1, raw=False, rows=1, size=0)
     input("ready\n")

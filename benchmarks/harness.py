@@ -81,7 +81,7 @@ def running(
 
 
 def tagserve_run(models: Path, *prefix: object) -> Callable[[int], Sequence[object]]:
-    return lambda port: [*prefix, *TAGSERVE, "run", models, "--http-port", port]
+    return lambda port: [*prefix, *TAGSERVE, "run", models, "--http-port", port, "--grpc-port", 0]
 
 
 def rate(url: str, photos: Sequence[Path], clients: int, seconds: int) -> float:

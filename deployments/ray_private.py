@@ -79,6 +79,11 @@ def load_checkpoint(key: str) -> bytes | None:
     return value
 
 
+def keep_cluster_messages_off_the_terminal() -> None:
+    """Ray prints some whatever `log_to_driver` says. They are in its own logs as well."""
+    ray._private.worker.print_to_stdstream = lambda *_, **__: None
+
+
 def node_folder() -> str:
     """A folder that lasts as long as this Ray cluster, and that a node's processes share."""
     node: Any = ray._private.worker._global_node

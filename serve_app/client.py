@@ -1,6 +1,7 @@
 """The Python clients of a running server."""
 
 import asyncio
+import os
 import random
 import ssl
 import time
@@ -16,6 +17,9 @@ from serve_app.calls import Call, ImageLike, ImageOptions, TensorOptions, Value
 from serve_app.results import Outputs, Prediction
 
 DEFAULT_URL = "http://127.0.0.1:8501"
+API_KEY_VARIABLE = "TAGSERVE_API_KEY"
+
+Path = str | os.PathLike[str]
 
 _CONNECT_SECONDS = 10
 _LONGEST_SILENCE_SECONDS = 3600  # deadlines are the server's to keep; this only ends a dead link
@@ -24,9 +28,15 @@ _LONGEST_PAUSE_SECONDS = 2.0
 
 
 class _Connection:
-    def __init__(self, url: str, retries: int) -> None:
+    def __init__(self, url: str, retries: int, api_key: str | None, ca_file: Path | None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._retries = retries
+        self._key = (
+            api_key or next(iter(os.environ.get(API_KEY_VARIABLE, "").replace(",", " ").split()), "")
+        ).strip()
+        self._ca_file = ca_file
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise TagserveError("unauthenticated", "An API key holds only printable ASCII characters.")
 
     def _http_options(self) -> dict[str, Any]:
         address = httpx.URL(self.url)
@@ -36,9 +46,18 @@ class _Connection:
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60),
             # A proxy from the environment could not reach this machine's loopback.
             "trust_env": address.host not in ("localhost", "127.0.0.1", "::1"),
-            # Loading the certificate store takes longer than most calls, so plain HTTP skips it.
-            "verify": address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            "headers": {"authorization": f"Bearer {self._key}"} if self._key else {},
+            "verify": self._trusted(address.scheme),
         }
+
+    def _trusted(self, scheme: str) -> ssl.SSLContext | bool:
+        if scheme != "https":  # loading the certificate store takes longer than most calls
+            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            return ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
+        except OSError as error:
+            message = f"{self._ca_file} can't be read as a PEM certificate: {error.strerror}."
+            raise TagserveError("bad_request", message) from None
 
     def _pause_or_raise(self, outcome: httpx.Response | httpx.TransportError, attempt: int) -> float:
         """Only what the server has certainly not run is sent again."""
@@ -58,11 +77,19 @@ class Client(_Connection):
     """A server's models by tag: `client["animals"].predict("cat.jpg")`. Safe to share between threads.
 
     A request that the server refuses for now, because it is overloaded or still loading, is
-    sent again up to `retries` times, with growing pauses.
+    sent again up to `retries` times, with growing pauses. `api_key` defaults to `$TAGSERVE_API_KEY`.
+    `ca_file` is a certificate to trust, for a server whose own is not publicly signed.
     """
 
-    def __init__(self, url: str = DEFAULT_URL, *, retries: int = 12) -> None:
-        super().__init__(url, retries)
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        retries: int = 12,
+        api_key: str | None = None,
+        ca_file: Path | None = None,
+    ) -> None:
+        super().__init__(url, retries, api_key, ca_file)
         self._http = httpx.Client(**self._http_options())
 
     def __getitem__(self, tag: str) -> "Model":
@@ -146,8 +173,15 @@ class Model:
 class AsyncClient(_Connection):
     """`Client`, for asyncio."""
 
-    def __init__(self, url: str = DEFAULT_URL, *, retries: int = 12) -> None:
-        super().__init__(url, retries)
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        retries: int = 12,
+        api_key: str | None = None,
+        ca_file: Path | None = None,
+    ) -> None:
+        super().__init__(url, retries, api_key, ca_file)
         self._http = httpx.AsyncClient(**self._http_options())
 
     def __getitem__(self, tag: str) -> "AsyncModel":

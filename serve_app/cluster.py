@@ -7,6 +7,7 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ import psutil
 from deployments import hardware
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions, Site
+from deployments.lifeline import python_command
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,7 +36,6 @@ _EXIT_SECONDS = 3
 class Cluster:
     site: Site
     address: str
-    dashboard: str | None
     logs: str
 
 
@@ -63,6 +64,8 @@ def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Clu
     cards = count_cards() if options.gpus is None else options.gpus
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card_names(cards))
     home = str(Path.home())
+    command, environment = python_command("serve_app.sweeper")
+    sweeper = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
     with tempfile.TemporaryDirectory(prefix="tagserve-") as private_home:
         # Unless this file is in its HOME, the dashboard asks the network which cloud it is on.
         Path(private_home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -84,6 +87,8 @@ def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Clu
             os.environ["HOME"] = home
             ours = psutil.Process().children(recursive=True)
             ray.shutdown()
+            sweeper.kill()
+            sweeper.communicate()
             for process in psutil.wait_procs(ours, timeout=0.5)[1]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
@@ -115,7 +120,8 @@ def _describe(context: object, site: Site) -> Cluster:
     info = getattr(context, "address_info", {})
     dashboard = getattr(context, "dashboard_url", None)
     logs = str(Path(info["session_dir"], "logs"))
-    return Cluster(site, info["address"], f"http://{dashboard}" if dashboard else None, logs)
+    site = site.model_copy(update={"dashboard": f"http://{dashboard}" if dashboard else None})
+    return Cluster(site, info["address"], logs)
 
 
 def _token_file() -> Path:

@@ -1,5 +1,6 @@
 """Builds the Serve graph: a Router, and the Supervisor that deploys the models behind it."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from deployments.contract.table import ROUTER_DEPLOYMENT, SUPERVISOR_DEPLOYMENT
 from deployments.router.deployment import Router
 from deployments.supervisor.deployment import Supervisor
 from deployments.supervisor.store import absolute
+from serve_app.access import exposure, read_access
 
 _MOST_NODES = 1000
 _UNLIMITED = 100_000  # the router does its own admission
@@ -24,11 +26,15 @@ def build(args: Mapping[str, Any]) -> serve.Application:
     `args` holds `models`, and any flag of `tagserve run` that configures the server, spelled
     with underscores.
     """
-    return build_graph(parse_options(args), Site())
+    options = parse_options(args)
+    if warning := exposure(options, read_access(options)):
+        logging.getLogger("ray.serve").warning(warning)
+    return build_graph(options, Site())
 
 
 def build_graph(options: ServerOptions, site: Site) -> serve.Application:
-    options = options.model_copy(update={"models": absolute(options.models)})
+    paths = {name: getattr(options, name) for name in ("models", "model_config_file", "access_log")}
+    options = options.model_copy(update={name: absolute(path) for name, path in paths.items() if path})
     anywhere: dict[str, Any] = {
         "num_cpus": 0,
         "runtime_env": {"env_vars": ray_private.FAST_REPLICA_ENVIRONMENT | site.environment},
@@ -68,5 +74,7 @@ def build_graph(options: ServerOptions, site: Site) -> serve.Application:
         **common,
         **routers,
     )
-    application: serve.Application = router.bind(options, supervisor.bind(options, site))
+    application: serve.Application = router.bind(
+        options, read_access(options), site, supervisor.bind(options, site)
+    )
     return application

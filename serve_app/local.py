@@ -11,7 +11,8 @@ from typing import Any
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import parse_options
 from deployments.lifeline import python_command
-from serve_app.client import Client
+from serve_app.access import read_keys
+from serve_app.client import API_KEY_VARIABLE, Client
 from serve_app.cluster import free_port
 
 _STOP_SECONDS = 30
@@ -23,10 +24,10 @@ def serve_models(
 ) -> Iterator[Client]:
     """Serves a models folder, and gives a client once every model is serving or has failed.
 
-    `options` are the flags of `tagserve run`, spelled with underscores; ports default to free
-    ones. The server is a child process, so Ray and TensorFlow stay out of this one.
+    `options` are the flags of `tagserve run`, spelled with underscores; HTTP takes a free port, and
+    gRPC is off unless given one. The server is a child process, so Ray and TensorFlow stay out of this one.
     """
-    ports = {"http_port": free_port()}
+    ports = {"http_port": free_port(), "grpc_port": 0}
     parsed = parse_options(ports | options | {"models": os.fspath(models)})
     command, environment = python_command("serve_app.child", parsed.model_dump_json(), address or "")
     with (
@@ -48,7 +49,8 @@ def serve_models(
                 raise TagserveError("unavailable", f"The server ended while it started:\n{last}")
             if error := json.loads(line).get("error"):
                 raise TagserveError(error["code"], error["message"])
-            with Client(parsed.url) as client:
+            keys = read_keys(parsed.api_key_file, API_KEY_VARIABLE)
+            with Client(parsed.url, api_key=next(iter(keys), None), ca_file=parsed.tls_cert) as client:
                 yield client
         finally:
             process.terminate()

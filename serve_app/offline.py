@@ -42,8 +42,8 @@ def find_source(model: str) -> Source:
 
 
 @contextmanager
-def prepared(source: Source, location: str) -> Iterator[Snapshot]:
-    snapshot, pin = prepare_source(source, open_store(location), Cache())
+def prepared(source: Source) -> Iterator[Snapshot]:
+    snapshot, pin = prepare_source(source, Cache())
     with pin:
         yield snapshot
 

@@ -10,13 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import TagserveError, cause_of
 from deployments.contract.options import ServerOptions
 from deployments.contract.replica import marked_reason
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT, Table
-from deployments.router.sockets import bind
+from deployments.router.listeners.sockets import bind
+from deployments.supervisor.catalog import configs_in_file
 from deployments.supervisor.store import open_store
 from serve_app import cluster
+from serve_app.access import read_access
 from serve_app.cluster import Cluster
 
 APP_NAME = "tagserve"
@@ -54,8 +56,11 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
     with ray_context as connected:
         from ray import serve
 
+        from deployments import ray_private
+
         _stop_on_signals(stop)  # again, because Ray has put in a handler that just exits
         logging.getLogger("ray.serve").disabled = True
+        ray_private.keep_cluster_messages_off_the_terminal()
         if connected.site.embedded:
             serve.start(proxy_location="Disabled")
         elif launch.name in serve.status().applications and not launch.replace:
@@ -73,13 +78,16 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
 
 def check_launch(options: ServerOptions, launch: Launch) -> None:
     """What can be told before Ray takes seconds to start."""
-    store = open_store(options.models)
-    try:
-        store.entry(store.root)
-    except Exception as error:  # every store has errors of its own
-        cause = getattr(error, "strerror", None) or type(error).__name__
-        message = f"The models folder {options.models} can't be read: {cause}."
-        raise TagserveError("not_found", f"{message} `tagserve demo` makes one to try.") from None
+    if options.models:
+        store = open_store(options.models)
+        try:
+            store.entry(store.root)
+        except Exception as error:
+            message = f"The models folder {options.models} can't be read: {cause_of(error)}."
+            raise TagserveError("not_found", f"{message} `tagserve demo` makes one to try.") from None
+    if options.model_config_file:
+        configs_in_file(options)
+    read_access(options)
     if not launch.replace:
         for port in options.ports:
             bind(options.host, port, shared=False).close()

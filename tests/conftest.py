@@ -11,6 +11,15 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 pytest.register_assert_rewrite("tests.support")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to the same worker."""
+    for item in items:
+        shared = {"demo_models": "zoo", "drop_in": "drop_in", "guarded": "guarded"}
+        group = next((shared[name] for name in shared if name in item.fixturenames), item.module.__name__)
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TAGSERVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))

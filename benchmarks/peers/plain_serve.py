@@ -38,7 +38,7 @@ def main(path: str, port: int) -> None:
         async def __call__(self, request: Any) -> Any:
             return await self._model.remote(await request.body()) if request.method == "POST" else {}
 
-    with cluster.embedded(ServerOptions(models="", gpus=0), None):
+    with cluster.embedded(ServerOptions(models=".", gpus=0), None):
         serve.start(http_options={"host": "127.0.0.1", "port": port})
         serve.run(Router.bind(Model.bind()))
         time.sleep(3600)

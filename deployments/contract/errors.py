@@ -8,15 +8,19 @@ HTTP_STATUS = {
     "bad_image": 400,
     "bad_tensor": 400,
     "unknown_signature": 400,
+    "unauthenticated": 401,
+    "forbidden": 403,
     "unknown_model": 404,
     "unknown_version": 404,
     "unknown_label": 404,
     "not_found": 404,
     "method_not_allowed": 405,
+    "too_slow": 408,
     "too_large": 413,
     "overloaded": 429,
     "model_error": 500,
     "internal": 500,
+    "unsupported": 501,
     "load_failed": 503,
     "not_ready": 503,
     "unavailable": 503,
@@ -45,6 +49,11 @@ class LoadError(TagserveError):
     def __init__(self, message: str) -> None:
         super().__init__("load_failed", message)
         self.args = (message,)  # what pickle passes back to this constructor
+
+
+def cause_of(error: Exception) -> str:
+    """For errors of files and stores, whose own text may hold the server's paths."""
+    return getattr(error, "strerror", None) or type(error).__name__
 
 
 def listing(names: Iterable[object], most: int = 30) -> str:

@@ -96,3 +96,8 @@ class Manifest(Frozen):
     @property
     def default(self) -> Endpoint:
         return self.endpoints[self.default_signature]
+
+    @property
+    def tf_serving_default(self) -> str:
+        """What TensorFlow Serving runs for a request that names no signature."""
+        return "serving_default" if "serving_default" in self.endpoints else self.default_signature

@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.limits import Limits
 from deployments.contract.signature import Tensors
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -15,6 +16,7 @@ NPZ_TYPE = "application/x-npz"
 
 # NumPy's own string type drops trailing zero bytes, so strings travel as bytes and their lengths.
 _LENGTHS = ".lengths"
+_UNLIMITED = Limits()
 
 
 def is_npz(data: bytes) -> bool:
@@ -61,13 +63,12 @@ def write_npz(tensors: Tensors) -> bytes:
     return buffer.getvalue()
 
 
-def read_npz(data: bytes, max_bytes: float = math.inf) -> Tensors:
+def read_npz(data: bytes, limits: Limits = _UNLIMITED) -> Tensors:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > max_bytes:
-                message = f"The .npz unpacks to more than the limit of {max_bytes / 2**20:g} MB."
-                raise TagserveError("too_large", f"{message} Send less, or raise --max-body-mb.")
-            files = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+            entries = archive.infolist()
+            limits.check_body(sum(entry.file_size for entry in entries))
+            files = {entry.filename.removesuffix(".npy"): _unpacked(archive, entry) for entry in entries}
     except TagserveError:
         raise
     except Exception as error:  # zipfile and its decompressors share no base class
@@ -75,8 +76,18 @@ def read_npz(data: bytes, max_bytes: float = math.inf) -> Tensors:
         raise TagserveError("bad_tensor", message) from None
     tensors = {name: read_npy(contents) for name, contents in files.items()}
     for name in [name for name in tensors if name + _LENGTHS in tensors]:
-        tensors[name] = _strings(name, tensors[name].tobytes(), tensors.pop(name + _LENGTHS))
+        if name in tensors and (lengths := tensors.pop(name + _LENGTHS, None)) is not None:
+            limits.check_tensors([(name, lengths.shape, np.dtype(object))])
+            tensors[name] = _strings(name, tensors[name].tobytes(), lengths)
     return tensors
+
+
+def _unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    """Never more than its declared size, to which zipfile holds only these methods, and only if asked."""
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed with something other than deflate")
+    with archive.open(entry) as file:
+        return file.read(entry.file_size)
 
 
 def as_bytes(value: object) -> bytes:

@@ -16,6 +16,7 @@ class ReplicaSpec:
     wait_seconds: float
     max_pixels: float
     hang_seconds: float
+    threads: int | None
     share: float
     card_bytes: int
     leasable_cards: tuple[str, ...]

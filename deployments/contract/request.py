@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.manifest import Endpoint
 from deployments.contract.signature import Tensors
+from deployments.contract.tensors import join_rows
 
 Image = bytes | np.ndarray
 """An encoded file, or uint8 pixels."""
@@ -32,6 +34,8 @@ class Request:
     raw: bool = False
     """Answer with the outputs themselves, whatever the model's kind of output."""
     timeout: float | None = None
+    preview: bool = False
+    """Add each image as the model received it."""
 
 
 @dataclass(slots=True)
@@ -47,6 +51,7 @@ class Item:
     """Bytes."""
     seconds_left: float = math.inf
     """Until its deadline, when it is sent. Nodes' clocks differ, so this is no point in time."""
+    preview: bool = False
 
 
 @dataclass(slots=True)
@@ -65,16 +70,32 @@ class Result:
     tag: str
     version: int
     signature: str
+    endpoint: Endpoint
     predictions: list[Prediction | TagserveError]
-    warnings: tuple[str, ...]
+    from_images: bool
+    rows: int
     seconds: dict[str, float]
     """Time per stage, of the slowest item."""
     batch_rows: int
     """The largest batch that any of the request's rows ran in."""
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.endpoint.warnings if self.from_images else ()
+
     def outputs(self) -> Tensors:
-        """Of a raw tensor request."""
-        whole = self.predictions[0]
-        assert isinstance(whole, dict), "tensors fail as a whole"
-        return dict(whole["outputs"])
+        """Of a raw request, with a row for each image. An array has no place for an image's error."""
+        parts = []
+        for index, each in enumerate(self.predictions):
+            if isinstance(each, TagserveError):
+                place = f"Image {index}: " if len(self.predictions) > 1 else ""
+                raise TagserveError(each.code, place + each.message)
+            parts.append(each["outputs"])
+        if not self.from_images:
+            return dict(parts[0])
+        try:
+            rows = [{name: array[None] for name, array in part.items()} for part in parts]
+            return join_rows(rows, self.endpoint.signature.outputs)
+        except ValueError:
+            message = "These images' outputs differ in shape, so they fit no one array. Send one at a time."
+            raise TagserveError("bad_request", message) from None

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from deployments.contract.errors import TagserveError
+
 Tensors = dict[str, np.ndarray]
 Shape = tuple[int | None, ...]
 
@@ -25,7 +27,7 @@ class TensorSpec(Frozen):
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
-        return np.dtype(object if self.dtype == "string" else self.dtype)
+        return numpy_dtype(self.dtype)
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return self.shape is None or (
@@ -69,6 +71,14 @@ class Signature(Frozen):
     @property
     def required(self) -> dict[str, TensorSpec]:
         return {name: spec for name, spec in self.inputs.items() if name not in self.constants}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    try:
+        return np.dtype(object if name == "string" else name)
+    except TypeError:
+        message = f"The model takes or gives {name}, which can't be sent. Cast it inside the model."
+        raise TagserveError("unsupported", message) from None
 
 
 def shape_text(shape: Shape | None) -> str:

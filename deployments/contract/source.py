@@ -27,6 +27,8 @@ class Source:
     settings_file: str = ""
     """The one that has the last word, whether or not it exists yet."""
     inherits_settings: bool = False
+    store: str = ""
+    """The folder or URI that its paths belong to."""
 
     @cached_property
     def revision(self) -> str:

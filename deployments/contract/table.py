@@ -6,6 +6,8 @@ from typing import Any, Literal
 from deployments.contract.manifest import Manifest
 
 State = Literal["preparing", "loading", "ready", "idle", "draining", "failed"]
+Figures = dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]
+"""A router's metrics, by name and labels: one value, or a histogram's buckets and then its sum."""
 
 MODEL_DEPLOYMENT = "Model"
 ROUTER_DEPLOYMENT = "Router"
@@ -49,6 +51,9 @@ class ModelEntry:
     labels: dict[str, int] = field(default_factory=dict)
     versions: tuple[VersionStatus, ...] = ()
     """Newest first. A version stands twice while new files or settings replace its old ones."""
+    ended: tuple[int, ...] = ()
+    """The last few versions that served and are gone."""
+    load_failures: dict[int, int] = field(default_factory=dict)
 
     @property
     def state(self) -> State:
@@ -71,6 +76,8 @@ class Table:
     """Every model found at start is serving or has failed."""
     problem: str | None = None
     """Why the models folder can't be read at present."""
+    unloaded: tuple[str, ...] = ()
+    """Tags in the folder that a caller has asked not to be served."""
 
     @property
     def ready(self) -> bool:
@@ -87,3 +94,4 @@ class RouterReport:
     """Apps that it may still send to, or has calls open to."""
     idle_seconds: dict[str, float] = field(default_factory=dict)
     """By revision: how long since its last request; 0 while any waits or runs."""
+    figures: Figures = field(default_factory=dict)

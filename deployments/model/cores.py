@@ -36,7 +36,7 @@ class CoreShare:
         """The cores to use for the next piece of work. Call it inside `computing`."""
         now = time.monotonic()
         self._busy_until[self._slot] = now + _MARK_SECONDS
-        return math.ceil(self.cores / max(1, np.count_nonzero(self._busy_until > now)))
+        return math.ceil(self.cores / max(1, int(np.count_nonzero(self._busy_until > now))))
 
     @contextmanager
     def computing(self) -> Iterator[bool]:

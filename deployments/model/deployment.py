@@ -42,7 +42,10 @@ class Model:
             await supervisor.shutdown_async()
             card = self._take_card()
             device = await asyncio.to_thread(claim_device, card, spec.share, spec.card_bytes)
-            device = replace(device, neighbours=Path(ray_private.node_folder(), "tagserve-cores"))
+            neighbours = Path(ray_private.node_folder(), "tagserve-cores")
+            device = replace(
+                device, cores=min(device.cores, spec.threads or device.cores), neighbours=neighbours
+            )
             snapshot = cache.snapshot(spec.snapshot)
             if not device.is_gpu:
                 await asyncio.to_thread(choose_engine, cache, spec.snapshot)

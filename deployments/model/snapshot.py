@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -72,7 +73,18 @@ class Snapshot:
             for number, name in enumerate(signatures)
         ]
 
-    def write(self, manifest: Manifest, settings: Settings, probes: list[Probe]) -> None:
+    def warmup(self) -> Iterator[tuple[str, Tensors]]:
+        """The signature and inputs of each request in the model's own warm-up file."""
+        for number, name in enumerate(json.loads((self.folder / "probes/warmup.json").read_bytes())):
+            yield name, read_npz(self._probe(number, "warmup").read_bytes())
+
+    def write(
+        self,
+        manifest: Manifest,
+        settings: Settings,
+        probes: list[Probe],
+        warmup: Iterable[tuple[str, Tensors]],
+    ) -> None:
         (self.folder / "manifest.json").write_text(manifest.model_dump_json(), "utf-8")
         (self.folder / "settings.json").write_text(settings.shaping_answers(), "utf-8")
         (self.folder / "probes").mkdir()
@@ -81,6 +93,11 @@ class Snapshot:
         for number, probe in enumerate(probes):
             self._probe(number, "in").write_bytes(write_npz(probe.inputs))
             self._probe(number, "out").write_bytes(write_npz(probe.outputs))
+        signatures = []
+        for number, (name, inputs) in enumerate(warmup):
+            signatures.append(name)
+            self._probe(number, "warmup").write_bytes(write_npz(inputs))
+        (self.folder / "probes/warmup.json").write_text(json.dumps(signatures))
         seal(self.folder)
 
     def _probe(self, number: int, side: str) -> Path:

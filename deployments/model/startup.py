@@ -27,6 +27,7 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
     engine, choice = _open_engine(snapshot, device)
     pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
     _warm_up(snapshot, pipeline, engine, max_batch if choice.engine == "xla" else min(2, max_batch))
+    _replay_warmup_file(snapshot, pipeline)
     _check_examples(snapshot, pipeline)
     if manifest.stateful:
         # Those calls changed its state, so a fresh copy serves.
@@ -103,6 +104,14 @@ def _warm_up(snapshot: Snapshot, pipeline: Pipeline, engine: Engine, most_rows: 
                 raise outcome
     except (TagserveError, MemoryError) as error:
         raise LoadError(f"The warm-up call failed. {error}") from None
+
+
+def _replay_warmup_file(snapshot: Snapshot, pipeline: Pipeline) -> None:
+    for number, (signature, inputs) in enumerate(snapshot.warmup(), 1):
+        try:
+            pipeline.answer(Item(signature, inputs, 1, raw=True, rows=1, size=0))
+        except TagserveError as error:
+            raise LoadError(f"Request {number} of its warm-up file fails. {error}") from None
 
 
 def _check_examples(snapshot: Snapshot, pipeline: Pipeline) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -9,119 +10,89 @@ from ray import serve
 from starlette.types import ASGIApp
 
 from deployments import ray_private
+from deployments.contract.access import Access
 from deployments.contract.errors import TagserveError
-from deployments.contract.images import as_image
-from deployments.contract.options import ServerOptions
+from deployments.contract.options import ServerOptions, Site
 from deployments.contract.replica import mark_reason
-from deployments.contract.request import DEFAULT_TOP_K, Prediction, Request, Result
-from deployments.contract.signature import Tensors
 from deployments.contract.table import ROUTER_DEPLOYMENT
-from deployments.contract.tensors import as_tensors
+from deployments.router.core import Core
 from deployments.router.dispatch import Dispatcher
-from deployments.router.http.app import build_app
-from deployments.router.links import ModelLinks, TableFollower
-from deployments.router.listeners import HttpListener
-from deployments.router.sockets import bind
+from deployments.router.handle import HandleApi
+from deployments.router.http.app import HttpApp
+from deployments.router.links import ModelLinks, SupervisorLink
+from deployments.router.listeners.grpc import GrpcListener
+from deployments.router.listeners.http import HttpListener
+from deployments.router.listeners.sockets import bind
+from deployments.router.listeners.tcp import TcpListener
+from deployments.router.monitoring.metrics import table_figures
+from deployments.router.monitoring.monitor import Monitor
+from deployments.router.monitoring.ray_metrics import RayMetrics
+from deployments.router.open_inference.grpc import OpenInferenceGrpc
+from deployments.router.tf_serving.grpc import TfServingGrpc
 
 _FIRST_TABLE_SECONDS = 60
+_EXPORT_SECONDS = 5
 
 
-class Router:
-    """The methods without an underscore are the public interface of the handle."""
-
-    async def __init__(self, options: ServerOptions, supervisor: Any) -> None:  # type: ignore[misc]
+class Router(HandleApi):
+    async def __init__(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:  # type: ignore[misc]
         ray_private.keep_replica_port_on_node_address()
-        context = serve.get_replica_context()
-        name = context.replica_id.unique_id
-        models, follower = ModelLinks(name), TableFollower(name, supervisor)
-        self._dispatcher = Dispatcher(options, models.send, follower.report_now)
-        self._app = build_app(self._dispatcher, options)
-        self._following = asyncio.create_task(
-            follower.follow(self._dispatcher, models), context=contextvars.Context()
-        )
-        # A router that listened before it had the table would refuse what its siblings answer.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(follower.has_table.wait(), _FIRST_TABLE_SECONDS)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._listeners: list[HttpListener | GrpcListener | TcpListener] = []
         try:
-            if not await asyncio.to_thread(_has_siblings, context.app_name):
-                bind(options.host, options.http_port, shared=False).close()
-            self._http = HttpListener(self._app, bind(options.host, options.http_port, shared=True))
+            await self._start(options, access, site, supervisor)
         except TagserveError as error:
             raise RuntimeError(mark_reason(error.message)) from None
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return self._app
 
-    async def predict(
-        self,
-        tag: str,
-        image: Any,
-        *,
-        top_k: int = DEFAULT_TOP_K,
-        version: int | None = None,
-        version_label: str | None = None,
-        signature: str | None = None,
-        raw: bool = False,
-        timeout: float | None = None,
-    ) -> Prediction:
-        """Takes encoded bytes, a PIL image or uint8 RGB pixels."""
-        request = Request(
-            tag, [as_image(image)], None, version, version_label, signature, top_k, raw, timeout
-        )
-        result = await self._dispatcher.dispatch(request)
-        if isinstance(result.predictions[0], TagserveError):
-            raise result.predictions[0]
-        return _plain(result)[0]
-
-    async def predict_many(
-        self,
-        tag: str,
-        images: list[Any],
-        *,
-        top_k: int = DEFAULT_TOP_K,
-        version: int | None = None,
-        version_label: str | None = None,
-        signature: str | None = None,
-        raw: bool = False,
-        timeout: float | None = None,
-    ) -> list[Prediction]:
-        """A bad image has `{"error": {"code": ..., "message": ...}}` in its place."""
-        if isinstance(images, bytes | str):
-            raise TagserveError("bad_request", "predict_many takes a list. For one image, call predict.")
-        each = [as_image(image) for image in images]
-        request = Request(tag, each, None, version, version_label, signature, top_k, raw, timeout)
-        return _plain(await self._dispatcher.dispatch(request))
-
-    async def predict_tensors(
-        self,
-        tag: str,
-        tensors: Any,
-        *,
-        version: int | None = None,
-        version_label: str | None = None,
-        signature: str | None = None,
-        timeout: float | None = None,
-    ) -> Tensors:
-        """Takes arrays by name, or the only input's array, and feeds them untouched."""
-        request = Request(tag, [], as_tensors(tensors), version, version_label, signature, 1, True, timeout)
-        return (await self._dispatcher.dispatch(request)).outputs
-
     async def check_health(self) -> None:
-        if self._following.done() or self._http.task.done():
+        if any(task.done() for task in self._tasks):
             raise RuntimeError("A loop of the router has ended.")
 
     async def __del__(self) -> None:
-        if hasattr(self, "_http"):
-            await self._http.close()
-        self._following.cancel()
+        await asyncio.gather(*(listener.close() for listener in self._listeners))
+        for task in self._tasks:
+            task.cancel()
 
+    async def _start(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:
+        context = serve.get_replica_context()
+        name = context.replica_id.unique_id
+        models, monitor = ModelLinks(name), Monitor(options.access_log)
+        dispatcher = Dispatcher(options, models.send, lambda: link.report_now())
+        link: SupervisorLink = SupervisorLink(name, supervisor, dispatcher, monitor)
+        self._core = core = Core(options, access, dispatcher, monitor, link, site.dashboard)
+        self._app = HttpApp(core)
+        for loop in (link.follow(models), self._keep_exporting(name, link)):
+            self._tasks.append(asyncio.create_task(loop, context=contextvars.Context()))
+        # A router that listened before it had the table would refuse what its siblings answer.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(link.has_table.wait(), _FIRST_TABLE_SECONDS)
+        if not await asyncio.to_thread(_has_siblings, context.app_name):
+            for port in options.ports:
+                bind(options.host, port, shared=False).close()
+        # In a context of their own, so that no connection inherits this call's.
+        await asyncio.create_task(self._listen(), context=contextvars.Context())
 
-def _plain(result: Result) -> list[Prediction]:
-    about = {"model": result.tag, "version": result.version}
-    about |= {"warnings": list(result.warnings)} if result.warnings else {}
-    return [
-        each.to_dict() if isinstance(each, TagserveError) else each | about for each in result.predictions
-    ]
+    async def _listen(self) -> None:
+        core = self._core
+        if core.options.grpc_port:
+            methods = TfServingGrpc(core).methods | OpenInferenceGrpc(core).methods
+            self._listeners.append(await GrpcListener(core, methods).start())
+        if core.options.tcp_port:
+            self._listeners.append(await TcpListener(core).start())
+        # Last, so that whoever finds /readyz answering finds the other ports open.
+        self._listeners.append(http := HttpListener(core, self._app))
+        self._tasks.append(http.task)
+
+    async def _keep_exporting(self, name: str, link: SupervisorLink) -> None:
+        metrics = RayMetrics(name)
+        while True:
+            await asyncio.sleep(_EXPORT_SECONDS)
+            table = self._core.dispatcher.table
+            self._core.monitor.forget_old_versions(table, time.monotonic())
+            await asyncio.to_thread(metrics.export, link.own_figures() | table_figures(table))
 
 
 def _has_siblings(app: str) -> bool:

@@ -5,21 +5,31 @@ import time
 from collections.abc import Callable
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.options import ServerOptions
-from deployments.contract.request import Answer, Request, Result
-from deployments.contract.table import Route, RouterReport, Table
-from deployments.router.items import assemble, find_signature, split
+from deployments.contract.request import Answer, Item, Request, Result
+from deployments.contract.table import Figures, Route, RouterReport, Table
+from deployments.router.intake import Intake, Receipt
+from deployments.router.items import assemble, find_signature, split, work_to_split
 from deployments.router.lane import Lane, Retired, Send
-from deployments.router.resolve import Resolver
+from deployments.router.monitoring import trace
+from deployments.router.monitoring.metrics import labels_of
+from deployments.router.offload import sized
+from deployments.router.resolve import Resolver, find_model
+
+Read = Callable[[Manifest], None]
+"""Completes a request whose message can only be read once its model's signatures are known."""
 
 
 class Dispatcher:
     def __init__(self, options: ServerOptions, send: Send, want_model: Callable[[], None]) -> None:
         """`want_model` is called when a request starts to wait for an unloaded model."""
         self.resolver = Resolver()
+        self.limits = options.limits
         self._options = options
         self._send = send
         self._want_model = want_model
+        self._intake = Intake(self.limits, options.max_queue_mb * 2**20)
         self._lanes: dict[str, Lane] = {}
 
     @property
@@ -30,13 +40,14 @@ class Dispatcher:
         routes = _routes(table)
         for name, route in routes.items():
             if name not in self._lanes:
-                limits = self._options.max_queue_rows, self._options.max_queue_mb * 2**20
-                self._lanes[name] = Lane(route, self._send, *limits)
+                self._lanes[name] = Lane(
+                    route, self._send, self._options.max_queue_rows, self._intake.max_bytes
+                )
         for name, lane in self._lanes.items():
             lane.update(routes.get(name))
         self.resolver.update(table)
 
-    def report(self, router: str) -> RouterReport:
+    def report(self, router: str, figures: Figures) -> RouterReport:
         routes = _routes(self.table)
         self._lanes = {
             name: lane
@@ -48,10 +59,28 @@ class Dispatcher:
             table_number=self.table.number,
             apps_in_use=frozenset(app for lane in self._lanes.values() for app in lane.apps_in_use),
             idle_seconds={name: lane.idle_seconds for name, lane in self._lanes.items()},
+            figures=figures,
         )
 
-    async def dispatch(self, request: Request) -> Result:
-        """Raises `TagserveError` for a request that fails as a whole."""
+    def queue_depths(self) -> Figures:
+        return {
+            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].rows]
+            for tag, entry in self.table.models.items()
+            for version, route in entry.routes.items()
+        }
+
+    def receive(self, tag: str) -> Receipt:
+        """Call it before a body is read, so that a refusal costs next to nothing."""
+        entry = find_model(self.table, tag)
+        trace.current().tag = tag
+        lanes = [self._lanes[route.revision] for route in entry.routes.values()]
+        if lanes and all(lane.full for lane in lanes):
+            trace.current().version = max(entry.traffic, default=None)
+            raise _overloaded(tag, lanes[0])
+        return Receipt(self._intake, tag)
+
+    async def dispatch(self, request: Request, read: Read | None = None, size: float = 0) -> Result:
+        """Raises `TagserveError` for a request that fails as a whole. `size` is the work in `read`."""
         if request.top_k < 1:
             raise TagserveError("bad_request", f"top_k is {request.top_k}, but must be 1 or more.")
         timeout = self._options.timeout if request.timeout is None else request.timeout
@@ -60,7 +89,7 @@ class Dispatcher:
         deadline = time.monotonic() + timeout
         try:
             async with asyncio.timeout(timeout):
-                while (result := await self._attempt(request, deadline)) is None:
+                while (result := await self._attempt(request, read, size, deadline)) is None:
                     pass
                 return result
         except TimeoutError:
@@ -70,22 +99,26 @@ class Dispatcher:
                 "send less at once, or give the model more replicas.",
             ) from None
 
-    async def _attempt(self, request: Request, deadline: float) -> Result | None:
+    async def _attempt(
+        self, request: Request, read: Read | None, size: float, deadline: float
+    ) -> Result | None:
         """None if the version was retired first. One version answers all of a request."""
-        start = time.monotonic()
+        traced = trace.current()
+        traced.tag = request.tag if request.tag in self.table.models else None
         version, route = self.resolver.resolve(request.tag, request.version, request.version_label)
-        name, endpoint = find_signature(route.manifest, request)
-        lane = self._lanes[route.revision]
+        traced.version, lane = version, self._lanes[route.revision]
         if lane.full:
-            raise TagserveError(
-                "overloaded",
-                f"{request.tag} has {lane.rows} rows waiting, which fills its queue "
-                "(--max-queue-rows, --max-queue-mb). Try again shortly.",
-            )
-        asleep = route.app is None and not lane.rows
-        tickets = lane.submit(split(request, name, endpoint, route), deadline)
-        if asleep:
+            raise _overloaded(request.tag, lane)
+        name, endpoint, items = await sized(size + work_to_split(request), self._items, request, read, route)
+        if lane.retired:
+            return None
+        if lane.full:
+            raise _overloaded(request.tag, lane)
+
+        start = time.monotonic()
+        if lane.route.app is None and not lane.rows:
             self._want_model()
+        tickets = lane.submit(items, deadline)
         outcomes: list[Answer | TagserveError] = []
         try:
             for ticket in tickets:
@@ -97,18 +130,47 @@ class Dispatcher:
             lane.withdraw(tickets)
 
         answers = [outcome for outcome in outcomes if isinstance(outcome, Answer)]
-        total = time.monotonic() - start
         decode = max((answer.decode_seconds for answer in answers), default=0)
         engine = max((answer.engine_seconds for answer in answers), default=0)
-        return Result(
+        queue = max(0, time.monotonic() - start - decode - engine)
+        traced.result = Result(
             tag=request.tag,
             version=version,
             signature=name,
+            endpoint=endpoint,
             predictions=assemble(request, endpoint, outcomes),
-            warnings=endpoint.warnings if request.tensors is None else (),
-            seconds={"queue": max(0, total - decode - engine), "decode": decode, "engine": engine},
+            from_images=request.tensors is None,
+            rows=sum(
+                item.rows for item, each in zip(items, outcomes, strict=True) if isinstance(each, Answer)
+            ),
+            seconds={
+                "read": max(0, start - traced.start),
+                "queue": queue,
+                "decode": decode,
+                "engine": engine,
+            },
             batch_rows=max((answer.batch_rows for answer in answers), default=0),
         )
+        return traced.result
+
+    def _items(self, request: Request, read: Read | None, route: Route) -> tuple[str, Endpoint, list[Item]]:
+        if read:
+            read(route.manifest)
+        self.limits.check_images(len(request.images))
+        if request.tensors:
+            self.limits.check_tensors(
+                (name, each.shape, each.dtype) for name, each in request.tensors.items()
+            )
+        name, endpoint = find_signature(route.manifest, request)
+        return name, endpoint, split(request, name, endpoint, route)
+
+
+def _overloaded(tag: str, lane: Lane) -> TagserveError:
+    return TagserveError(
+        "overloaded",
+        f"{tag} has {lane.rows} rows waiting, which fills its queue (--max-queue-rows, --max-queue-mb). "
+        "Try again shortly.",
+    )
 
 
 def _routes(table: Table) -> dict[str, Route]:

@@ -28,6 +28,14 @@ def find_signature(manifest: Manifest, request: Request) -> tuple[str, Endpoint]
     return name, manifest.endpoints[name]
 
 
+def work_to_split(request: Request) -> int:
+    """In the measure of `sized`. Tensors may have to be cast, and strings are checked one by one."""
+    tensors = (request.tensors or {}).values()
+    return 64 * len(request.images) + sum(
+        each.size * (64 if each.dtype.kind in "OSU" else 1) for each in tensors
+    )
+
+
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
     signature = endpoint.signature
     if request.tensors is None:
@@ -39,7 +47,7 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
                 "its image under `image`, and its other inputs under `graph.constants`, in its settings.",
             )
         return [
-            Item(name, image, request.top_k, request.raw, 1, _size(image))
+            Item(name, image, request.top_k, request.raw, 1, _size(image), preview=request.preview)
             for image in request.images
             if not isinstance(image, TagserveError)
         ]

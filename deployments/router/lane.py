@@ -79,14 +79,14 @@ class Lane:
         self._suspects: list[Ticket] = []
         self._killers: deque[bytes] = deque(maxlen=_REMEMBERED_KILLERS)
         self._calls: set[_Call] = set()
-        self._retired = False
+        self.retired = False
         self._pump_due = False
         self._paused_until = 0.0
         self._last_used = -math.inf
 
     @property
     def apps_in_use(self) -> set[str]:
-        sending = {self.route.app} if self.route.app and (self.rows or not self._retired) else set()
+        sending = {self.route.app} if self.route.app and (self.rows or not self.retired) else set()
         return sending | {call.app for call in self._calls}
 
     @property
@@ -126,7 +126,7 @@ class Lane:
 
     def update(self, route: Route | None) -> None:
         """None retires the lane. What is already queued still goes to its app, if it has one."""
-        self._retired = route is None
+        self.retired = route is None
         self.route = route or self.route
         self._pump_soon()
 
@@ -154,11 +154,11 @@ class Lane:
     def _pump(self) -> None:
         self._pump_due = False
         route, now = self.route, time.monotonic()
-        if route.problem or (self._retired and not route.app):
+        if route.problem or (self.retired and not route.app):
             error = TagserveError("load_failed", f"The model can't be loaded. {route.problem}")
             while self._queue or self._suspects:
                 waiting = self._suspects.pop() if self._suspects else self._queue.pop()
-                self._settle(waiting, Retired() if self._retired else error)
+                self._settle(waiting, Retired() if self.retired else error)
         if not route.app or now < self._paused_until:
             return
         self._release_a_suspect(route.app, now)
@@ -214,7 +214,7 @@ class Lane:
             message = "The model's replica failed on this request. Its log says why."
             for ticket in open_tickets:
                 self._settle(ticket, TagserveError("internal", message))
-        elif self._retired:
+        elif self.retired:
             for ticket in open_tickets:
                 self._settle(ticket, Retired())
         elif open_tickets:
@@ -231,7 +231,7 @@ class Lane:
         elif ticket.deaths >= _MOST_DEATHS:
             self._killers.append(_fingerprint(ticket.item))
             self._settle(ticket, _killer_error())
-        elif self._retired:
+        elif self.retired:
             self._settle(ticket, Retired())
         else:
             now = time.monotonic()

@@ -10,10 +10,13 @@ from ray.exceptions import RayActorError, RayTaskError, TaskCancelledError
 from ray.serve.exceptions import RayServeException
 
 from deployments import ray_private
+from deployments.contract.errors import TagserveError
+from deployments.contract.model_config import Change
 from deployments.contract.request import Item
-from deployments.contract.table import MODEL_DEPLOYMENT
+from deployments.contract.table import MODEL_DEPLOYMENT, Figures
 from deployments.router.dispatch import Dispatcher
 from deployments.router.lane import AppUnavailable, Outcome, ReplicaDied
+from deployments.router.monitoring.monitor import Monitor
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +24,8 @@ _BY_REFERENCE_BYTES = 4 * 2**20
 _WATCH_SECONDS = 1.0
 _DRAINING_WATCH_SECONDS = 0.1
 _ANSWER_WITHIN_SECONDS = 5
+_FIGURES_WITHIN_SECONDS = 2
+_CONTROL_SECONDS = 900
 
 
 class ModelLinks:
@@ -52,29 +57,57 @@ class ModelLinks:
             await self._handles.pop(app)[0].shutdown_async()
 
 
-class TableFollower:
+class SupervisorLink:
     """Keeps the dispatcher's table current. Without a Supervisor, the last one stays in force."""
 
-    def __init__(self, router: str, supervisor: Any) -> None:
+    def __init__(self, router: str, supervisor: Any, dispatcher: Dispatcher, monitor: Monitor) -> None:
         self._router = router
+        self._supervisor = supervisor
         self._watch = supervisor.options(method_name="watch")
+        self._dispatcher = dispatcher
+        self._monitor = monitor
         self._news = asyncio.Event()
         self.has_table = asyncio.Event()
 
     def report_now(self) -> None:
         self._news.set()
 
-    async def follow(self, dispatcher: Dispatcher, models: ModelLinks) -> None:
+    def own_figures(self) -> Figures:
+        counted = {key: list(values) for key, values in self._monitor.tally.figures.items()}
+        return counted | self._dispatcher.queue_depths()
+
+    async def figures(self) -> dict[str, Figures]:
+        others: dict[str, Figures] = {}
+        with suppress(Exception):  # our own are still worth having
+            async with asyncio.timeout(_FIGURES_WITHIN_SECONDS):
+                others = await self._supervisor.figures.remote()
+        return others | {self._router: self.own_figures()}
+
+    async def control(self, change: Change) -> None:
+        try:
+            async with asyncio.timeout(_CONTROL_SECONDS):
+                number, error = await self._supervisor.control.remote(change)
+                while self._dispatcher.table.number < number:
+                    await asyncio.sleep(_DRAINING_WATCH_SECONDS / 10)
+        except TimeoutError:
+            raise TagserveError("deadline_exceeded", "The change is still under way. See /models.") from None
+        except (RayActorError, RayServeException):
+            raise TagserveError("unavailable", "The Supervisor is restarting. Try again shortly.") from None
+        if error:
+            raise error
+
+    async def follow(self, models: ModelLinks) -> None:
         while True:
             self._news.clear()
             try:
-                await self._ask(dispatcher, models)
+                await self._ask(models)
             except Exception as error:
                 logger.warning("The Supervisor did not answer (%s).", type(error).__name__)
                 await asyncio.sleep(_DRAINING_WATCH_SECONDS)
 
-    async def _ask(self, dispatcher: Dispatcher, models: ModelLinks) -> None:
-        report = dispatcher.report(self._router)
+    async def _ask(self, models: ModelLinks) -> None:
+        dispatcher = self._dispatcher
+        report = dispatcher.report(self._router, self.own_figures())
         await models.keep_only(report.apps_in_use)
         routed = {route.app for entry in dispatcher.table.models.values() for route in entry.routes.values()}
         wait = _DRAINING_WATCH_SECONDS if report.apps_in_use - routed else _WATCH_SECONDS

@@ -11,6 +11,7 @@ from deployments.autoscaling import replicas_for_backlog
 from deployments.contract.options import ServerOptions, Site
 from deployments.contract.replica import ReplicaSpec, marked_reason
 from deployments.contract.table import MODEL_DEPLOYMENT
+from deployments.least_busy import LeastBusy
 from deployments.model.deployment import Model
 from deployments.supervisor.machine import card_names
 from deployments.supervisor.placement import Hardware
@@ -49,6 +50,7 @@ class ServeApps:
             wait_seconds=settings.batch.wait_ms / 1000,
             max_pixels=self._options.max_megapixels * 1e6,
             hang_seconds=self._options.hang_seconds,
+            threads=self._options.threads,
             share=placement.share,
             card_bytes=hardware.card_bytes,
             leasable_cards=card_names(hardware.cards) if hardware.embedded else (),
@@ -99,6 +101,8 @@ def _scaling(revision: Revision) -> dict[str, Any]:
     assert revision.placement
     placement, settings = revision.placement, revision.source.settings
     options: dict[str, Any] = {"max_replicas_per_node": placement.per_node} if placement.per_node else {}
+    if placement.max_replicas > 1:
+        options["request_router_config"] = {"request_router_class": LeastBusy}
     if placement.min_replicas == placement.max_replicas:
         return options | {"num_replicas": placement.min_replicas}
     usual = settings.batch.max_size if placement.share else _ROWS_PER_CPU_REPLICA

@@ -9,18 +9,18 @@ from contextlib import suppress
 from ray import serve
 
 from deployments import ray_private
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, TagserveError, cause_of
+from deployments.contract.model_config import Change
 from deployments.contract.options import ServerOptions, Site
 from deployments.contract.source import TagSources
-from deployments.contract.table import ROUTER_DEPLOYMENT, RouterReport, Table
+from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport, Table, VersionStatus
 from deployments.model.cache import Cache
 from deployments.supervisor.apps import ServeApps
+from deployments.supervisor.catalog import Catalog
 from deployments.supervisor.placement import MB
 from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.rollout import Rollout
-from deployments.supervisor.scan import Scanner
 from deployments.supervisor.settling import Settler
-from deployments.supervisor.store import open_store
 
 logger = logging.getLogger(__name__)
 
@@ -35,15 +35,17 @@ class Supervisor:
         self._owner = serve.get_replica_context().app_name
         self._nudged = asyncio.Event()
         self._published = asyncio.Condition()
-        store = open_store(options.models)
-        self._scanner = Scanner(store)
-        self._preparer = Preparer(store, Cache(), options.cache_mb * MB)
+        self._preparer = Preparer(Cache(), options.cache_mb * MB)
         apps = ServeApps(self._owner, options, site)
         # This recovers the last table, so that routers never see an empty one after a restart.
         self._rollout = Rollout(self._owner, apps, self._preparer, self._nudged.set)
         self._table = self._rollout.records.table
         self._wanted = self._rollout.records.wanted
         self._problem: str | None = None
+        self._steps = 0
+        self._catalog = Catalog(options, self._rollout.records.control)
+        self._settler = Settler(self._wanted)
+        self._scanning = asyncio.Lock()
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
             for loop in (self._keep_scanning(), self._keep_stepping())
@@ -57,6 +59,37 @@ class Supervisor:
             async with asyncio.timeout(wait), self._published:
                 await self._published.wait_for(lambda: self._table.number != number)
         return self._table if self._table.number != number else None
+
+    async def figures(self) -> dict[str, Figures]:
+        """Each router's, as of its last report."""
+        return {report.router: report.figures for report in self._rollout.live_reports(time.time())}
+
+    async def control(self, change: Change) -> tuple[int, TagserveError | None]:
+        """Returns once the change has taken effect or failed, with the number of the table that shows it."""
+        try:
+            async with self._scanning:
+                tags = await asyncio.to_thread(self._catalog.apply, change)
+                await self._scan(tags)
+        except TagserveError as error:
+            return self._table.number, error
+        self._nudged.set()
+        after = self._steps + 1  # the step under way may have begun before the change
+
+        def statuses() -> list[tuple[str, VersionStatus]]:
+            models = self._table.models
+            return [(tag, each) for tag in sorted(tags & models.keys()) for each in models[tag].versions]
+
+        async with self._published:
+            await self._published.wait_for(
+                lambda: (
+                    self._steps > after
+                    and not any(each.state in ("preparing", "loading") for _, each in statuses())
+                )
+            )
+        failed = [
+            f"{tag} v{each.version}: {each.reason}" for tag, each in statuses() if each.state == "failed"
+        ]
+        return self._table.number, LoadError(" ".join(failed)) if failed else None
 
     async def snapshot_files(self, key: str) -> dict[str, int]:
         for revision in self._rollout.records.revisions.values():
@@ -86,19 +119,25 @@ class Supervisor:
             await asyncio.sleep(_BUSY_STEP_SECONDS)
 
     async def _keep_scanning(self) -> None:
-        settler = Settler(self._wanted)
-        wanted: dict[str, TagSources] | None
+        options, first = self._options, True
         while True:
-            try:
-                wanted = settler.settle(await asyncio.to_thread(self._scanner.scan), time.time())
-                problem = None
-            except Exception as error:  # every store has errors of its own
-                cause = getattr(error, "strerror", None) or type(error).__name__
-                wanted, problem = self._wanted, f"The models folder can't be read: {cause}."
-            if (wanted, problem) != (self._wanted, self._problem):
-                self._wanted, self._problem = wanted, problem
-                self._nudged.set()
-            await asyncio.sleep(self._options.poll_seconds)
+            async with self._scanning:
+                changed = await asyncio.to_thread(self._catalog.follow_config_file, time.time())
+                if first or changed or options.poll_seconds:
+                    await self._scan(changed)
+            first = self._wanted is None
+            await asyncio.sleep(options.poll_seconds or _QUIET_STEP_SECONDS)
+
+    async def _scan(self, at_once: set[str]) -> None:
+        wanted: dict[str, TagSources] | None
+        try:
+            wanted = self._settler.settle(await asyncio.to_thread(self._catalog.scan), time.time(), at_once)
+            problem = self._catalog.problem
+        except Exception as error:
+            wanted, problem = self._wanted, f"The models folder can't be read: {cause_of(error)}."
+        if (wanted, problem) != (self._wanted, self._problem):
+            self._wanted, self._problem = wanted, problem
+            self._nudged.set()
 
     async def _keep_stepping(self) -> None:
         while True:
@@ -109,6 +148,7 @@ class Supervisor:
                 logger.exception("A step failed, and will be tried again.")
             async with self._published:
                 self._table = self._rollout.records.table
+                self._steps += 1
                 self._published.notify_all()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_BUSY_STEP_SECONDS if self._rollout.busy else _QUIET_STEP_SECONDS):

@@ -11,14 +11,12 @@ from deployments.model.cache import Cache
 from deployments.model.fetch import CHUNK_BYTES
 from deployments.model.snapshot import Snapshot, files, is_whole
 from deployments.supervisor.staging import prepare_source
-from deployments.supervisor.store import Store
 
 _MOST_AT_ONCE = 4  # each takes about a gigabyte
 
 
 class Preparer:
-    def __init__(self, store: Store, cache: Cache, max_bytes: float) -> None:
-        self._store = store
+    def __init__(self, cache: Cache, max_bytes: float) -> None:
         self._cache = cache
         self._max_bytes = max_bytes
         self._pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, hardware.usable_cores()), "prepare")
@@ -59,6 +57,6 @@ class Preparer:
             return file.read(CHUNK_BYTES)
 
     def _prepare(self, source: Source) -> tuple[Snapshot, IO[bytes]]:
-        prepared = prepare_source(source, self._store, self._cache)
+        prepared = prepare_source(source, self._cache)
         self._cache.trim(self._max_bytes)
         return prepared

@@ -4,12 +4,14 @@ import hashlib
 import json
 import pickle
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.source import Source, TagSources
 from deployments.contract.table import State, Table
+from deployments.supervisor.catalog import Control
 from deployments.supervisor.placement import Placement
 from deployments.supervisor.policy import Known
 
@@ -86,6 +88,9 @@ class Records:
     draining: dict[str, Draining] = field(default_factory=dict)
     wanted: dict[str, TagSources] | None = None
     table: Table = field(default_factory=Table)
+    control: Control = field(default_factory=Control)
+    load_failures: dict[str, Counter[int]] = field(default_factory=dict)
+    """By tag and version."""
 
     @property
     def apps(self) -> list[str]:

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import TagSources
 from deployments.contract.table import RouterReport, Table
 from deployments.model.prepare.launch import code_version
@@ -137,8 +138,8 @@ class Rollout:
             for source in decisions[tag].load:
                 records.revisions[source.revision] = Revision(source, since=now)
         for name, revision in records.revisions.items():
-            if revision.source.problem:
-                revision.state, revision.reason = "failed", revision.source.problem
+            if revision.source.problem and revision.state != "failed":
+                self._fail(revision, revision.source.problem, again=False)
             elif revision.state == "failed" and revision.retry_at and now >= revision.retry_at:
                 revision.retry_at = None
                 revision.enter("loading" if revision.snapshot else "preparing", now, revision.reason)
@@ -156,8 +157,9 @@ class Rollout:
             self._fail(revision, error.message, again=isinstance(error, CopyError))
         except Exception as error:
             logger.exception("Preparing %s failed.", revision.name)
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            self._fail(revision, f"Preparing it failed: {cause}. See the Supervisor's log.", again=True)
+            self._fail(
+                revision, f"Preparing it failed: {cause_of(error)}. See the Supervisor's log.", again=True
+            )
         del self._preparing[name]
         self._nudge()
 
@@ -165,12 +167,13 @@ class Rollout:
         if reason != revision.reason:
             logger.warning("%s failed: %r", revision.name, reason)
         revision.enter("failed", time.time(), reason)
+        self.records.load_failures.setdefault(revision.source.tag, Counter())[revision.source.version] += 1
         revision.retry_at = time.time() + _RETRY_SECONDS * (1 + revision.attempts) if again else None
 
     def _wake_and_unload(self, now: float) -> None:
         waited_for = {
             name
-            for report in self._live_reports(now)
+            for report in self.live_reports(now)
             for name, idle in report.idle_seconds.items()
             if not idle
         }
@@ -270,7 +273,7 @@ class Rollout:
             for each in records.revisions.values()
         ) or any(each.load for each in decisions.values())
         started = before.started or (self._first_tags is not None and not under_way)
-        table = Table(before.number, models, started, problem)
+        table = Table(before.number, models, started, problem, tuple(sorted(records.control.unloaded)))
         if table != before:
             records.table = replace(table, number=before.number + 1)
             await self._save()
@@ -279,7 +282,7 @@ class Rollout:
         """An app goes once every router has stopped using it."""
         if now - self._began < _ROUTERS_REPORT_WITHIN_SECONDS and self._saved:
             return
-        reports = self._live_reports(now)
+        reports = self.live_reports(now)
         for app, draining in self.records.draining.items():
             used = any(
                 app in report.apps_in_use or report.table_number < draining.table_number for report in reports
@@ -288,7 +291,7 @@ class Rollout:
                 await asyncio.to_thread(self._apps.delete, app)
                 draining.deleted = True
 
-    def _live_reports(self, now: float) -> list[RouterReport]:
+    def live_reports(self, now: float) -> list[RouterReport]:
         self._reports = {
             router: heard for router, heard in self._reports.items() if now - heard[1] < _ROUTER_GONE_SECONDS
         }

@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -44,29 +45,42 @@ class Scanner:
 
     def scan(self) -> dict[str, TagSources]:
         """Raises when the folder itself can't be read."""
+        with self._forgetting():
+            return self._root()
+
+    def scan_one(self, tag: str | None = None) -> dict[str, TagSources]:
+        """Takes the root as one model: a file, a model's folder, or one version's folder."""
+        with self._forgetting():
+            return self._one(tag)
+
+    @contextmanager
+    def _forgetting(self) -> Iterator[None]:
+        """Drops what a whole scan did not come across."""
         self._known, self._seen = self._known | self._seen, {}
+        yield
+        self._known = {}
+
+    def _root(self) -> dict[str, TagSources]:
         root = self._store.entry(self._store.root)
         if not root.is_folder:
-            return self.scan_one()
+            return self._one()
         entries = self._list(root.path)
         folders = [entry for entry in entries if entry.is_folder]
         numbered = folders and all(_VERSION.fullmatch(entry.name) for entry in folders)
         loose = [entry for entry in entries if self._is_model_file(entry)]
         if self._is_saved_model(entries) or (numbered and not loose):
-            return self.scan_one()
+            return self._one()
 
         tags = self._loose_files(root.path, entries)
         for folder in folders:
             if (found := self._folder(folder.name, folder.path)) and folder.name in tags:
                 message = f"Both a folder and a file claim the tag {folder.name!r}. Rename one."
-                found = _broken(folder.name, message)
+                found = broken(folder.name, message)
             if found:
                 tags[folder.name] = found
-        self._known = {}
         return {tag: found for tag, found in sorted(tags.items()) if tag.isprintable()}
 
-    def scan_one(self, tag: str | None = None) -> dict[str, TagSources]:
-        """Takes the root as one model: a file, a model's folder, or one version's folder."""
+    def _one(self, tag: str | None = None) -> dict[str, TagSources]:
         root = self._store.entry(self._store.root)
         parent = posixpath.dirname(root.path)
         if not root.is_folder:
@@ -78,7 +92,7 @@ class Scanner:
             if has_folder and not self._settings_file(beside, stem) and all(each in files for each in others):
                 found = self._folder(tag or stem, parent)
             else:
-                found = self._loose_model(stem, parent, files, beside)
+                found = self._loose_model(tag or stem, parent, files, beside)
             return {tag or stem: found} if found else {}
         if _VERSION.fullmatch(root.name) and not self._versions(self._list(root.path)):
             tag = tag or posixpath.basename(parent)
@@ -96,14 +110,15 @@ class Scanner:
         return {stem: self._loose_model(stem, folder, files, entries) for stem, files in by_stem.items()}
 
     def _loose_model(self, tag: str, folder: str, files: list[Entry], beside: list[Entry]) -> TagSources:
+        stem = _stem(files[0].name)
         try:
-            values = self._settings(self._settings_file(beside, tag))
+            values = self._settings(self._settings_file(beside, stem))
             policy = merge_settings(values).versions
         except (LoadError, OSError) as error:
-            return _broken(tag, _describe(error))
+            return broken(tag, _describe(error))
         model = {entry.name: entry for entry in files}
         source = self._source(tag, 1, model, [values], [folder])
-        return TagSources({1: self._editable_in(source, folder, beside, tag)}, policy)
+        return TagSources({1: self._editable_in(source, folder, beside, stem)}, policy)
 
     def _folder(self, tag: str, folder: str) -> TagSources | None:
         """None for a folder that nobody meant as a model."""
@@ -118,7 +133,7 @@ class Scanner:
             values = _with_found_labels(self._settings(settings_file), entries, {})
             policy = merge_settings(values).versions
         except (LoadError, OSError) as error:
-            return _broken(tag, _describe(error), *versions)
+            return broken(tag, _describe(error), *versions)
         if not versions:
             source = self._source(tag, 1, model, [values], [folder], entries)
             return TagSources({1: self._editable_in(source, folder, entries)}, policy)
@@ -187,7 +202,8 @@ class Scanner:
         except (LoadError, OSError) as error:
             return Source(tag, version, files, problem=_describe(error))
         empty = None if model else "There is no model in this folder yet. Copy one in."
-        return Source(tag, version, files, settings.model_copy(update=changes), empty)
+        settings = settings.model_copy(update=changes)
+        return Source(tag, version, files, settings, empty, store=self._store.location)
 
     def _find(self, key: str, name: str, folders: list[str]) -> Entry:
         for folder in folders:
@@ -295,7 +311,7 @@ def _with_found_labels(
     return values | {"output": {"labels": found} | output} if found else values
 
 
-def _broken(tag: str, problem: str, *versions: int) -> TagSources:
+def broken(tag: str, problem: str, *versions: int) -> TagSources:
     return TagSources({n: Source(tag, n, {}, Settings(), problem) for n in versions or (1,)}, None)
 
 

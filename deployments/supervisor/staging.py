@@ -4,12 +4,12 @@ import hashlib
 from pathlib import Path
 from typing import IO
 
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import Source
 from deployments.model.cache import Cache
 from deployments.model.prepare.launch import prepare, snapshot_key
 from deployments.model.snapshot import Snapshot
-from deployments.supervisor.store import Store
+from deployments.supervisor.store import open_store
 
 _CHUNK_BYTES = 8 * 2**20
 
@@ -18,12 +18,12 @@ class CopyError(LoadError):
     """The files could not be copied as they were scanned. Trying again may work."""
 
 
-def prepare_source(source: Source, store: Store, cache: Cache) -> tuple[Snapshot, IO[bytes]]:
+def prepare_source(source: Source, cache: Cache) -> tuple[Snapshot, IO[bytes]]:
     """The snapshot, and the pin that keeps it in the cache."""
     if source.problem:
         raise LoadError(source.problem)
     with cache.scratch() as staged:
-        key = snapshot_key(stage(source, store, staged), source.settings)
+        key = snapshot_key(stage(source, staged), source.settings)
         pin = cache.pin(key)
         try:
             return prepare(cache, key, staged, source.settings), pin
@@ -32,9 +32,9 @@ def prepare_source(source: Source, store: Store, cache: Cache) -> tuple[Snapshot
             raise
 
 
-def stage(source: Source, store: Store, folder: Path) -> dict[str, str]:
+def stage(source: Source, folder: Path) -> dict[str, str]:
     """Copies the source's files, and returns the digest of each."""
-    digests = {}
+    store, digests = open_store(source.store), {}
     for name, file in source.files.items():
         digest = hashlib.sha256()
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -45,8 +45,7 @@ def stage(source: Source, store: Store, folder: Path) -> dict[str, str]:
                     copy.write(chunk)
             changed = store.entry(file.path).stamp != file.stamp
         except Exception as error:  # every remote store has errors of its own
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise CopyError(f"{Path(name).name} can't be copied to the cache: {cause}.") from error
+            raise CopyError(f"{Path(name).name} can't be copied to the cache: {cause_of(error)}.") from error
         if changed:
             raise CopyError(f"{Path(name).name} changed while it was read.")
         digests[name] = digest.hexdigest()

@@ -25,6 +25,8 @@ class Entry:
 class Store(Protocol):
     """Paths use forward slashes. A missing one raises `FileNotFoundError`."""
 
+    location: str
+    """What `open_store` takes to open it again."""
     root: str
 
     def entry(self, path: str) -> Entry: ...
@@ -44,9 +46,19 @@ def absolute(location: str) -> str:
     return location if "://" in location else os.path.abspath(os.path.expanduser(location))
 
 
+def is_within(location: str, folder: str) -> bool:
+    def plain(name: str) -> str:
+        name = name.removeprefix("file://")
+        return (name if "://" in name else os.path.realpath(name)).rstrip("/") + "/"
+
+    # fsspec reads `::` as a chain of stores, and some stores resolve `..`.
+    indirect = "::" in location or "/../" in plain(location)
+    return not indirect and plain(location).startswith(plain(folder))
+
+
 class LocalStore:
     def __init__(self, root: str) -> None:
-        self.root = absolute(root)
+        self.location = self.root = absolute(root)
 
     def entry(self, path: str) -> Entry:
         facts = os.stat(path)
@@ -78,7 +90,7 @@ class RemoteStore:
             extra = _EXTRAS.get(scheme)
             package = f"the `{extra}` extra: pip install '.[{extra}]'" if extra else "its fsspec package"
             raise LoadError(f"Reading models from {scheme}:// needs {package}.") from None
-        self.root = str(root).rstrip("/")
+        self.location, self.root = uri, str(root).rstrip("/")
 
     def entry(self, path: str) -> Entry:
         return _from_info(self._files.info(path))

@@ -4,6 +4,8 @@ from deployments.contract.table import ModelEntry, Route, VersionStatus
 from deployments.supervisor.policy import Decision
 from deployments.supervisor.revisions import Records, Revision
 
+_REMEMBERED_VERSIONS = 16
+
 
 def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
     own = [each for each in reversed(records.revisions.values()) if each.source.tag == tag]
@@ -18,11 +20,15 @@ def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
         VersionStatus(version, "failed", f"The settings name version {version}, which is not in the folder.")
         for version in decision.missing
     ]
+    before = records.table.models.get(tag, ModelEntry())
+    ended = {*before.ended, *before.routes} - decision.routes.keys()
     return ModelEntry(
         routes={version: _route(records.revisions[name]) for version, name in decision.routes.items()},
         traffic=decision.traffic,
         labels=decision.labels,
         versions=tuple(sorted(statuses, key=lambda status: -status.version)),
+        ended=tuple(sorted(ended)[-_REMEMBERED_VERSIONS:]),
+        load_failures=dict(records.load_failures.get(tag, {})),
     )
 
 

@@ -82,7 +82,7 @@ def rank(
             distance=float(distances[at, 0]) if trained else None,
             log_likelihood=_mean(measurements[at].log_likelihoods),
             accuracy=measurements[at].accuracy,
-            tied=bool(tied[at]) and at != order[0],
+            tied=bool(tied[at] and at != order[0]),
         )
         for at in order
     ]

@@ -55,7 +55,7 @@ def calibrate(
 ) -> Calibration:
     found = list(find_photos([folder]))
     _check_enough(len(found), folder)
-    with offline.prepared(with_image_settings(source, dict.fromkeys(REPLACED)), model) as snapshot:
+    with offline.prepared(with_image_settings(source, dict.fromkeys(REPLACED))) as snapshot:
         recipe = snapshot.manifest.default.recipe
         if recipe is None or recipe.feed != "pixels":
             why = f"its preprocessing comes from {recipe.origin}" if recipe else "it takes no images"

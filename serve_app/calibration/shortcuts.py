@@ -25,9 +25,7 @@ class Shortcut:
     speedup: float | None
 
 
-def measure_shortcuts(
-    source: Source, model: str, recipe: dict[str, Any], photos: list[Path]
-) -> list[Shortcut]:
+def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]) -> list[Shortcut]:
     variants = {
         "exact": (False, "full"),
         "image.fast_decode: true": (True, "full"),
@@ -36,7 +34,7 @@ def measure_shortcuts(
     started = {}
     for name, (fast, precision) in variants.items():
         variant = with_image_settings(source, recipe | {"fast_decode": fast}, precision=precision)
-        with offline.prepared(variant, model) as snapshot:
+        with offline.prepared(variant) as snapshot:
             loaded = offline.start_on_cpu(snapshot, variant)
             signature = snapshot.manifest.default_signature
         if precision == "full" or loaded.choice.reduced:

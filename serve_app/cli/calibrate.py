@@ -55,9 +55,7 @@ def command(
     recipe = result.ranking[0].candidate.settings
     if source.settings.image.preset or source.inherits_settings:
         recipe = {"mean": [0], "std": [1]} | recipe  # or theirs would still apply
-    measured = (
-        measure_shortcuts(source, model, dict.fromkeys(REPLACED) | recipe, result.photos) if shortcuts else []
-    )
+    measured = measure_shortcuts(source, dict.fromkeys(REPLACED) | recipe, result.photos) if shortcuts else []
     if as_json:
         click.echo(json.dumps(_as_json(result, recipe, measured), indent=2))
     else:

@@ -22,7 +22,6 @@ from serve_app.cli.terminal import say, table
 @flags.listening
 def command(build_only: Path | None, **options: Any) -> None:
     """Build two real models, serve them, and ask about a photo."""
-    from deployments.contract.options import parse_options
     from deployments.lifeline import python_command
     from deployments.model.cache import default_folder
     from serve_app.cli.narrator import Narrator
@@ -33,7 +32,7 @@ def command(build_only: Path | None, **options: Any) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise TagserveError("bad_request", f"{folder} can't be made: {error.strerror}.") from None
-    parsed = parse_options(flags.given(options) | {"models": str(folder)}, as_flags=True)
+    parsed = flags.server_options(flags.given(options) | {"models": str(folder)})
     if not build_only:
         check_launch(parsed, Launch())
     # In a process of its own, so that this one doesn't hold TensorFlow while it serves.

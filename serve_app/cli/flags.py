@@ -1,9 +1,15 @@
 """Flags that several commands share. A flag left out takes the default of `ServerOptions`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from deployments.contract.errors import TagserveError
+from serve_app.cli.terminal import warn
+
+if TYPE_CHECKING:
+    from deployments.contract.options import ServerOptions
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -21,9 +27,45 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
+def server_options(values: dict[str, Any]) -> "ServerOptions":
+    """A second server needs only its own --http-port: gRPC then moves aside by itself."""
+    from deployments.contract.options import ServerOptions, parse_options
+    from deployments.router.listeners.sockets import bind
+    from serve_app.cluster import free_port
+
+    usual = ServerOptions(models=".")
+    if "grpc_port" not in values and values.get("http_port", usual.http_port) != usual.http_port:
+        try:
+            bind(values.get("host", usual.host), usual.grpc_port, shared=False).close()
+            taken = usual.grpc_port in (values["http_port"], values.get("tcp_port"))
+        except TagserveError:
+            taken = True
+        if taken:
+            values = values | {"grpc_port": free_port()}
+            warn(f"Port {usual.grpc_port} is in use, so gRPC takes {values['grpc_port']}. See --grpc-port.")
+    return parse_options(values, as_flags=True)
+
+
 listening = _together(
     click.option("--host", help="Address to listen on.  [default: 127.0.0.1]"),
     click.option("--http-port", type=int, help="[default: 8501]"),
+    click.option("--grpc-port", type=int, help="0 for none.  [default: 8500]"),
+    click.option("--tcp-port", type=int, help="For raw TCP frames.  [default: none]"),
+)
+access = _together(
+    click.option(
+        "--api-key-file", metavar="FILE", help="Keys for callers, one a line. Or $TAGSERVE_API_KEY."
+    ),
+    click.option("--admin-key-file", metavar="FILE", help="Keys for model control. Or $TAGSERVE_ADMIN_KEY."),
+    click.option(
+        "--allow-model-control", is_flag=True, default=None, help="Take load, unload and reload calls."
+    ),
+    click.option("--tls-cert", metavar="FILE", help="A PEM certificate, for all ports."),
+    click.option("--tls-key", metavar="FILE", help="Its private key."),
+    click.option(
+        "--cors-origin", metavar="URL", multiple=True, help="Let this site's pages call. Repeatable."
+    ),
+    click.option("--access-log", metavar="FILE", help="Append a line of JSON for each request."),
 )
 hardware = _together(
     click.option("--gpus", type=int, help="Cards to use; 0 for none.  [default: all]"),
@@ -37,13 +79,21 @@ limits = _together(
     click.option("--hang-seconds", type=float, help="Replace a replica stuck this long.  [default: 300]"),
     click.option("--max-queue-rows", type=int, help="Per model; past it, refuse.  [default: 2048]"),
     click.option("--max-queue-mb", type=float, help="Per model; past it, refuse.  [default: 1024]"),
-    click.option("--max-body-mb", type=float, help="Per request.  [default: 512]"),
+    click.option("--max-body-mb", type=float, help="Per request.  [default: 1024]"),
     click.option("--max-megapixels", type=float, help="Per image.  [default: 120]"),
+    click.option("--max-images", type=int, help="Per request.  [default: 10000]"),
+    click.option("--max-tensor-elements", type=int, help="Per request.  [default: 250000000]"),
+    click.option("--max-json-depth", type=int, help="[default: 64]"),
+    click.option("--header-timeout", type=float, help="Seconds to send a request's header.  [default: 20]"),
+    click.option(
+        "--idle-timeout", type=float, help="Seconds that a connection may be silent.  [default: 75]"
+    ),
     click.option("--cache-mb", type=float, help="For snapshots of models not in use.  [default: 10240]"),
 )
 server = _together(
     click.option(
         "--url", default="http://127.0.0.1:8501", show_default=True, envvar="TAGSERVE_URL", help="The server."
     ),
+    click.option("--ca-file", metavar="FILE", envvar="TAGSERVE_CA_FILE", help="A certificate to trust."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

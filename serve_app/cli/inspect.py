@@ -24,7 +24,7 @@ def command(model: str, as_json: bool) -> None:
     source = offline.find_source(model)
     about: dict[str, Any] = {"tag": source.tag, "version": source.version, "reason": None}
     try:
-        with offline.prepared(source, model) as snapshot:
+        with offline.prepared(source) as snapshot:
             about |= describe_manifest(snapshot.manifest)
             choice = offline.start_on_cpu(snapshot, source).choice
         about |= {"engine": choice.engine, "engine_reason": choice.reason}

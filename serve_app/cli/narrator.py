@@ -7,6 +7,7 @@ from urllib.parse import quote
 from deployments.contract.describe import describe_model
 from deployments.contract.options import ServerOptions
 from deployments.contract.table import Table
+from serve_app.access import exposure, read_access
 from serve_app.cli.status import status_table
 from serve_app.cli.terminal import say, table, warn
 from serve_app.cluster import Cluster
@@ -22,6 +23,9 @@ class Narrator:
         self._started = False
         self._said: set[str] = set()
         self._warned: set[str] = set()
+        self._access = read_access(options)
+        if warning := exposure(options, self._access):
+            warn(warning)
 
     def changed(self, routing: Table, cluster: Cluster) -> None:
         models = [describe_model(tag, entry) for tag, entry in routing.models.items()]
@@ -58,11 +62,14 @@ class Narrator:
         say("Stopping once the requests in flight are answered. Ctrl-C again stops at once.")
 
     def _addresses(self, cluster: Cluster, tags: list[str]) -> None:
-        url = self._options.url
-        rows = [("HTTP", f"{url}  (routes: {url}/docs)")]
-        if cluster.dashboard:
-            rows.append(("Dashboard", f"{cluster.dashboard}  (token: `ray get-auth-token`)"))
+        options, url = self._options, self._options.url
+        rows = [("HTTP", f"{url}  (the console; routes at /docs)")]
+        ports = {"gRPC": options.grpc_port, "TCP": options.tcp_port}
+        rows += [(name, options.local_address(port)) for name, port in ports.items() if port]
+        if cluster.site.dashboard:
+            rows.append(("Dashboard", f"{cluster.site.dashboard}  (token: `ray get-auth-token`)"))
         rows += [("Ray", cluster.address), ("Logs", cluster.logs)]
         say(table(rows))
+        key = ' -H "Authorization: Bearer $TAGSERVE_API_KEY"' if self._access.api_keys else ""
         target = f"{url}/predict/{quote(tags[0], safe='') if tags else 'TAG'}"
-        say(f"\nTry: curl --data-binary @{shlex.quote(self._photo)} {target}")
+        say(f"\nTry: curl --data-binary @{shlex.quote(self._photo)} {target}{key}")

@@ -27,7 +27,7 @@ def command(as_json: bool, **options: Any) -> None:
 
     parsed = parse_options(flags.given(options), as_flags=True)
     hardware = this_machine(parsed)
-    plans = _plan(parsed.models, hardware)
+    plans = _plan(options["models"], hardware)
     loads = [
         round(sum(each.get("gpu_share", 0) * each.get("cards", ()).count(card) for each in plans), 4)
         for card in range(hardware.cards)
@@ -57,7 +57,7 @@ def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
     from serve_app import offline
 
     def look_at(source: Source) -> tuple[Manifest, str]:
-        with offline.prepared(source, location) as snapshot:
+        with offline.prepared(source) as snapshot:
             return snapshot.manifest, snapshot.choice.engine
 
     tags = offline.scan(location)

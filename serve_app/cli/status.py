@@ -13,11 +13,11 @@ from serve_app.cli.terminal import say, table
 @click.command("status")
 @flags.server
 @flags.as_json
-def command(url: str, as_json: bool) -> None:
+def command(url: str, ca_file: str | None, as_json: bool) -> None:
     """Show a running server's tags, versions, states, replicas and reasons."""
     from serve_app.client import Client
 
-    with Client(url, retries=0) as client:
+    with Client(url, retries=0, ca_file=ca_file) as client:
         models = list(client.models().values())
     if as_json:
         click.echo(json.dumps({"models": models}, indent=2))

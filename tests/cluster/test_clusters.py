@@ -101,7 +101,11 @@ def test_serve_deploy_of_the_shipped_config_and_its_redeployment_and_deletion(nu
     }
 
     def deploy(folder):
-        config["applications"][0]["args"] |= {"models": str(tmp_path / folder), "http_port": server.port}
+        config["applications"][0]["args"] |= {
+            "models": str(tmp_path / folder),
+            "http_port": server.port,
+            "grpc_port": 0,
+        }
         cluster.deploy(config)
 
     with RayCluster() as cluster:
@@ -126,7 +130,7 @@ def test_serve_run_starts_the_same_graph(numbered, tmp_path):
     with RayCluster() as cluster:
         cluster.start_head("--num-cpus=2")
         cluster.python(f"serve.start(http_options={{'host': '127.0.0.1', 'port': {free_port()}}})")
-        arguments = [f"models={tmp_path}", f"http_port={server.port}"]
+        arguments = [f"models={tmp_path}", f"http_port={server.port}", "grpc_port=0"]
         process = cluster.spawn(
             BIN / "serve", "run", "--address", cluster.address, "serve_app:build", *arguments
         )

@@ -94,7 +94,7 @@ def test_an_unknown_tag_is_a_404_that_lists_the_tags(zoo):
     [
         ("shapes", b"", 400, "bad_image", "empty"),
         ("shapes", b'{"image": 1}', 400, "bad_request", "no list of images"),
-        ("shapes", b'{"images": [', 400, "bad_request", "JSON can't be read"),
+        ("shapes", b'{"images": [', 400, "bad_request", "JSON Parse error"),
         ("shapes", npy(np.zeros((16, 16, 3))), 400, "bad_tensor", "Add the batch axis"),
         ("shapes", npy(np.array([{}])), 400, "bad_tensor", "neither numbers nor strings"),
         ("shapes", npy(np.zeros((1, 16, 16, 3)))[:-9], 400, "bad_tensor", "don't make"),

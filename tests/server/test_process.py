@@ -95,7 +95,7 @@ def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
 
 
 def test_a_port_in_use_is_a_one_line_error(zoo):
-    result = tagserve("run", zoo.models, "--http-port", zoo.port, check=False)
+    result = tagserve("run", zoo.models, "--http-port", zoo.port, "--grpc-port", 0, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert re.fullmatch(rf"Error: Port {zoo.port} on 127.0.0.1 is in use\..*\n", result.stderr)
     with pytest.raises(TagserveError, match="in use"), serve_models(zoo.models, http_port=zoo.port):

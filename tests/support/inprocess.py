@@ -17,17 +17,16 @@ from deployments.model.prepare.build import build_snapshot
 from deployments.model.prepare.launch import snapshot_key
 from deployments.model.snapshot import Choice, is_whole, write_choice
 from deployments.supervisor.staging import stage
-from deployments.supervisor.store import open_store
 from serve_app import offline
 
 
-def snapshot_of(source, location, trial=True):
+def snapshot_of(source, trial=True):
     """Leaves it in the cache, where a server finds it. That spares a process and TensorFlow's import."""
     if source.problem:
         raise LoadError(source.problem)
     cache = Cache()
     with cache.scratch() as staged:
-        key = snapshot_key(stage(source, open_store(str(location)), staged), source.settings)
+        key = snapshot_key(stage(source, staged), source.settings)
         snapshot = (cache if trial else Cache(Path(tempfile.mkdtemp(dir=cache.folder)))).snapshot(key)
         if not is_whole(snapshot.folder):
             publish(build_snapshot(staged, source.settings, staged / "snapshot").folder, snapshot.folder)
@@ -43,7 +42,7 @@ def prepare_all(folder):
     for sources in offline.scan(str(folder)).values():
         for source in sources.versions.values():
             try:
-                snapshot_of(source, folder)
+                snapshot_of(source)
             except LoadError:
                 continue  # the server will find out for itself
 
@@ -52,7 +51,7 @@ class Loaded:
     def __init__(self, path, trial=False, device=None):
         """Without `trial`, TensorFlow is the engine."""
         source = offline.find_source(str(path))
-        self.snapshot = snapshot_of(source, path, trial)
+        self.snapshot = snapshot_of(source, trial)
         started = startup.start(
             self.snapshot, device or Device.cpu(), source.settings.batch.max_size, math.inf
         )

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -64,11 +65,15 @@ def end(process, seconds=60):
 class Watched:
     """Questions about the server at `self.url`."""
 
-    def connect(self, port):
+    def connect(self, port, key=None, certificate=None):
         self.port = port
-        self.url = f"http://127.0.0.1:{port}"
-        self.http = httpx.Client(base_url=self.url, timeout=180, trust_env=False)
-        self.client = Client(self.url, retries=0)
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
+        self.tls = ssl.create_default_context(cafile=certificate) if certificate else None
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self.http = httpx.Client(
+            base_url=self.url, timeout=180, trust_env=False, headers=headers, verify=self.tls or False
+        )
+        self.client = Client(self.url, retries=0, api_key=key, ca_file=certificate)
 
     def get(self, path):
         """None while nothing listens."""
@@ -93,11 +98,20 @@ class Watched:
 class Server(Watched):
     """`tagserve run`, on free ports."""
 
-    def __init__(self, models, *flags, env=None, wait=True):
+    def __init__(
+        self, models, *flags, env=None, wait=True, port_flags=("--http-port", "--grpc-port"), **access
+    ):
         self.models = models
-        self.connect(free_port())
+        self.connect(free_port(), **access)
+        self.grpc_port, self.tcp_port = free_port(), free_port()
+        self.grpc = f"127.0.0.1:{self.grpc_port}"
+        ports = [
+            f"{port_flags[0]}={self.port}",
+            f"{port_flags[1]}={self.grpc_port}",
+            f"--tcp-port={self.tcp_port}",
+        ]
         self._log = tempfile.NamedTemporaryFile("w", suffix=".log")  # noqa: SIM115
-        command = [*TAGSERVE, "run", *([models] if models else []), "--http-port", self.port, *flags]
+        command = [*TAGSERVE, "run", *([models] if models else []), *ports, *flags]
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdout=self._log,

@@ -23,7 +23,7 @@ class Stage:
         self.calls = []
         self.woken = 0
         self.route = Route("first", "app", MANIFEST.model_copy(update={"stateful": stateful}), 32)
-        self.dispatcher = Dispatcher(ServerOptions(models="", **options), self._send, self._wake)
+        self.dispatcher = Dispatcher(ServerOptions(models=".", **options), self._send, self._wake)
         self.publish(pids=[1])
 
     def publish(self, pids=None, version=1, **changes):
@@ -120,7 +120,7 @@ async def test_a_deadline_ends_the_wait():
     stage = Stage()
     with pytest.raises(TagserveError, match=r"within 0\.01 s"):
         await (await stage.ask(b"x", timeout=0.01))
-    assert stage.dispatcher.report("r").idle_seconds["first"] > 0
+    assert stage.dispatcher.report("r", {}).idle_seconds["first"] > 0
 
 
 @in_a_loop
@@ -169,9 +169,9 @@ async def test_an_old_app_counts_as_in_use_until_its_requests_are_answered():
     stage = Stage()
     await stage.ask(b"a")
     stage.publish(version=2, revision="second", app="new")
-    assert stage.dispatcher.report("r").apps_in_use == {"app", "new"}
+    assert stage.dispatcher.report("r", {}).apps_in_use == {"app", "new"}
     await stage.finish()
-    assert stage.dispatcher.report("r").apps_in_use == {"new"}
+    assert stage.dispatcher.report("r", {}).apps_in_use == {"new"}
 
 
 @in_a_loop
@@ -189,7 +189,7 @@ async def test_a_request_for_an_unloaded_model_asks_for_it_and_waits():
     stage = Stage()
     stage.publish(app=None)
     task = await stage.ask(b"a")
-    assert (stage.woken, stage.groups, stage.dispatcher.report("r").idle_seconds) == (1, [], {"first": 0})
+    assert (stage.woken, stage.groups, stage.dispatcher.report("r", {}).idle_seconds) == (1, [], {"first": 0})
     stage.publish(app="again")
     await stage.settle()
     await stage.finish()

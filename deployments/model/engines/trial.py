@@ -30,6 +30,11 @@ def run_trial(snapshot: Snapshot, folder: Path) -> Choice:
         return Choice(engine=settings.engine, reason="the settings name it")
     if why := manifest.why_unverifiable:
         return Choice(engine="tensorflow", reason=f"OpenVINO was not tried: {why}")
+    if settings.engine == "auto" and not any(each.recipe for each in manifest.endpoints.values()):
+        reason = (
+            "it takes no images, and only TensorFlow runs tensors of shapes that a model does not declare"
+        )
+        return Choice(engine="tensorflow", reason=reason)
     try:
         choice = _race(snapshot, settings, folder)
     except Exception as error:  # any failure of the converter only means falling back

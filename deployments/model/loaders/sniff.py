@@ -15,6 +15,7 @@ MODEL_SUFFIXES = (
 )  # fmt: skip
 CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
 SAVED_MODEL_FOLDERS = ("variables", "assets", "assets.extra")
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _NODE = rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + rb"[\w./>-]+\x12[\x01-\x7f][A-Z_]"

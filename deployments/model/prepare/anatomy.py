@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.settings import Scale
-from deployments.contract.signature import Signature, Tensors, TensorSpec
+from deployments.contract.signature import Constant, Signature, Tensors, TensorSpec
 from deployments.model.engines.session import Session, tf
 from deployments.model.loaders.graph_view import (
     CTC_DECODERS,
@@ -42,11 +43,26 @@ def declared_signatures(meta_graph: Any) -> dict[str, Signature]:
         return {name: _spec(infos[name], view) for name in sorted(infos)}
 
     return {
-        name: Signature(inputs=specs(each.inputs), outputs=specs(each.outputs), method=each.method_name)
+        name: Signature(
+            inputs=specs(each.inputs),
+            outputs=specs(each.outputs),
+            method=each.method_name,
+            constants=_defaults(each),
+        )
         for name, each in sorted(meta_graph.signature_def.items())
         if not name.startswith("__")
         and all(info.name for info in (*each.inputs.values(), *each.outputs.values()))
     }
+
+
+def _defaults(signature_def: Any) -> dict[str, Constant]:
+    constants = {}
+    for name, tensor in signature_def.defaults.items():
+        with suppress(UnicodeDecodeError):  # a manifest is text, so callers must send such a value
+            array = tf.make_ndarray(tensor)
+            values = np.vectorize(bytes.decode, [object])(array) if array.dtype == object else array
+            constants[name] = Constant(value=values.tolist())
+    return constants
 
 
 def _spec(info: Any, view: GraphView) -> TensorSpec:

@@ -15,6 +15,7 @@ from deployments.model.loaders.convert import convert
 from deployments.model.loaders.meta_graph import Converted, read_meta_graph
 from deployments.model.prepare.anatomy import Anatomy, declared_signatures
 from deployments.model.prepare.probing import Findings, Prober
+from deployments.model.prepare.warmup import read_warmup
 from deployments.model.snapshot import Probe, Snapshot, files
 
 _USUAL_SIGNATURES = ("serving_default", "serve", "predict_images", "predict")
@@ -79,7 +80,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         ),
     )
     probes = [Probe(name, *pair) for name, each in found.items() for pair in each.pairs]
-    snapshot.write(manifest, settings, probes)
+    snapshot.write(manifest, settings, probes, read_warmup(snapshot.graph_folder, manifest))
     return snapshot
 
 

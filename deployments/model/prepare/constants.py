@@ -15,9 +15,9 @@ _LARGEST_STRIDE = 16
 
 
 def given_constants(signature: Signature, settings: GraphSettings) -> dict[str, Constant]:
-    """Those that the settings give, and the switches that only training turns on."""
+    """The signature's own, those in the settings, and the switches that only training turns on."""
     given = {name.removesuffix(":0"): value for name, value in settings.constants.items()}
-    constants = {}
+    constants = dict(signature.constants)
     for name, spec in signature.inputs.items():
         value = given.get(name, None if spec.shape else value_for_inference(name, spec.dtype))
         if value is None:

@@ -1,41 +1,84 @@
-"""Puts every HTTP route into one ASGI app."""
+"""Every HTTP protocol as one ASGI app, with what they share: keys, tracing and CORS."""
 
-import logging
+from typing import Protocol
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.options import ServerOptions
-from deployments.router.dispatch import Dispatcher
-from deployments.router.http import docs
+from deployments.router.core import Core
+from deployments.router.http.exchange import key_of
 from deployments.router.http.native import NativeApi
-from deployments.router.http.replies import error_reply
+from deployments.router.monitoring.trace import GONE, Trace
+from deployments.router.open_inference.rest import OpenInferenceRest
+from deployments.router.tf_serving.rest import TfServingRest
 
-logger = logging.getLogger(__name__)
+_EXPOSED = (
+    "x-request-id",
+    "server-timing",
+    "tagserve-version",
+    "retry-after",
+    "inference-header-content-length",
+)
 
 
-def build_app(dispatcher: Dispatcher, options: ServerOptions) -> Starlette:
-    return Starlette(
-        routes=[*NativeApi(dispatcher, options).routes, *docs.ROUTES],
-        exception_handlers=dict.fromkeys(
-            (TagserveError, HTTPException, ClientDisconnect, Exception), _failed
-        ),
-    )
+class HttpApi(Protocol):
+    def needs_key(self, path: str) -> bool: ...
+
+    async def answer(self, http: Request, path: str) -> Response:
+        """`path` is still percent-encoded."""
+
+    def failure(self, error: TagserveError) -> Response: ...
 
 
-async def _failed(request: Request, error: Exception) -> Response:
-    if isinstance(error, ClientDisconnect):
-        return Response(status_code=499)
-    if isinstance(error, HTTPException):
-        code = "method_not_allowed" if error.status_code == 405 else "not_found"
-        message = f"There is no {request.method} {request.url.path[:200]}. See /docs for the routes."
-        reply = error_reply(TagserveError(code, message))
-        reply.headers.update(error.headers or {})
-        return reply
-    if not isinstance(error, TagserveError):
-        logger.error("A request failed.", exc_info=error)
-        error = TagserveError("internal", "The server failed on this request. Its log says why.")
-    return error_reply(error)
+class HttpApp:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._native: HttpApi = NativeApi(core)
+        self._others: dict[str, HttpApi] = {"/v1/": TfServingRest(core), "/v2/": OpenInferenceRest(core)}
+        self._app: ASGIApp = self._serve
+        if origins := core.options.cors_origin:
+            self._app = CORSMiddleware(self._serve, origins, ("GET", "POST"), ("*",), expose_headers=_EXPOSED)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._app(scope, receive, send)
+        elif scope["type"] == "lifespan":  # which Serve runs for its proxy
+            for stage in ("startup", "shutdown"):
+                await receive()
+                await send({"type": f"lifespan.{stage}.complete"})
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        core, http = self._core, Request(scope, receive)
+        path = scope["raw_path"].decode("latin-1").removeprefix(scope.get("root_path", "")) or "/"
+        api = self._others.get(f"{path}/"[:4].lower(), self._native)
+        client, offered_id = (scope.get("client") or [None])[0], dict(scope["headers"]).get(b"x-request-id")
+        trace = core.monitor.begin("http", f"{scope['method']} {path}", client, offered_id)
+        try:
+            if core.access.api_keys and api.needs_key(path):
+                core.access.check(key_of(http))
+            reply = await api.answer(http, path)
+        except ClientDisconnect:
+            trace.outcome, reply = GONE, Response(status_code=499)
+        except Exception as error:
+            reply = api.failure(trace.fail(error))
+        start: Message = {
+            "type": "http.response.start",
+            "status": reply.status_code,
+            "headers": _headers(reply, trace),
+        }
+        core.monitor.end(trace)
+        await send(start)
+        await send({"type": "http.response.body", "body": reply.body})
+
+
+def _headers(reply: Response, trace: Trace) -> list[tuple[bytes, bytes]]:
+    headers = [
+        *reply.raw_headers,
+        (b"x-request-id", trace.id.encode()),
+        (b"server-timing", trace.server_timing().encode()),
+        (b"x-content-type-options", b"nosniff"),
+    ]
+    return [*headers, (b"tagserve-version", b"%d" % trace.result.version)] if trace.result else headers

@@ -1,23 +1,21 @@
 """The bodies that `POST /predict/{tag}` takes, told apart by their content."""
 
-import base64
-import binascii
 import re
 from dataclasses import dataclass, field
 
-import orjson
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.limits import Limits
 from deployments.contract.npz import NPY_MAGIC, is_npz, read_npy, read_npz
 from deployments.contract.request import Image
 from deployments.contract.signature import Tensors
+from deployments.router.json_reader import from_base64, read_object
 
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
-_DATA_URL = re.compile(r"data:[^,]{0,100},")
-_URL_SAFE = str.maketrans("-_", "+/", " \r\n")
 _LONGEST_FIELD = 256
+_MOST_FIELDS = 16
 
 
 @dataclass
@@ -28,38 +26,26 @@ class Body:
     """Form fields and JSON keys, which count as query parameters."""
 
 
-def parse_body(data: bytes, content_type: str, max_bytes: float) -> Body:
+def parse_body(data: bytes, content_type: str, limits: Limits) -> Body:
     if not data:
         message = "The body is empty. Send an image, as in `curl --data-binary @cat.jpg`."
         raise TagserveError("bad_image", message)
     if content_type[:10].lower() == "multipart/":
-        return _multipart(data, content_type)
+        return _multipart(data, content_type, limits)
     if data.startswith(NPY_MAGIC):
         return Body(tensors={"": read_npy(data)})
     if is_npz(data):
-        return Body(tensors=read_npz(data, max_bytes))
-    return _json(data) if _JSON.match(data) else Body([data])
+        return Body(tensors=read_npz(data, limits))
+    return _json(data, limits) if _JSON.match(data) else Body([data])
 
 
-def from_base64(text: str) -> bytes:
-    """Also as browsers and other tools write it: a data URL, wrapped, URL-safe or unpadded."""
-    try:
-        return base64.b64decode(text, validate=True)
-    except ValueError:
-        prefix = _DATA_URL.match(text)
-        plain = text[prefix.end() if prefix else 0 :].translate(_URL_SAFE).rstrip("=")
-        return base64.b64decode(plain + "=" * (-len(plain) % 4), validate=True)
-
-
-def _json(data: bytes) -> Body:
-    expected = 'Send {"images": ["<base64>", ...]}, or the image\'s own bytes.'
-    try:
-        value = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
-    except orjson.JSONDecodeError as error:
-        raise TagserveError("bad_request", f"The JSON can't be read: {error}. {expected}") from None
-    images = value.pop("images", None) if isinstance(value, dict) else None
+def _json(data: bytes, limits: Limits) -> Body:
+    value = read_object(data, limits)
+    images = value.pop("images", None)
     if not isinstance(images, list) or not images:
+        expected = 'Send {"images": ["<base64>", ...]}, or the image\'s own bytes.'
         raise TagserveError("bad_request", f"The JSON has no list of images. {expected}")
+    limits.check_images(len(images))
     options = {key: str(each) for key, each in value.items() if each is not None}
     return Body([_decoded(image) for image in images], options=options)
 
@@ -68,19 +54,24 @@ def _decoded(image: object) -> bytes | TagserveError:
     try:
         if isinstance(image, str):
             return from_base64(image)
-    except (binascii.Error, ValueError):
+    except ValueError:
         pass
     return TagserveError("bad_image", "This entry is not base64. Encode the image file's bytes.")
 
 
-def _multipart(data: bytes, content_type: str) -> Body:
+def _multipart(data: bytes, content_type: str, limits: Limits) -> Body:
     parts: list[tuple[list[bytes], list[bytes]]] = []
     ended = []
+
+    def begin_part() -> None:
+        limits.check_images(len(parts) - _MOST_FIELDS)
+        parts.append(([], []))
+
     try:
         parser = MultipartParser(
             parse_options_header(content_type)[1].get(b"boundary", b""),
             {
-                "on_part_begin": lambda: parts.append(([], [])),
+                "on_part_begin": begin_part,
                 "on_header_value": lambda chunk, start, end: parts[-1][0].append(chunk[start:end]),
                 "on_part_data": lambda chunk, start, end: parts[-1][1].append(chunk[start:end]),
                 "on_end": lambda: ended.append(True),

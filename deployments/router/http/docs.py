@@ -8,11 +8,6 @@ from importlib.resources import files
 from typing import Any
 
 import yaml
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
-from starlette.routing import Route
-
-from deployments.router.http.replies import json_reply
 
 _STYLE = (
     "body{font:16px/1.5 system-ui;max-width:52rem;margin:2rem auto;padding:0 1rem}"
@@ -47,22 +42,16 @@ def _operation(method: str, path: str, operation: dict[str, Any]) -> str:
     )
 
 
-async def _page(request: Request) -> Response:
+@cache
+def page() -> str:
     spec = specification()
     operations = "".join(
         _operation(method, path, operation)
         for path, methods in spec["paths"].items()
         for method, operation in methods.items()
     )
-    return HTMLResponse(
+    return (
         "<!doctype html><html lang=en><meta charset=utf-8><meta name=color-scheme content='light dark'>"
         f"<title>tagserve API</title><style>{_STYLE}</style><h1>tagserve API</h1>"
         f"<p>{escape(spec['info']['description'])} <a href=openapi.json>OpenAPI</a>{operations}"
     )
-
-
-async def _openapi(request: Request) -> Response:
-    return json_reply(specification())
-
-
-ROUTES = [Route("/docs", _page), Route("/openapi.json", _openapi)]

@@ -1,48 +1,102 @@
 """Reading a request's body within the limits, and noticing when its caller has gone."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+import zlib
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
+from deployments.contract.access import presented_key
 from deployments.contract.errors import TagserveError
+from deployments.contract.limits import Limits
+from deployments.router.core import Core
+from deployments.router.intake import Intake, Receipt
+from deployments.router.offload import sized
 
 Value = TypeVar("Value")
 
-# Work on more than this goes to a thread, so that it stalls nobody else's request.
-_INLINE_BYTES = 256 * 1024
+_INFLATE_STEP_BYTES = 4 * 2**20
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_SMALL_BODY = Limits(body_bytes=2**20)
 
 
-async def read_body(request: Request, max_bytes: float) -> bytes:
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > max_bytes:
-        raise too_large(max_bytes)
-    chunks, size = [], 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > max_bytes:
-            raise too_large(max_bytes)
-        chunks.append(chunk)
-    return b"".join(chunks)
+async def read_body(http: Request, receipt: Receipt) -> bytes:
+    declared = http.headers.get("content-length", "")
+    encoding = http.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise TagserveError(
+            "bad_request", f"The Content-Encoding {encoding[:40]!r} is unknown. Use gzip or deflate."
+        )
+    if declared.isdecimal():
+        receipt.expect(int(declared))
+    chunks, more = [], True
+    while more:
+        message = await http.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        receipt.add(len(chunks[-1]))
+        more = message.get("more_body", False)
+    if encoding != "identity":
+        receipt.clear()
+        chunks = await _inflated(chunks, receipt)
+    return await sized(len(chunks) * 2**14, b"".join, chunks)
 
 
-def too_large(max_bytes: float) -> TagserveError:
-    message = f"The request is over the limit of {max_bytes / 2**20:g} MB."
-    return TagserveError("too_large", f"{message} Send it in parts, or raise --max-body-mb.")
+async def read_small_body(http: Request) -> bytes:
+    """For calls that are not predictions."""
+    return await read_body(http, Receipt(Intake(_SMALL_BODY, _SMALL_BODY.body_bytes), ""))
 
 
-async def sized(size: int, work: Callable[..., Value], *arguments: Any) -> Value:
-    return work(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(work, *arguments)
+async def _inflated(chunks: list[bytes], receipt: Receipt) -> list[bytes]:
+    """In steps, each of which is counted, so that a small body can't take more than the limit."""
+    inflater, parts = zlib.decompressobj(_GZIP_OR_ZLIB), []
+    try:
+        for data in chunks:
+            while data:
+                inflater = (
+                    zlib.decompressobj(_GZIP_OR_ZLIB) if inflater.eof else inflater
+                )  # gzip's next member
+                parts.append(await asyncio.to_thread(inflater.decompress, data, _INFLATE_STEP_BYTES))
+                receipt.add(len(parts[-1]))
+                data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+        if not inflater.eof:
+            raise zlib.error
+    except zlib.error:
+        message = "The body is cut short, or not compressed as its Content-Encoding says. Send it again."
+        raise TagserveError("bad_request", message) from None
+    return parts
 
 
-async def while_connected(request: Request, work: Awaitable[Value]) -> Value:
+def key_of(http: Request) -> bytes | None:
+    headers = dict(http.scope["headers"])
+    return presented_key(headers.get(b"authorization"), headers.get(b"x-api-key"))
+
+
+def check_may_control(http: Request, core: Core) -> None:
+    core.check_may_control(key_of(http))
+    # Any web page can make its visitor's browser post to a server on loopback.
+    if http.headers.get("origin") not in (None, *core.options.cors_origin):
+        raise TagserveError("forbidden", "A web page may do this only from an origin in --cors-origin.")
+
+
+def timeout_of(http: Request) -> float | None:
+    """For protocols whose own messages have no place for one."""
+    given = http.headers.get("tagserve-timeout")
+    try:
+        return None if given is None else float(given)
+    except ValueError:
+        raise TagserveError("bad_request", "Tagserve-Timeout takes a number of seconds.") from None
+
+
+async def while_connected(http: Request, work: Awaitable[Value]) -> Value:
     """Cancels the work if the caller hangs up. Call it once the body has been read."""
     task = asyncio.current_task()
     assert task is not None
 
     async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
+        while (await http.receive())["type"] != "http.disconnect":
             pass
         task.cancel()
 

@@ -1,40 +1,28 @@
-"""JSON replies, with arrays written straight from their memory."""
+"""JSON replies."""
 
-import base64
 from typing import Any
 
-import numpy as np
-import orjson
 from starlette.responses import Response
 
 from deployments.contract.errors import HTTP_STATUS, TagserveError
+from deployments.router.json_writer import to_json
 
-_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+JSON_TYPE = "application/json"
 
-
-def to_json(value: Any) -> bytes:
-    return orjson.dumps(value, _unusual, _OPTIONS)
-
-
-def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(to_json(value), status, headers, "application/json")
-
-
-def error_reply(error: TagserveError, body: Any = None) -> Response:
-    status = HTTP_STATUS[error.code]
-    headers = {"retry-after": "1"} if error.code in ("overloaded", "not_ready") else None
-    return json_reply(body or error.to_dict(), status, headers)
+_ERROR_HEADERS = {
+    "overloaded": {"retry-after": "1"},
+    "not_ready": {"retry-after": "1"},
+    "unauthenticated": {"www-authenticate": "Bearer"},
+}
 
 
-def _unusual(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        whole = value.flags.c_contiguous or value.dtype.kind not in "biuf"
-        if value.ndim == 0 and value.dtype.kind == "f":
-            return value[()]
-        return value.tolist() if whole else np.ascontiguousarray(value)
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return {"b64": base64.b64encode(value).decode()}
-    raise TypeError(type(value).__name__)
+def json_reply(value: Any) -> Response:
+    return Response(to_json(value), media_type=JSON_TYPE)
+
+
+def error_reply(error: TagserveError, statuses: dict[str, int] | None = None) -> Response:
+    """`statuses` are those in which another server's protocol differs; its errors are just their text."""
+    message = error.message.encode(errors="backslashreplace").decode()
+    body = TagserveError(error.code, message).to_dict() if statuses is None else {"error": message}
+    status = (statuses or {}).get(error.code) or HTTP_STATUS[error.code]
+    return Response(to_json(body), status, _ERROR_HEADERS.get(error.code), JSON_TYPE)

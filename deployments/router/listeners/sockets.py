@@ -1,8 +1,11 @@
-"""Opens listening sockets."""
+"""Opens listening sockets, and secures them."""
 
 import errno
 import socket
+import ssl
+import tempfile
 
+from deployments.contract.access import Tls
 from deployments.contract.errors import TagserveError
 
 BACKLOG = 4096
@@ -20,3 +23,19 @@ def bind(host: str, port: int, shared: bool) -> socket.socket:
             cause = str(error.strerror).partition(" (")[0]
             message = f"Port {port} on {host} can't be opened: {cause}. Choose another host or port."
         raise TagserveError("unavailable", message) from None
+
+
+def tls_context(tls: Tls | None) -> ssl.SSLContext | None:
+    if tls is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    with tempfile.NamedTemporaryFile() as file:  # the ssl module reads only files
+        file.write(tls.key + b"\n" + tls.certificate)
+        file.flush()
+        try:
+            context.load_cert_chain(file.name, password="")
+        except ssl.SSLError:
+            message = "--tls-cert and --tls-key must be a PEM certificate and its own key, with no password."
+            raise TagserveError("bad_request", message) from None
+    return context

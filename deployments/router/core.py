@@ -1,0 +1,36 @@
+"""What every protocol works with."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from deployments.contract.access import Access
+from deployments.contract.errors import TagserveError
+from deployments.contract.model_config import Change
+from deployments.contract.options import ServerOptions
+from deployments.contract.table import Figures
+from deployments.router.dispatch import Dispatcher
+from deployments.router.monitoring.monitor import Monitor
+
+
+class SupervisorCalls(Protocol):
+    async def control(self, change: Change) -> None:
+        """Returns once this router's table shows the change."""
+
+    async def figures(self) -> dict[str, Figures]:
+        """Of every router, by its name."""
+
+
+@dataclass(frozen=True)
+class Core:
+    options: ServerOptions
+    access: Access
+    dispatcher: Dispatcher
+    monitor: Monitor
+    supervisor: SupervisorCalls
+    dashboard: str | None = None
+
+    def check_may_control(self, key: bytes | None) -> None:
+        if not self.options.allow_model_control:
+            message = "Calls that load and unload models are off. Change the models folder instead"
+            raise TagserveError("forbidden", f"{message}, or start the server with --allow-model-control.")
+        self.access.check_admin(key)

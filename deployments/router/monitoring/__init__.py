@@ -1,0 +1,1 @@
+"""What becomes of each request, as metrics and as an access log."""

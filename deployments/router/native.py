@@ -1,0 +1,58 @@
+"""The options and replies of tagserve's own API, over HTTP and TCP alike."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import TagserveError, listing, suggestion
+from deployments.contract.request import Prediction, Result
+from deployments.router.json_writer import array_json, to_json
+
+_SWITCH = {"true": True, "1": True, "": True, "false": False, "0": False}
+_OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "top_k": (int, "a whole number"),
+    "version": (int, "a whole number"),
+    "version_label": (str, "text"),
+    "signature": (str, "text"),
+    "raw": (lambda text: _SWITCH[text.lower()], "true or false"),
+    "preview": (lambda text: _SWITCH[text.lower()], "true or false"),
+    "timeout": (float, "a number of seconds"),
+}
+
+
+def parse_options(given: dict[str, str]) -> dict[str, Any]:
+    """As arguments of `Request`."""
+    options = {}
+    for name, text in given.items():
+        if name not in _OPTIONS:
+            advice = suggestion(name[:100], _OPTIONS) or f" Known: {listing(_OPTIONS)}."
+            raise TagserveError("bad_request", f"There is no parameter {name[:100]!r}.{advice}")
+        parse, expected = _OPTIONS[name]
+        try:
+            options[name] = parse(text)
+        except (ValueError, KeyError):
+            raise TagserveError("bad_request", f"{name} takes {expected}, not {text[:100]!r}.") from None
+    return options
+
+
+def write_result(result: Result) -> bytes:
+    """One image's failure is its request's."""
+    if len(result.predictions) == 1 and isinstance(result.predictions[0], TagserveError):
+        raise result.predictions[0]
+    reply = {
+        "model": result.tag,
+        "version": result.version,
+        "predictions": list(map(_plain, result.predictions)),
+    }
+    return to_json(reply | {"warnings": result.warnings} if result.warnings else reply)
+
+
+def _plain(prediction: Prediction | TagserveError) -> dict[str, Any]:
+    if isinstance(prediction, TagserveError):
+        return prediction.to_dict()
+    outputs = prediction.get("outputs")
+    if not isinstance(outputs, dict):
+        return prediction
+    arrays = {name: array_json(each) for name, each in outputs.items() if isinstance(each, np.ndarray)}
+    return prediction | {"outputs": outputs | arrays}

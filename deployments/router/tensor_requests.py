@@ -1,0 +1,62 @@
+"""What the protocols that carry only tensors have in common."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.manifest import Endpoint
+from deployments.contract.request import Request, Result
+from deployments.contract.signature import Tensors
+from deployments.router.json_reader import from_base64
+
+
+def decodes_for(endpoint: Endpoint, name: str) -> bool:
+    """Whether strings sent to this input of numbers are images for us to decode."""
+    recipe = endpoint.recipe
+    return recipe is not None and recipe.input == name and endpoint.signature.inputs[name].dtype != "string"
+
+
+def check_type(endpoint: Endpoint, name: str, sent: np.dtype[Any]) -> None:
+    """For protocols that state each tensor's type. A cast would let bytes pass for scaled pixels."""
+    spec = endpoint.signature.inputs[name]
+    if sent != spec.numpy_dtype and not (sent.kind == "O" and decodes_for(endpoint, name)):
+        got = "strings" if sent.kind == "O" else sent.name
+        raise TagserveError("bad_tensor", f"{name!r} takes {spec}; this request has {got}. Send that type.")
+
+
+def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
+    """Either way, the answer is the model's own outputs."""
+    request.raw = True
+    name = next(iter(tensors), "")
+    if len(tensors) == 1 and tensors[name].dtype == object and decodes_for(endpoint, name):
+        if not tensors[name].size:
+            raise TagserveError("bad_tensor", f"{name!r} is empty. Send at least one image.")
+        request.images, request.tensors = [_image(data) for data in tensors[name].flat], None
+    else:
+        request.tensors = tensors
+
+
+def reply_size(result: Result) -> int:
+    """A measure of the work to write its arrays, for `sized`."""
+    answered = (each.get("outputs") for each in result.predictions if isinstance(each, dict))
+    arrays = (array for outputs in answered if isinstance(outputs, dict) for array in outputs.values())
+    return sum(map(_work, arrays)) + 128 * len(result.predictions)
+
+
+def _work(array: Any) -> int:
+    if not isinstance(array, np.ndarray):
+        return 0
+    return array.size * (4096 if array.dtype == object else 8)
+
+
+def _image(data: bytes) -> bytes:
+    """No image file is plain text, so text can only be base64, which is all that some clients can send."""
+    with suppress(ValueError):
+        return (
+            from_base64(data.decode("ascii"))
+            if data[:64].isascii() and data[:64].decode().isprintable()
+            else data
+        )
+    return data
