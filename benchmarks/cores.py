@@ -81,7 +81,7 @@ def main() -> bool:
                 independent_rate(cores[:count], models / "a", line) for _ in range(_ROUNDS)
             ]
             with (
-                harness.running(harness.tagserve_run(models, *pinned)) as server,
+                harness.running(harness.tagserve_run(models, prefix=pinned)) as server,
                 ThreadPoolExecutor() as pool,
             ):
 

@@ -1,6 +1,7 @@
 """Starts servers on loopback, loads them with wrk, and reports."""
 
 import json
+import re
 import shutil
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
@@ -27,8 +29,32 @@ _WRK_SCRIPT = Path(__file__).with_name("photos.lua")
 
 @dataclass(frozen=True)
 class Running:
-    url: str
+    port: int
     process: psutil.Process
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def workers(self, title: str) -> list[psutil.Process]:
+        """Its own Ray workers whose title holds this."""
+        return [
+            each
+            for each, words in self._each(psutil.Process.cmdline)
+            if re.match(rf"ray::\S*{title}", " ".join(words))
+        ]
+
+    def memory_mb(self) -> float:
+        """Of all its processes, with shared pages counted once."""
+        return sum(memory.pss for _, memory in self._each(psutil.Process.memory_full_info)) / 2**20
+
+    def cpu_seconds(self) -> float:
+        return sum(times.user + times.system for _, times in self._each(psutil.Process.cpu_times))
+
+    def _each(self, read: Callable[[psutil.Process], Any]) -> Iterator[tuple[psutil.Process, Any]]:
+        for process in (self.process, *self.process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                yield process, read(process)
 
 
 def demo_models() -> Path:
@@ -71,7 +97,7 @@ def running(
         process = psutil.Popen(list(map(str, command(port))), stdout=log, stderr=log, env=env)
         try:
             wait_until(ready)
-            yield Running(url, process)
+            yield Running(port, process)
         finally:
             family = [process, *process.children(recursive=True)] if process.poll() is None else []
             with suppress(psutil.NoSuchProcess):
@@ -80,8 +106,10 @@ def running(
                 straggler.kill()
 
 
-def tagserve_run(models: Path, *prefix: object) -> Callable[[int], Sequence[object]]:
-    return lambda port: [*prefix, *TAGSERVE, "run", models, "--http-port", port, "--grpc-port", 0]
+def tagserve_run(
+    models: Path, *flags: object, prefix: Sequence[object] = ()
+) -> Callable[[int], Sequence[object]]:
+    return lambda port: [*prefix, *TAGSERVE, "run", models, "--http-port", port, "--grpc-port", 0, *flags]
 
 
 def rate(url: str, photos: Sequence[Path], clients: int, seconds: int) -> float:

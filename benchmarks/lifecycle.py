@@ -10,25 +10,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from benchmarks import harness
 from serve_app import Client, TagserveError
 
 _CYCLES = 20
 _QUIET_SECONDS = 8
-
-
-def memory_mb(process: psutil.Process) -> float:
-    """Of all its processes, with shared pages counted once."""
-    return (
-        sum(
-            each.memory_full_info().pss
-            for each in (process, *process.children(recursive=True))
-            if each.status() != "zombie"
-        )
-        / 2**20
-    )
 
 
 def main() -> bool:
@@ -61,11 +48,7 @@ def main() -> bool:
                     return False
 
             def unloaded() -> bool:
-                return client["animals"].describe()["state"] == "idle" and not any(
-                    "animals" in " ".join(each.cmdline())
-                    for each in server.process.children(recursive=True)
-                    if each.status() != "zombie"
-                )
+                return client["animals"].describe()["state"] == "idle" and not server.workers("animals")
 
             neighbour = threading.Thread(target=ask_the_neighbour, daemon=True)
             neighbour.start()
@@ -82,7 +65,7 @@ def main() -> bool:
             cached, memory = [], []
             for _ in range(_CYCLES + 1):
                 harness.wait_until(unloaded)
-                memory.append(memory_mb(server.process))
+                memory.append(server.memory_mb())
                 start = time.perf_counter()
                 client["animals"].predict(photo)
                 cached.append(time.perf_counter() - start)

@@ -55,7 +55,7 @@ class ServerOptions(BaseModel):
     max_megapixels: float = Field(default=120, gt=0)
     max_images: int = Field(default=10_000, gt=0)
     max_tensor_elements: int = Field(default=250_000_000, gt=0)
-    max_json_depth: int = Field(default=64, gt=0, le=200)
+    max_json_depth: int = Field(default=64, gt=0, le=100)
     header_timeout: float = Field(default=20, gt=0)
     idle_timeout: float = Field(default=75, gt=0)
     memory_mb: float | None = Field(default=None, gt=0)

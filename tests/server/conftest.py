@@ -1,4 +1,4 @@
-"""One server with a model of every kind, shared by the tests that only ask it things."""
+"""Servers that many tests share. `zoo` has a model of every kind, for tests that only ask it things."""
 
 import shutil
 from types import SimpleNamespace
@@ -10,6 +10,7 @@ import tf_keras
 
 from tests.support import models
 from tests.support.data import DATA
+from tests.support.guarded import guarded_server
 from tests.support.inprocess import prepare_all
 from tests.support.servers import Server
 
@@ -44,6 +45,8 @@ def zoo_models(tmp_path_factory, demo_models):
     models.trained_ocr(folder / "reader.keras")
     models.ocr_checkpoint(folder / "checkpoint")
     models.jpeg_saved_model(folder / "jpegs/1")
+    models.plain_tensors(folder / "plain/3")
+    models.save(made.shapes, folder / "patient.keras", "batch: {max_size: 3, wait_ms: 10000}")
     models.export(
         folder / "planes",
         lambda x: {"y": tf.reduce_mean(x, [2, 3])},
@@ -63,4 +66,10 @@ def zoo_models(tmp_path_factory, demo_models):
 @pytest.fixture(scope="session")
 def zoo(zoo_models):
     with Server(zoo_models.folder, "--max-body-mb", 64) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory, numbered):
+    with guarded_server(tmp_path_factory.mktemp("guarded"), numbered) as server:
         yield server

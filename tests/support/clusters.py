@@ -17,6 +17,15 @@ from tests.support.servers import Watched, alive, end, wait_until
 
 BIN = Path(sys.executable).parent
 
+# The `ray` command. It takes the switch that keeps Ray on loopback to mean that no node may join,
+# so the command alone is told otherwise; the code that picks addresses still sees the switch.
+RAY = """
+import types
+from ray.scripts import scripts
+scripts.ray_constants = types.SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
+scripts.main()
+"""
+
 
 class RayCluster:
     def __init__(self):
@@ -50,7 +59,11 @@ class RayCluster:
         )
         cache = tempfile.mkdtemp(dir=self.home)
         process = self._start(f"--address={self.address}", *flags, prefix=prefix, TAGSERVE_CACHE=cache)
-        (node,) = wait_until(lambda: self.nodes() - before)
+        (node,) = wait_until(lambda: process.poll() is not None or self.nodes() - before)
+        family = alive(psutil.Process(process.pid).children(recursive=True))
+        assert {
+            each.laddr.ip.removeprefix("::ffff:") for child in family for each in child.net_connections()
+        } <= {"127.0.0.1"}
         return node, process
 
     def lose(self, process):
@@ -109,7 +122,17 @@ class RayCluster:
         ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         memory = f"--object-store-memory={200 * 2**20}"
         return self.spawn(
-            *prefix, BIN / "ray", "start", "--block", "--disable-usage-stats", memory, *ports, *flags, **env
+            *prefix,
+            sys.executable,
+            "-c",
+            RAY,
+            "start",
+            "--block",
+            "--disable-usage-stats",
+            memory,
+            *ports,
+            *flags,
+            **env,
         )
 
     def __enter__(self):

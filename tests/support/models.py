@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFont
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 v1 = tf.compat.v1
 
@@ -64,7 +65,7 @@ def echo(folder, shape, settings=None, dtype=tf.float32):
 
 def numbered(path, number):
     """A Keras file whose one output is `number` plus the image's mean, so a reply shows who made it."""
-    image = keras.Input((16, 16, 3))
+    image = keras.Input((16, 16, 3), name="image")
     head = keras.layers.Dense(1)
     model = keras.Model(image, head(keras.layers.GlobalAveragePooling2D()(image)))
     head.set_weights([np.full((3, 1), 1 / 3), np.array([number])])
@@ -235,3 +236,42 @@ def telling_its_card(folder, replicas="{min: 4, max: 4}"):
     frozen_embedding(folder / "graph.pb")
     write(folder / "model.yaml", f"module: hooks.py\nreplicas: {replicas}")
     write(folder / "hooks.py", "import os\ndef postprocess(_): return os.environ['CUDA_VISIBLE_DEVICES']")
+
+
+def plain_tensors(folder):
+    """TF2 signatures that take no images, for what the tensor protocols must get right."""
+    module = tf.Module()
+
+    def signature(function, **specs):
+        named = {name: tf.TensorSpec(*spec, name=name) for name, spec in specs.items()}
+        return tf.function(function, autograph=False).get_concrete_function(**named)
+
+    def parsed(inputs):
+        return tf.io.parse_example(
+            inputs,
+            {"x": tf.io.FixedLenFeature([1], tf.float32), "k": tf.io.FixedLenFeature([1], tf.int64, [1])},
+        )
+
+    def classify(inputs):
+        x = parsed(inputs)["x"]
+        return {"scores": tf.concat([x, -x], 1), "classes": tf.tile([["up", "down"]], [tf.shape(x)[0], 1])}
+
+    numbers, strings = ([None, 1],), ([None], tf.string)
+    signatures = {
+        "serving_default": signature(lambda x: {"y": x / 2 + 2}, x=numbers),
+        "pair": signature(
+            lambda a, s: {"twice": 2 * a, "text": s, "raw_bytes": s}, a=([None], tf.int64), s=strings
+        ),
+        "scalar": signature(lambda x: {"sum": tf.reduce_sum(x)}, x=numbers),
+        "scaled": signature(lambda x, by: {"y": x * by}, x=numbers, by=([],)),
+        "classify": signature(classify, inputs=strings),
+        "regress": signature(
+            lambda inputs: {"outputs": parsed(inputs)["x"] * tf.cast(parsed(inputs)["k"], tf.float32)},
+            inputs=strings,
+        ),
+    }
+    tf.saved_model.save(module, str(folder), signatures)
+    saved = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    saved.meta_graphs[0].signature_def["scaled"].defaults["by"].CopyFrom(tf.make_tensor_proto(3.0))
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
+    return folder

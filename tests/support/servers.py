@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -13,7 +14,9 @@ from pathlib import Path
 
 import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.soak.callers import ask_each_protocol
 from serve_app import Client
 from serve_app.cluster import free_port
 
@@ -66,7 +69,7 @@ class Watched:
     """Questions about the server at `self.url`."""
 
     def connect(self, port, key=None, certificate=None):
-        self.port = port
+        self.port, self.access = port, {"key": key, "certificate": certificate}
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
         self.tls = ssl.create_default_context(cafile=certificate) if certificate else None
         headers = {"authorization": f"Bearer {key}"} if key else {}
@@ -139,6 +142,20 @@ class Server(Watched):
             lambda: text in self.output or self.process.poll() is not None, seconds, lambda: self.output
         )
         assert text in self.output, self.output
+
+    def ask_each_protocol(self, tag, image, **access):
+        return ask_each_protocol(self.port, self.grpc_port, self.tcp_port, tag, image, **self.access | access)
+
+    def open(self, port):
+        """A bare connection."""
+        connection = socket.create_connection(("127.0.0.1", port), 60)
+        return self.tls.wrap_socket(connection, server_hostname="127.0.0.1") if self.tls else connection
+
+    def metric(self, name, **labels):
+        """The sum of its series that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (each for family in families for each in family.samples if each.name == f"tagserve_{name}")
+        return sum(each.value for each in samples if labels.items() <= each.labels.items())
 
     def family(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -16,12 +16,12 @@ _LONGEST_SECONDS = 900
 class Traffic:
     """For `numbered` models. Each reply is checked against its own image, and none is retried."""
 
-    def __init__(self, url, tag, clients=16, pause=0.1, **options):
+    def __init__(self, url, tag, clients=16, pause=0.1, access=None, **options):
         self.failures = []
         self.answers = []
         """(version, the number of the model that answered)"""
         self._stop = threading.Event()
-        self._client = Client(url, retries=0)
+        self._client = Client(url, retries=0, **(access or {}))
         arguments = tag, pause, options
         self._threads = [threading.Thread(target=self._send, args=(n, *arguments)) for n in range(clients)]
 

@@ -52,16 +52,23 @@ async def run(
     asked = request.signature
 
     def complete(manifest: Manifest) -> None:
-        request.signature = name = asked or manifest.tf_serving_default
-        if name not in manifest.endpoints:
+        name, known = asked or manifest.tf_serving_default, _signature_names(manifest)
+        if name not in known:
             raise TagserveError(
                 "unknown_signature",
                 f'Serving signature key "{name[:200]}" not found. '
-                f"It is not found in signature def, which has: {listing(manifest.endpoints)}.",
+                f"It is not found in signature def, which has: {listing(known)}.",
             )
-        fill(request, manifest.endpoints[name], read(manifest.endpoints[name]))
+        request.signature, endpoint = known[name], manifest.endpoints[known[name]]
+        fill(request, endpoint, read(endpoint))
 
     return await dispatcher.dispatch(request, complete, size)
+
+
+def _signature_names(manifest: Manifest) -> dict[str, str]:
+    """With the one that each stands for. A Keras 3 file answers to both names that its export would have."""
+    also = {"serve": manifest.default_signature} if manifest.format.startswith("Keras 3") else {}
+    return also | {name: name for name in manifest.endpoints}
 
 
 def check_names(names: set[str], endpoint: Endpoint) -> None:
@@ -146,8 +153,8 @@ def metadata(dispatcher: Dispatcher, request: Request) -> tuple[Message, Message
             request.tag, request.version, request.version_label, count=False
         )
     signatures = messages.SignatureDefMap()
-    for name, endpoint in route.manifest.endpoints.items():
-        signature, written = endpoint.signature, signatures.signature_def[name]
+    for name, real in _signature_names(route.manifest).items():
+        signature, written = route.manifest.endpoints[real].signature, signatures.signature_def[name]
         written.method_name = signature.method
         for specs, infos in ((signature.inputs, written.inputs), (signature.outputs, written.outputs)):
             for key, spec in specs.items():

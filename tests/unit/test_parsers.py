@@ -1,0 +1,31 @@
+"""Damaged input is refused on purpose, and never by a crash."""
+
+import random
+
+import pytest
+
+from tests.support.parsers import PARSERS
+
+PIECES = [b"[", b"]", b",", b"{", b"}", b'"', b"null", b"-1", b"1e999", b"9" * 30, b"\xff", b"\0", b"\\ud800", b"[]", b"{}", b"\xd9\xa1"]  # fmt: skip
+
+
+def mutated(sample, chance):
+    data = bytearray(sample)
+    for _ in range(chance.randint(1, 3)):
+        start = chance.randrange(len(data) + 1)
+        own = sample[chance.randrange(len(sample)) :][: chance.randint(1, 12)]
+        data[start : start + chance.choice((0, 1, 1, 4))] = chance.choice(
+            (b"", chance.randbytes(1), chance.choice(PIECES), own)
+        )
+    return bytes(data)
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_mutations_of_good_input(name):
+    parse, samples = PARSERS[name]
+    chance = random.Random(name)
+    for data in [*samples, *(mutated(chance.choice(samples), chance) for _ in range(1500))]:
+        try:
+            parse(data)
+        except Exception as error:
+            raise AssertionError(data) from error
