@@ -1,30 +1,25 @@
-"""Starts servers on loopback, loads them with wrk, and reports."""
+"""Starts servers on loopback, and reports."""
 
-import json
+import argparse
 import re
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import httpx
 import psutil
 
-from deployments.model.cache import default_folder
 from serve_app.cluster import free_port
-from serve_app.photos import find_photos
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
 
-_WRK_SCRIPT = Path(__file__).with_name("photos.lua")
+_CATCH_UP_SECONDS = 0.7  # for the timers that came due while it was frozen
 
 
 @dataclass(frozen=True)
@@ -51,22 +46,32 @@ class Running:
     def cpu_seconds(self) -> float:
         return sum(times.user + times.system for _, times in self._each(psutil.Process.cpu_times))
 
+    def freeze(self) -> None:
+        """So that it takes nothing from the server whose turn it is."""
+        list(self._each(psutil.Process.suspend))
+
+    def thaw(self) -> None:
+        list(self._each(psutil.Process.resume))
+
+    @contextmanager
+    def thawed(self) -> Iterator[None]:
+        self.thaw()
+        time.sleep(_CATCH_UP_SECONDS)
+        yield
+        self.freeze()
+
     def _each(self, read: Callable[[psutil.Process], Any]) -> Iterator[tuple[psutil.Process, Any]]:
         for process in (self.process, *self.process.children(recursive=True)):
             with suppress(psutil.NoSuchProcess):
                 yield process, read(process)
 
 
-def demo_models() -> Path:
-    folder = default_folder() / "demo"
-    subprocess.run([*TAGSERVE, "demo", "--build-only", str(folder)], check=True, stdout=subprocess.DEVNULL)
-    if not (folder / "animals").exists():
-        sys.exit("The benchmarks need the demo's ResNet. Run `make demo` once while online.")
-    return folder
-
-
-def photos_in(folder: str | None) -> list[Path]:
-    return list(find_photos([folder])) if folder else [Path(str(files("serve_app.demo") / "cat.jpg"))]
+def parser(description: str | None, seconds: float = 5) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=description)
+    made.add_argument("--photos", help="a folder of JPEGs; by default the demo's one photo")
+    made.add_argument("--rounds", type=int, default=3)
+    made.add_argument("--seconds", type=float, default=seconds, help="for each measurement")
+    return made
 
 
 def wait_until(condition: Callable[[], object], seconds: float = 300) -> None:
@@ -77,33 +82,42 @@ def wait_until(condition: Callable[[], object], seconds: float = 300) -> None:
         time.sleep(0.1)
 
 
+def _is_ready(url: str) -> bool:
+    return httpx.get(f"{url}/readyz", trust_env=False).is_success
+
+
 @contextmanager
 def running(
-    command: Callable[[int], Sequence[object]], env: dict[str, str] | None = None
+    command: Callable[[int], Sequence[object]],
+    env: dict[str, str] | None = None,
+    is_ready: Callable[[str], bool] = _is_ready,
 ) -> Iterator[Running]:
-    """`command` is given a free port, on which the server must answer /readyz."""
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
+    """`command` is given a free port."""
 
     def ready() -> bool:
         if process.poll() is not None:
             log.seek(0)
             sys.exit(log.read().decode(errors="replace")[-3000:])
         with suppress(httpx.TransportError):
-            return httpx.get(f"{url}/readyz", trust_env=False).is_success
+            return is_ready(server.url)
         return False
 
     with tempfile.TemporaryFile() as log:
-        process = psutil.Popen(list(map(str, command(port))), stdout=log, stderr=log, env=env)
+        process = psutil.Popen(list(map(str, command(port := free_port()))), stdout=log, stderr=log, env=env)
+        server = Running(port, process)
         try:
             wait_until(ready)
-            yield Running(port, process)
+            yield server
         finally:
-            family = [process, *process.children(recursive=True)] if process.poll() is None else []
+            family = []
             with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children(recursive=True)]
+                server.thaw()
                 process.terminate()
-            for straggler in psutil.wait_procs(family, timeout=30)[1]:
-                straggler.kill()
+                psutil.wait_procs([process], timeout=20)
+            for straggler in family:
+                with suppress(psutil.NoSuchProcess):
+                    straggler.kill()
 
 
 def tagserve_run(
@@ -112,35 +126,21 @@ def tagserve_run(
     return lambda port: [*prefix, *TAGSERVE, "run", models, "--http-port", port, "--grpc-port", 0, *flags]
 
 
-def rate(url: str, photos: Sequence[Path], clients: int, seconds: int) -> float:
-    """Requests per second, each of one photo. A single failed request voids the run."""
-    if not shutil.which("wrk"):
-        sys.exit("The benchmarks need wrk: apt install wrk, or brew install wrk.")
-    command = [
-        "wrk",
-        "-t1",
-        f"-c{clients}",
-        f"-d{seconds}s",
-        "--timeout=60s",
-        "-s",
-        _WRK_SCRIPT,
-        url,
-        "--",
-        *photos,
-    ]
-    output = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
-    summary = json.loads(output.splitlines()[-1])
-    if summary["failed"]:
-        sys.exit(f"{summary['failed']} requests to {url} failed.")
-    return float(summary["requests"] / summary["seconds"])
-
-
 def spread(values: Sequence[float]) -> str:
     return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
 
 
+def in_turns(rounds: int, title: str, trials: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """Prints each trial's median with its range, and gives the medians."""
+    results = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    print(f"\n{title}: median (range) of {rounds} rounds")
+    for name in trials:
+        print(f"  {name:36}{spread([each[name] for each in results])}", flush=True)
+    return {name: statistics.median(each[name] for each in results) for name in trials}
+
+
 def verdict(what: str, ratio: float, at_least: float = 0, at_most: float = float("inf")) -> bool:
     met = at_least <= ratio <= at_most
-    target = f"at least {at_least:g}" if at_least else f"at most {at_most:.2f}"
-    print(f"{what}: {ratio:.2f} ({target}: {'met' if met else 'MISSED'})")
+    target = f"at least {at_least:g}" if at_least else f"at most {at_most:.3g}"
+    print(f"{what}: {ratio:.2f} ({target}: {'met' if met else 'MISSED'})", flush=True)
     return met

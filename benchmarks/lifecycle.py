@@ -1,7 +1,6 @@
 """Cold starts of the demo ResNet-18, what a load does to a neighbour, and memory over many loads."""
 
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import harness
+from benchmarks import harness, models
 from serve_app import Client, TagserveError
 
 _CYCLES = 20
@@ -19,17 +18,13 @@ _QUIET_SECONDS = 8
 
 
 def main() -> bool:
-    demo, photo = harness.demo_models(), harness.photos_in(None)[0].read_bytes()
-    digit = (demo / "digits/seven.png").read_bytes()
+    photo, digit = (models.photos_for(name, None)[0].read_bytes() for name in ("resnet18", "digits"))
     with tempfile.TemporaryDirectory() as scratch:
-        models = Path(scratch, "models")
-        shutil.copytree(demo / "digits", models / "digits")
-        shutil.copytree(demo / "animals", staged := Path(scratch, "animals"))
-        with (staged / "model.yaml").open("a") as settings:
-            settings.write("replicas: {min: 0, idle_seconds: 1}\n")
+        folder = models.copy("digits", Path(scratch, "models/digits")).parent
+        staged = models.copy("resnet18", Path(scratch, "animals"), "replicas: {min: 0, idle_seconds: 1}")
         environment = os.environ | {"TAGSERVE_CACHE": f"{scratch}/cache"}
         with (
-            harness.running(harness.tagserve_run(models), environment) as server,
+            harness.running(harness.tagserve_run(folder), environment) as server,
             Client(server.url, retries=0) as client,
         ):
             latencies: list[float] = []
@@ -54,7 +49,7 @@ def main() -> bool:
             neighbour.start()
             time.sleep(_QUIET_SECONDS)
             quiet = len(latencies)
-            staged.rename(models / "animals")
+            staged.rename(folder / "animals")
             harness.wait_until(lambda: "animals" in client.models())
             start = time.perf_counter()
             harness.wait_until(answers)

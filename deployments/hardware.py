@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,12 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
         if len(words) == 2 and words[0].isdecimal():
             cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
     return max(1, cores)
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    """Among other words, the instruction sets; nothing where the system does not say."""
+    return frozenset(_words(Path("/proc/cpuinfo")))
 
 
 def usable_memory(cgroup: Path = _CGROUP) -> int:

@@ -88,12 +88,12 @@ def predict_tensors(tag: str, tensors: Any, options: TensorOptions) -> Call[Outp
     return Outputs(arrays, int(reply.headers["tagserve-version"]))
 
 
-def failure(reply: httpx.Response) -> TagserveError:
+def failure(reply: httpx.Response, url: str) -> TagserveError:
     try:
         error = orjson.loads(reply.content)["error"]
         return TagserveError(error["code"], error["message"])
     except (ValueError, KeyError, TypeError):
-        message = f"{reply.url} answered {reply.status_code}, and not as tagserve does. Check the address."
+        message = f"{url} answered {reply.status_code}, and not as tagserve does. Check the address."
         return TagserveError("unavailable", message)
 
 

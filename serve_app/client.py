@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import ssl
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, Unpack
@@ -14,10 +13,10 @@ import numpy as np
 from deployments.contract.errors import TagserveError
 from serve_app import calls
 from serve_app.calls import Call, ImageLike, ImageOptions, TensorOptions, Value
+from serve_app.connection import key_headers, no_answer, trusted
 from serve_app.results import Outputs, Prediction
 
 DEFAULT_URL = "http://127.0.0.1:8501"
-API_KEY_VARIABLE = "TAGSERVE_API_KEY"
 
 Path = str | os.PathLike[str]
 
@@ -31,12 +30,8 @@ class _Connection:
     def __init__(self, url: str, retries: int, api_key: str | None, ca_file: Path | None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._retries = retries
-        self._key = (
-            api_key or next(iter(os.environ.get(API_KEY_VARIABLE, "").replace(",", " ").split()), "")
-        ).strip()
+        self._headers = key_headers(api_key)
         self._ca_file = ca_file
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise TagserveError("unauthenticated", "An API key holds only printable ASCII characters.")
 
     def _http_options(self) -> dict[str, Any]:
         address = httpx.URL(self.url)
@@ -46,28 +41,17 @@ class _Connection:
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60),
             # A proxy from the environment could not reach this machine's loopback.
             "trust_env": address.host not in ("localhost", "127.0.0.1", "::1"),
-            "headers": {"authorization": f"Bearer {self._key}"} if self._key else {},
-            "verify": self._trusted(address.scheme),
+            "headers": self._headers,
+            "verify": trusted(self.url, self._ca_file),
         }
-
-    def _trusted(self, scheme: str) -> ssl.SSLContext | bool:
-        if scheme != "https":  # loading the certificate store takes longer than most calls
-            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            return ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
-        except OSError as error:
-            message = f"{self._ca_file} can't be read as a PEM certificate: {error.strerror}."
-            raise TagserveError("bad_request", message) from None
 
     def _pause_or_raise(self, outcome: httpx.Response | httpx.TransportError, attempt: int) -> float:
         """Only what the server has certainly not run is sent again."""
         if isinstance(outcome, httpx.Response):
-            error = calls.failure(outcome)
+            error = calls.failure(outcome, self.url)
             again = error.code in ("overloaded", "not_ready")
         else:
-            cause = str(outcome).rstrip(".") or type(outcome).__name__
-            message = f"No answer from {self.url}: {cause}. Check that `tagserve run` is running there."
-            error, again = TagserveError("unavailable", message), False
+            error, again = no_answer(self.url, outcome), False
         if not again or attempt >= self._retries:
             raise error
         return min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2.0**attempt) * random.uniform(0.5, 1.5)

@@ -12,8 +12,9 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.options import parse_options
 from deployments.lifeline import python_command
 from serve_app.access import read_keys
-from serve_app.client import API_KEY_VARIABLE, Client
+from serve_app.client import Client
 from serve_app.cluster import free_port
+from serve_app.connection import API_KEY_VARIABLE
 
 _STOP_SECONDS = 30
 

@@ -1,20 +1,90 @@
-"""The work that every peer does for the demo ResNet: the same as tagserve's."""
+"""The work that every peer does, which is the same as tagserve's. The environment says for which model."""
 
 import io
+import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-_MEAN = np.float32([0.485, 0.456, 0.406]) * 255
-_STD = np.float32([0.229, 0.224, 0.225]) * 255
+from deployments.model import libraries
+
+FOLDER = Path(os.environ["PEER_MODEL"])
+PORT = int(os.environ["PEER_PORT"])
+WORKERS = int(os.environ["PEER_WORKERS"])
+THREADS = max(1, len(os.sched_getaffinity(0)) // WORKERS)
+SHAPE = (28, 28, 1) if FOLDER.name == "digits" else (224, 224, 3)
+# As in tagserve. The wait is short, since a lone request pays it.
+MAX_BATCH, WAIT_MS = 32, 1
+
+Engine = Callable[[np.ndarray], np.ndarray]
+
+# Whole lines, which NumPy broadcasts several times faster than three channels.
+_MEAN = np.tile(np.float32([0.485, 0.456, 0.406]) * 255, (224, 1))
+_STD = np.tile(np.float32([0.229, 0.224, 0.225]) * 255, (224, 1))
 
 
 def preprocess(data: bytes) -> np.ndarray:
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB")
-    return (np.asarray(ImageOps.fit(image, (224, 224), Image.Resampling.BICUBIC), np.float32) - _MEAN) / _STD
+    image = Image.open(io.BytesIO(data))
+    ImageOps.exif_transpose(image, in_place=True)
+    if FOLDER.name == "digits":
+        return 1 - np.asarray(image, np.float32)[..., None] / 255
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    if FOLDER.name == "mobilenetv2":
+        return np.asarray(image.resize(SHAPE[:2], Image.Resampling.BILINEAR), np.float32) / 127.5 - 1
+    return (np.asarray(ImageOps.fit(image, SHAPE[:2], Image.Resampling.BICUBIC), np.float32) - _MEAN) / _STD
 
 
 def reply(scores: np.ndarray) -> dict[str, Any]:
     best = [{"index": int(index), "score": float(scores[index])} for index in np.argsort(-scores)[:5]]
     return {"predictions": [{"classes": best}]}
+
+
+def answer(engine: Engine, images: list[bytes]) -> list[dict[str, Any]]:
+    return [reply(row) for row in engine(np.stack([preprocess(image) for image in images]))]
+
+
+def keras_model() -> Any:
+    tf = libraries.tensorflow()  # with oneDNN wherever it is faster, as in tagserve
+    import keras
+
+    tf.config.threading.set_intra_op_parallelism_threads(THREADS)
+    return keras.models.load_model(FOLDER / "model.keras")
+
+
+def traced(model: Any) -> Any:
+    import tensorflow as tf
+
+    function = tf.function(lambda x: model(x, training=False))
+    return function.get_concrete_function(tf.TensorSpec([None, *SHAPE]))
+
+
+def tensorflow_engine(model: Any = None) -> Engine:
+    function = traced(model or keras_model())
+    function(np.zeros((1, *SHAPE), np.float32))
+    return lambda batch: function(batch).numpy()
+
+
+def openvino_engine() -> Engine:
+    """Float32, a fixed shape, and a stream for each of this worker's cores."""
+    ov = libraries.openvino()
+    if not (path := FOLDER.with_suffix(".xml")).exists():
+        model, tf = keras_model(), libraries.tensorflow()
+        module = tf.Module()
+        module.weights = [each.value for each in model.weights]
+        tf.saved_model.save(module, str(export := FOLDER.with_suffix(".export")), traced(model))
+        ov.save_model(ov.convert_model(export, input=[[1, *SHAPE]]), path, compress_to_fp16=False)
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "NUM_STREAMS": THREADS}
+    compiled = ov.Core().compile_model(path, "CPU", options | {"ENABLE_CPU_PINNING": False})
+    calls, rows = ov.AsyncInferQueue(compiled, THREADS), {}
+    calls.set_callback(lambda call, at: rows.update({at: call.get_output_tensor().data[0].copy()}))
+
+    def run(batch: np.ndarray) -> np.ndarray:
+        for at in range(len(batch)):
+            calls.start_async([batch[at : at + 1]], at, share_inputs=True)
+        calls.wait_all()
+        return np.stack([rows[at] for at in range(len(batch))])
+
+    return run

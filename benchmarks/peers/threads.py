@@ -1,30 +1,25 @@
-"""A threaded server that calls `model.predict()`: usage: MODEL PORT"""
+"""A thread for each connection, which calls `model.predict()` or a traced function, by the path."""
 
 import json
-import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import keras
-import numpy as np
+from benchmarks.peers import shared
 
-from benchmarks.peers.shared import preprocess, reply
-
-model = keras.models.load_model(sys.argv[1])
-model.predict(np.zeros((1, 224, 224, 3), np.float32), verbose=0)
+model = shared.keras_model()
+ENGINES = {
+    "/keras": lambda batch: model.predict(batch, verbose=0),
+    "/predict": shared.tensorflow_engine(model),
+}
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-
-    def do_GET(self) -> None:
-        self._send(b"{}")
+    wbufsize = -1
 
     def do_POST(self) -> None:
-        pixels = preprocess(self.rfile.read(int(self.headers["content-length"])))
-        self._send(json.dumps(reply(model.predict(pixels[None], verbose=0)[0])).encode())
-
-    def _send(self, body: bytes) -> None:
+        image = self.rfile.read(int(self.headers["content-length"]))
+        body = json.dumps(shared.answer(ENGINES[self.path], [image])[0]).encode()
         self.send_response_only(200)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
@@ -32,4 +27,4 @@ class Handler(BaseHTTPRequestHandler):
 
 
 ThreadingHTTPServer.request_queue_size = 128
-ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler).serve_forever()
+ThreadingHTTPServer(("127.0.0.1", shared.PORT), Handler).serve_forever()

@@ -17,7 +17,8 @@ import numpy as np
 import psutil
 import uvloop
 
-from benchmarks import harness
+from benchmarks import harness, wrk
+from benchmarks.models import copy, photos_for
 from benchmarks.soak import flood, mixed
 from benchmarks.soak.callers import connected
 from serve_app import Client, TagserveError
@@ -77,16 +78,14 @@ class Soak:
             print(f"Killing {name}: {harness.spread(await killing)} s; {dict(outcomes)}")
             met &= _all_right(outcomes)
         (router,) = self._server.workers("Router")
-        print(
-            f"Killing the router, until it answers: {self._kill(router.pid, lambda: self._answers('one')):.1f} s"
-        )
+        seconds = self._kill(router.pid, lambda: self._answers("one"))
+        print(f"Killing the router, until it answers: {seconds:.1f} s")
         return met
 
     async def overload(self) -> bool:
-        peak = max(
-            harness.rate(f"{self._server.url}/predict/animals", self._photos, 32, 10) for _ in range(2)
-        )
-        photos, memory = [photo.read_bytes() for photo in self._photos], [self._server.memory_mb()]
+        photos = [photo.read_bytes() for photo in self._photos]
+        peak = max(wrk.load(self._server.url, ["/predict/animals"], photos, 32, 10).rate for _ in range(2))
+        memory = [self._server.memory_mb()]
         flooding = asyncio.create_task(
             flood.at_a_fixed_rate(
                 self._ports["http"], "animals", photos, 10 * peak, _FLOOD_SECONDS, _FLOOD_CONNECTIONS
@@ -102,9 +101,8 @@ class Soak:
             for status, count in Counter(each[2] for each in replies).items()
         }
         refusal = np.percentile([took for _, took, status in replies if status == 429], 99) * 1000
-        print(
-            f"Peak {peak:.0f} images/s. At ten times that, replies/s by status: { {key: round(each) for key, each in rates.items()} }"
-        )
+        rounded = {status: round(each) for status, each in rates.items()}
+        print(f"Peak {peak:.0f} images/s. At ten times that, replies/s by status: {rounded}")
         print("Memory, MB: {:.0f} before, {:.0f} halfway, {:.0f} at the end".format(*memory))
         met = [
             harness.verdict("answers / peak", rates[200] / peak, at_least=0.85),
@@ -168,10 +166,12 @@ def main() -> bool:
         models, ports = Path(scratch), {"grpc": free_port(), "tcp": free_port()}
         mixed.write_model(models / "one", 1, "replicas: {min: 2, max: 2}")
         mixed.write_model(models / "two", 2)
-        shutil.copytree(harness.demo_models() / "animals", models / "animals")
+        copy("resnet18", models / "animals")
         flags = [f"--{name}-port={port}" for name, port in ports.items()]
         with harness.running(harness.tagserve_run(models, *flags)) as server:
-            soak = Soak(server, {"http": server.port} | ports, models, harness.photos_in(arguments.photos))
+            soak = Soak(
+                server, {"http": server.port} | ports, models, photos_for("resnet18", arguments.photos)
+            )
             trials: list[Callable[[], Awaitable[bool]]] = [getattr(soak, name) for name in arguments.trials]
             return all([uvloop.run(trial()) for trial in trials])  # noqa: C419
 

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from deployments.contract.errors import LoadError, TagserveError
+from deployments.model.libraries import without_folders
 
 
 @dataclass(frozen=True)
@@ -47,4 +48,5 @@ def _describe(error: BaseException, file: str) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     line = frames[-1].lineno if frames else getattr(error, "lineno", None)
     where = Path(file).name + (f", line {line}" if line else "")
-    return f"{where}: {type(error).__name__}: {str(getattr(error, 'msg', error)).rstrip('.')}"
+    cause = without_folders(str(getattr(error, "msg", error))).rstrip(".")
+    return f"{where}: {type(error).__name__}: {cause}"

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from deployments import hardware
+
 
 def tensorflow() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Without oneDNN a CPU has no kernels for channels-first models.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if "avx" in (flags := hardware.cpu_flags()):
+        # With only AVX2, TensorFlow's oneDNN has no fast convolution, and takes minutes for an image.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1" if "avx512f" in flags else "0")
     import tensorflow
 
     return tensorflow
@@ -38,6 +41,11 @@ def quietly() -> Iterator[None]:
         os.close(saved)
 
 
+def without_folders(text: str) -> str:
+    """Errors reach callers, who must not learn the server's paths."""
+    return re.sub(r"(?<![\w>])/(?:[\w.@+-]+/)+", "", text)
+
+
 def first_line(error: BaseException, most: int = 400) -> str:
     """The gist of a library's error, without the traces, paths and dumps around it."""
     text = re.sub(r"\x1b\[\d+m|\{\{.*?\}\}|\[\[.*?\]\]", "", str(getattr(error, "message", error)))
@@ -46,5 +54,5 @@ def first_line(error: BaseException, most: int = 400) -> str:
         for line in text.splitlines()
         if line.strip() and not re.match(r"\s*(Exception (from|encountered)|File |in user code)", line)
     ]
-    gist = re.sub(r"(?<![\w>])/(?:[\w.@+-]+/)+", "", lines[0]) if lines else type(error).__name__
+    gist = without_folders(lines[0]) if lines else type(error).__name__
     return (gist[:most] + "..." if len(gist) > most else gist).rstrip(".:") + "."

@@ -16,7 +16,9 @@ from deployments.contract.tensors import count_rows, join_rows, pad_rows, take_r
 from deployments.model import hooks
 from deployments.model.engines import Engine
 from deployments.model.feeds import feed_image, with_constants
+from deployments.model.images.preview import preview
 from deployments.model.images.resize import Frame
+from deployments.model.images.scale import to_input
 from deployments.model.outputs import read_row
 
 Outcome = Answer | TagserveError
@@ -156,7 +158,13 @@ class Pipeline:
         if isinstance(item.payload, dict) and (item.raw or not feed.rows):
             return [{"outputs": _unpadded(outputs, endpoint.signature)}]
         rows = (row_of(outputs, endpoint.signature, index) for index in range(feed.rows or 1))
-        return [self._predict(row, endpoint, feed) for row in rows]
+        predictions = [self._predict(row, endpoint, feed) for row in rows]
+        if item.preview and (recipe := endpoint.recipe):
+            fed = feed.inputs.get(recipe.input)
+            if feed.pixels:
+                fed = to_input(feed.inputs[recipe.input], recipe)
+            predictions[0]["preview"] = preview(fed, recipe, feed.frame)
+        return predictions
 
     def _predict(self, row: Tensors, endpoint: Endpoint, feed: Feed) -> Prediction:
         if feed.item.raw:

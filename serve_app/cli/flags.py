@@ -96,4 +96,8 @@ server = _together(
     ),
     click.option("--ca-file", metavar="FILE", envvar="TAGSERVE_CA_FILE", help="A certificate to trust."),
 )
+target = _together(
+    server,
+    click.option("--models", metavar="DIR", help="Use no running server, but load TAG from this folder."),
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

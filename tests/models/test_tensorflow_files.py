@@ -1,5 +1,6 @@
 """SavedModels, frozen graphs and checkpoints."""
 
+import os
 import shutil
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from deployments import hardware
 from deployments.contract.errors import TagserveError
+from deployments.model import libraries
 from tests.support import models
 from tests.support.images import encoded, pixels, png
 from tests.support.inprocess import Loaded, refusal
@@ -179,6 +182,16 @@ def test_a_channels_first_convolution_runs_on_a_cpu_and_takes_a_jpeg(tmp_path):
     loaded = Loaded(models.export(tmp_path, network, "image: {scale: 0..255}", x=[None, 3, 16, 16]))
     jpeg = encoded(np.full((40, 30, 3), (250, 120, 10), np.uint8), "JPEG", quality=100)
     np.testing.assert_allclose(loaded.raw(jpeg), [250, 120, 10], atol=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "onednn"), [("avx avx2 avx_vnni", "0"), ("avx avx512f", "1"), ("asimd", None)]
+)
+def test_onednn_is_only_on_where_it_has_fast_convolutions(monkeypatch, flags, onednn):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(hardware, "cpu_flags", flags.split)
+    libraries.tensorflow()
+    assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == onednn
 
 
 def test_a_model_that_cannot_run_fails_at_load_and_not_for_a_caller(tmp_path):

@@ -27,6 +27,10 @@ class Session:
         """`rewire` builds tensors that take the place of the graph's own, by name."""
         config = config or tf.compat.v1.ConfigProto(device_count={"GPU": 0})
         config.allow_soft_placement = True
+        if not config.device_count["GPU"]:
+            # A CPU may have no kernels for channels-first models.
+            rewrite = config.graph_options.rewrite_options
+            rewrite.cpu_layout_conversion, rewrite.min_graph_nodes = rewrite.NCHW_TO_NHWC, -1
         self.graph = tf.Graph()
         self._session = tf.compat.v1.Session(graph=self.graph, config=config)
         self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Any] = {}

@@ -36,7 +36,7 @@ def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
         mask = _over_original(mask, frame)
     if small:
         mask.putpalette(_PALETTE)
-    return _encode(mask)
+    return as_png(mask)
 
 
 def read_image(values: np.ndarray, readout: Readout, bgr: bool) -> str:
@@ -48,7 +48,7 @@ def read_image(values: np.ndarray, readout: Readout, bgr: bool) -> str:
         pixels = pixels[..., 0]
     elif bgr and pixels.shape[2] == 3:
         pixels = pixels[..., ::-1]
-    return _encode(Pillow.fromarray(pixels))
+    return as_png(Pillow.fromarray(pixels))
 
 
 def _channels_last(values: np.ndarray, readout: Readout) -> np.ndarray:
@@ -69,7 +69,7 @@ def _over_original(mask: Pillow.Image, frame: Frame) -> Pillow.Image:
     return canvas
 
 
-def _encode(image: Pillow.Image) -> str:
+def as_png(image: Pillow.Image) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=1)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -9,11 +9,6 @@ from typing import Any
 
 import yaml
 
-_STYLE = (
-    "body{font:16px/1.5 system-ui;max-width:52rem;margin:2rem auto;padding:0 1rem}"
-    "td{padding:.2rem 1rem .2rem 0;vertical-align:top}pre{background:#8882;padding:1rem;overflow:auto}"
-)
-
 
 @cache
 def specification() -> dict[str, Any]:
@@ -34,11 +29,13 @@ def _operation(method: str, path: str, operation: dict[str, Any]) -> str:
     bodies = operation.get("requestBody", {}).get("content", {})
     example = operation["responses"]["200"].get("content", {}).get("application/json", {}).get("example")
     return (
-        f"<h2><code>{method.upper()} {escape(path)}</code></h2><p>{escape(operation['summary'])}"
+        f"<section class=card><h2><code>{method.upper()} {escape(path)}</code></h2>"
+        f"<p>{escape(operation['summary'])}"
         + _table("Parameters", {each["name"]: each for each in operation.get("parameters", [])})
         + _table("Body", {name: each["schema"] for name, each in bodies.items()})
         + _table("Replies", operation["responses"])
         + (f"<pre>{escape(json.dumps(example, indent=2))}</pre>" if example else "")
+        + "</section>"
     )
 
 
@@ -51,7 +48,8 @@ def page() -> str:
         for method, operation in methods.items()
     )
     return (
-        "<!doctype html><html lang=en><meta charset=utf-8><meta name=color-scheme content='light dark'>"
-        f"<title>tagserve API</title><style>{_STYLE}</style><h1>tagserve API</h1>"
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content=width=device-width>"
+        "<title>tagserve API</title><link rel=icon href=data:,><link rel=stylesheet href=console/style.css>"
+        "<header><h1>tagserve API</h1><a href=.>Console</a></header>"
         f"<p>{escape(spec['info']['description'])} <a href=openapi.json>OpenAPI</a>{operations}"
     )

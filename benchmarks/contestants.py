@@ -1,0 +1,82 @@
+"""Starts each server of the race, checks its answers, and leaves it frozen until its turn."""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from benchmarks import harness, wrk
+from benchmarks.peers import Peer
+from deployments.hardware import usable_cores
+
+_TRIAL_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Contestant:
+    server: harness.Running
+    path: str
+    kind: str
+    photos: list[bytes]
+    workers: int = 1
+
+    def load(self, clients: int, seconds: float) -> wrk.Load:
+        bodies = [_body(photo, self.kind) for photo in self.photos]
+        with self.server.thawed():
+            return wrk.load(self.server.url, [self.path], bodies, clients, seconds, self.kind)
+
+    def best_classes(self, count: int) -> list[dict[str, Any]]:
+        with self.server.thawed():
+            replies = [_post(self.server.url, self.path, self.kind, each) for each in self.photos[:count]]
+        # BentoML answers with a list, even to one image.
+        answers = [each[0] if isinstance(each := reply.json(), list) else each for reply in replies]
+        return [each["predictions"][0]["classes"][0] for each in answers]
+
+
+def _body(photo: bytes, kind: str) -> bytes:
+    return wrk.as_form([photo]) if kind == wrk.FORM else photo
+
+
+def _post(url: str, path: str, kind: str, photo: bytes) -> httpx.Response:
+    body, headers = _body(photo, kind), {"content-type": kind}
+    return httpx.post(url + path, content=body, headers=headers, trust_env=False, timeout=120)
+
+
+def start_tagserve(stack: ExitStack, model: Path, photos: list[bytes], clients: int) -> Contestant:
+    server = stack.enter_context(harness.running(harness.tagserve_run(model, "--model-name", "m")))
+    (contestant := Contestant(server, "/predict/m", wrk.JPEG, photos)).load(clients, _TRIAL_SECONDS)
+    return contestant
+
+
+def start_peer(stack: ExitStack, peer: Peer, model: Path, photos: list[bytes], clients: int) -> Contestant:
+    """With the number of workers that is fastest: one, one for each core, or a power of two between."""
+    cores, tried = usable_cores(), []
+    counts = sorted({cores, *(2**power for power in range(cores.bit_length()))}) if peer.package else [1]
+    for workers in counts:
+        own = stack.enter_context(ExitStack())
+        server = own.enter_context(
+            harness.running(
+                partial(peer.command, model=model, workers=workers),
+                is_ready=lambda url: _post(url, peer.path, peer.kind, photos[0]).is_success,
+            )
+        )
+        contestant = Contestant(server, peer.path, peer.kind, photos, workers)
+        contestant.load(clients, _TRIAL_SECONDS)  # which also waits for the last worker to load
+        tried.append((contestant.load(clients, _TRIAL_SECONDS).rate if peer.package else 0, contestant, own))
+    tried.sort(key=lambda each: each[0])
+    for _, _, own in tried[:-1]:
+        own.close()
+    return tried[-1][1]
+
+
+def agreement(name: str, got: list[dict[str, Any]], expected: list[dict[str, Any]], exact: bool) -> float:
+    """The part of the top classes that are the same. An exact server that differs voids the race."""
+    pairs = list(zip(got, expected, strict=True))
+    for have, want in pairs:
+        if exact and (have["index"] != want["index"] or abs(have["score"] - want["score"]) > 1e-4):
+            sys.exit(f"{name} answered {have}, but Keras gives {want}.")
+    return sum(have["index"] == want["index"] for have, want in pairs) / len(pairs)

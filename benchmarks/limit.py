@@ -1,0 +1,54 @@
+"""A model's decoding and engine with no server: one process on each core, which share nothing."""
+
+import itertools
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from deployments.contract.request import Item
+from serve_app import offline
+
+_WORTH_A_BATCH_SECONDS = 0.002
+_BATCH = 32
+
+
+@contextmanager
+def limit(model: Path, photos: Sequence[Path], cores: Sequence[int]) -> Iterator[Callable[[float], float]]:
+    """Gives a function from seconds to images per second. Between calls it uses no core."""
+
+    def rate(seconds: float) -> float:
+        for worker in workers:
+            print(seconds, file=worker.stdin, flush=True)
+        return sum(float(worker.stdout.readline()) for worker in workers)
+
+    with ExitStack() as stack:
+        workers = []
+        for core in cores:
+            command = ["taskset", "-c", core, sys.executable, "-m", __spec__.name, model, *photos]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            workers.append(stack.enter_context(subprocess.Popen(list(map(str, command)), **pipes)))
+            workers[-1].stdout.readline()
+        yield rate
+
+
+def _work(model: str, *photos: str) -> None:
+    source = offline.find_source(model)
+    with offline.prepared(source) as snapshot:
+        started, name = offline.start_on_cpu(snapshot, source), snapshot.manifest.default_signature
+    pipeline = started.pipeline
+    items = itertools.cycle([Item(name, Path(photo).read_bytes(), 5, False, 1, 0) for photo in photos])
+    # A large model is fastest on an image that is still in the cache, and a small one on many.
+    rows = _BATCH if started.choice.row_seconds < _WORTH_A_BATCH_SECONDS else 1
+    print("ready", flush=True)
+    for line in sys.stdin:
+        start, count = time.perf_counter(), 0
+        while time.perf_counter() - start < float(line):
+            count += len(pipeline.run([pipeline.decode(next(items)) for _ in range(rows)]))
+        print(count / (time.perf_counter() - start), flush=True)
+
+
+if __name__ == "__main__":
+    _work(*sys.argv[1:])

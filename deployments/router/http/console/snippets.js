@@ -1,0 +1,31 @@
+import { hasKey } from "./api.js";
+import { byId, element } from "./dom.js";
+
+function snippet(title, code) {
+  const block = element("pre", {}, code);
+  const button = element("button", { type: "button", ariaLabel: `Copy the ${title} lines` }, "Copy");
+  button.onclick = async () => {
+    getSelection().selectAllChildren(block);
+    // The clipboard API exists only on loopback and over TLS.
+    await (navigator.clipboard?.writeText(code) ?? document.execCommand("copy"));
+    button.textContent = "Copied";
+  };
+  button.onblur = () => (button.textContent = "Copy");
+  return element("div", { className: "snippet" }, element("div", { className: "row" }, title, button), block);
+}
+
+export function showSnippets(tag) {
+  const server = new URL(".", location).href.replace(/\/$/, "");
+  const url = `${server}/predict/${encodeURIComponent(tag)}`.replaceAll("'", "%27");
+  const key = hasKey() ? ' -H "Authorization: Bearer $TAGSERVE_API_KEY"' : "";
+  const python = [
+    "from serve_app import Client",
+    `models = Client(${JSON.stringify(server)})`,
+    `answer = models[${JSON.stringify(tag)}].predict("photo.jpg")`,
+    "print(answer.data)",
+  ];
+  byId("snippets").replaceChildren(
+    snippet("curl", `curl --data-binary @photo.jpg '${url}'${key}`),
+    snippet("Python", python.join("\n")),
+  );
+}

@@ -1,0 +1,1 @@
+"""Predictions for any number of files, in bounded memory and resumably."""

@@ -1,0 +1,56 @@
+"""The model that `predict` and `bench` talk to, on a running server or on one of their own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from deployments.contract.errors import TagserveError, listing, suggestion
+from serve_app.cli.terminal import say, warn
+from serve_app.client import Client
+from serve_app.local import serve_models
+from serve_app.photos import find_photos
+
+
+def some_photos(paths: tuple[str, ...]) -> Iterator[Path]:
+    photos = find_photos(paths)
+    if (first := next(photos, None)) is None:
+        raise TagserveError("not_found", f"There is no image in {listing(paths)}. Check the paths.")
+    return chain([first], photos)
+
+
+@contextmanager
+def reach(
+    tag: str, url: str, ca_file: str | None, models: str | None
+) -> Iterator[tuple[Client, dict[str, Any]]]:
+    """A client, and the model's description."""
+    if models:
+        location, options = _narrowest(models, tag)
+        say(f"Loading {tag}.", error=True)
+    with serve_models(location, **options) if models else Client(url, ca_file=ca_file) as client:
+        about = client[tag].describe()
+        if about["state"] == "failed":
+            raise TagserveError("load_failed", f"{tag} can't be loaded. {about['reason']}")
+        if about["version"] is None:
+            raise TagserveError("not_ready", f"{tag} is {about['state']}. Try again when it is ready.")
+        for warning in about["warnings"]:
+            warn(warning)
+        yield client, about
+
+
+def _narrowest(models: str, tag: str) -> tuple[str, dict[str, Any]]:
+    """What to serve so that the tag's neighbours need not load."""
+    from serve_app.offline import scan
+
+    tags = scan(models)
+    if tag not in tags:
+        message = f"{models} has no model {tag!r}. The tags are: {listing(tags)}.{suggestion(tag, tags)}"
+        raise TagserveError("unknown_model", message)
+    wanted = [source.revision for source in tags[tag].versions.values()]
+    own_files = (file.path for source in tags[tag].versions.values() for file in source.files.values())
+    for location in (f"{models.rstrip('/')}/{tag}", next(own_files, models)):
+        with suppress(TagserveError, KeyError):
+            if [each.revision for each in scan(location, one_model=True)[tag].versions.values()] == wanted:
+                return location, {"model_name": tag}
+    return models, {}
