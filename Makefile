@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # pip compiles bytecode as it installs; without it Ray takes more than twice as long to start.
 PIP := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt
 
-.PHONY: install demo lint test test-full bench protos constraints
+.PHONY: install demo lint test test-full bench soak fuzz protos constraints
 
 install: $(VENV)/installed
 
@@ -48,10 +48,19 @@ protos: $(VENV)/installed-dev
 
 # Pins whatever is installed now, so run it after upgrading and testing.
 constraints:
-	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt
+	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools --exclude atheris > constraints.txt
 
-# PHOTOS=folder races on your own JPEGs. Run it on a machine that is otherwise idle.
+# PHOTOS=folder uses your own JPEGs. Run these on a machine that is otherwise idle.
+photos = $(if $(PHOTOS),--photos $(PHOTOS))
+
 bench: install
-	$(BIN)/python -m benchmarks.race $(if $(PHOTOS),--photos $(PHOTOS))
-	$(BIN)/python -m benchmarks.lifecycle
-	$(BIN)/python -m benchmarks.cores
+	status=0; for name in race simulated_t4 tensors scaling bulk cores lifecycle; do \
+		$(BIN)/python -m benchmarks.$$name $(photos) || status=1; done; exit $$status
+
+soak: install
+	$(BIN)/python -m benchmarks.soak $(photos)
+
+SECONDS ?= 600
+fuzz: $(VENV)/installed-dev
+	$(PIP) atheris
+	$(BIN)/python -m tests.fuzz -max_total_time=$(SECONDS)

@@ -48,9 +48,7 @@ def main() -> bool:
         met &= process.returncode == 0 and output.read_text().count("\n") == _FILES + 1
     tenth = len(memory) // 10
     early, late = max(memory[tenth : 2 * tenth]), max(memory[-tenth:])
-    print(
-        f"Images per second: predict {rate:.1f}, start-up included; wrk {before:.1f} before, {after:.1f} after"
-    )
+    print(f"Images per second: predict {rate:.1f} with its start; wrk {before:.1f} before, {after:.1f} after")
     print(f"Its memory, MB: {early:.0f} in the second tenth, {late:.0f} in the last")
     met &= harness.verdict("predict / wrk", 2 * rate / (before + after), at_least=0.9)
     return met & harness.verdict("memory last / early", late / early, at_most=1.1)

@@ -17,6 +17,6 @@ USER 1000
 WORKDIR /home/tagserve
 ENV HOME=/home/tagserve RAY_USAGE_STATS_ENABLED=0
 
-EXPOSE 8501
+EXPOSE 8500 8501
 ENTRYPOINT ["tagserve", "run", "--host", "0.0.0.0"]
 CMD ["/models"]

@@ -30,6 +30,7 @@ spec:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
                 - {name: serve, containerPort: 8000}
+                - {name: tagserve-grpc, containerPort: 8500}
                 - {name: tagserve-http, containerPort: 8501}
               resources:
                 limits: {cpu: "4", memory: 12Gi}

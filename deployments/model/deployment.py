@@ -1,6 +1,7 @@
 """The Serve deployment that runs one version of a model."""
 
 import asyncio
+import logging
 import os
 import time
 from dataclasses import replace
@@ -25,6 +26,8 @@ from deployments.model.leases import lease_card
 from deployments.model.pipeline import Outcome
 from deployments.model.prepare.launch import choose_engine
 
+logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
+
 _BACKLOG_FRESH_SECONDS = 2
 
 
@@ -34,13 +37,13 @@ class Model:
         self._spec = spec
         self._backlogs: dict[str, tuple[int, float]] = {}
         self._open_calls = 0
-        cache = Cache()
+        app, cache = serve.get_replica_context().app_name, Cache()
         try:
             self._pin = cache.pin(spec.snapshot)
             supervisor = ray_private.new_handle(SUPERVISOR_DEPLOYMENT, spec.owner)
             await fetch_snapshot(cache, spec.snapshot, supervisor)
             await supervisor.shutdown_async()
-            card = self._take_card()
+            card = self._take_card(app)
             device = await asyncio.to_thread(claim_device, card, spec.share, spec.card_bytes)
             neighbours = Path(ray_private.node_folder(), "tagserve-cores")
             device = replace(
@@ -73,6 +76,8 @@ class Model:
             "precision": "reduced" if started.choice.reduced else "full",
             "warning": device.warning,
         }
+        place = f"GPU {card}" if device.is_gpu else "the CPU"
+        logger.info("%s serves on %s with %s: %s", app, place, started.choice.engine, started.choice.reason)
 
     async def run(self, items: list[Item], router: str, backlog: int) -> list[Outcome]:
         self._backlogs[router] = backlog, time.monotonic()
@@ -96,13 +101,12 @@ class Model:
             self._backlogs = {key: each for key, each in self._backlogs.items() if each[1] > since}
         return {BACKLOG: sum(rows for rows, _ in self._backlogs.values())}
 
-    def _take_card(self) -> str | None:
+    def _take_card(self, app: str) -> str | None:
         spec = self._spec
         if not spec.share:
             return None
         if not spec.leasable_cards:
             return str(ray.get_gpu_ids()[0])
         folder = Path(ray_private.node_folder(), "tagserve-cards")
-        app = serve.get_replica_context().app_name
         card, self._lease = lease_card(folder, spec.leasable_cards, app, spec.share)
         return card

@@ -28,6 +28,8 @@ class Row:
 
 class Format(Protocol):
     header: str
+    opening: str
+    """How every file of this format starts."""
 
     def write(self, file: str, answer: Prediction | TagserveError) -> str: ...
 
@@ -41,7 +43,7 @@ def name_of(file: Path) -> str:
 
 
 class JsonLines:
-    header = ""
+    header, opening = "", '{"file": '
 
     def __init__(self, tag: str) -> None:
         self._tag = tag
@@ -57,8 +59,8 @@ class JsonLines:
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         for line in lines:
             try:
-                record = json.loads(line) if line.strip() else None
-                yield record and Row(str(record["file"]), record["model"], "error" in record)
+                record = json.loads(line.strip() or "0")
+                yield Row(str(record["file"]), record["model"], "error" in record) if line.strip() else None
             except (ValueError, KeyError, TypeError):
                 raise ValueError("it is not a JSON object with `file` and `model`") from None
 
@@ -73,7 +75,7 @@ class Csv:
             "text": ["text"],
         }
         self._columns = ["file", "model", "version", *columns.get(kind, ["prediction"]), "error"]
-        self.header = _line(self._columns)
+        self.header = self.opening = _line(self._columns)
 
     def write(self, file: str, answer: Prediction | TagserveError) -> str:
         cells: list[object] = [file, self._tag]
@@ -90,19 +92,28 @@ class Csv:
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         csv.field_size_limit(2**31 - 1)  # a cell may hold a mask
-        rows = csv.reader(lines, strict=True)
+        lines, unread = iter(lines), list[str]()
+
+        def noted() -> Iterator[str]:
+            for line in lines:
+                unread.append(line)
+                yield line
+
         try:
-            if next(rows, self._columns) != self._columns:
+            if next(csv.reader([next(lines, self.header)])) != self._columns:
                 raise ValueError(f"its columns are not this run's, which are {self.header.strip()}")
             yield None
-            for cells in rows:
+            for cells in csv.reader(noted(), strict=True):
+                unread.clear()
                 if any(cells) and len(cells) != len(self._columns):
                     raise ValueError(f"it has {len(cells)} cells instead of {len(self._columns)}")
                 plain = [cell.removeprefix(_MARK) for cell in cells]
                 yield Row(plain[0], plain[1], bool(plain[-1])) if any(cells) else None
         except csv.Error as error:
-            if "unexpected end of data" not in str(error):  # which is a row that was cut short
-                raise ValueError(error) from None
+            # A last row may be cut short inside its quotes, but a stray quote must not cost later rows.
+            has_rows = any(line.count(",") >= len(self._columns) - 1 for line in unread[1:])
+            if has_rows or "unexpected end of data" not in str(error):
+                raise ValueError(f"its quotes are wrong ({error})") from None
 
 
 def _line(cells: Iterable[object]) -> str:

@@ -45,7 +45,7 @@ def open_output(path: Path, keep: bool, overwrite: bool) -> BinaryIO:
 
 def recover(output: BinaryIO, form: Format, tag: str, seen: Seen) -> int:
     """Notes the files that have a row, drops a last row that was cut short, and counts the failed ones."""
-    offset = whole = number = failed = 0
+    offset = whole = number = whole_lines = failed = 0
 
     def lines() -> Iterator[str]:
         nonlocal offset, number
@@ -54,19 +54,19 @@ def recover(output: BinaryIO, form: Format, tag: str, seen: Seen) -> int:
             if line.endswith(b"\n"):
                 offset += len(line)
                 yield line.decode("utf-8-sig")
-            elif number == 1 and not (form.header or '{"file": ').encode().startswith(line[:9]):
+            elif number == 1 and not form.opening.encode().startswith(line[: len(form.opening)]):
                 raise ValueError("it is not this command's output")
 
     output.seek(0)
     try:
         for row in form.read(lines()):
-            whole = offset
             if row and row.model != tag:
                 raise ValueError(f"it holds answers of {row.model!r}, not of {tag!r}")
+            whole, whole_lines = offset, number
             if row and seen.add(row.file):
                 failed += row.failed
     except ValueError as error:
-        message = f"{output.name} can't be resumed at line {number}: {error}."
+        message = f"{output.name} can't be resumed at line {whole_lines + 1}: {error}."
         raise TagserveError(
             "bad_request", f"{message} Repeat the first command, or name a new file."
         ) from None

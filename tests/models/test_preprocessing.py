@@ -1,5 +1,7 @@
 """What a model is fed, and where that knowledge comes from."""
 
+import base64
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from PIL import Image, ImageOps
 
 from deployments.model.prepare.presets import PRESETS
 from tests.support import models
-from tests.support.images import encoded, pixels, png
+from tests.support.images import encoded, opened, pixels, png
 from tests.support.inprocess import Loaded, refusal
 
 RGB = pixels(5, 10, 12)
@@ -152,3 +154,22 @@ def test_preprocess_and_postprocess_hooks(tmp_path):
 def test_a_broken_module_names_its_line(tmp_path):
     models.write(tmp_path / "hooks.py", "x = 1\ndef broken(:\n")
     assert "hooks.py, line 2: SyntaxError" in refusal(models.echo(tmp_path, [None, 2], "module: hooks"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "image", "expected"),
+    [
+        ([None, 9, 7, 3], "color: bgr, scale: 0..255, mean: [104, 117, 123]", lambda rgb: rgb[..., ::-1]),
+        ([None, 3, 9, 7], "scale: -1..1, invert: true", lambda rgb: 255 - rgb),
+        ([None, 7, 9, 3], "scale: 0..1, layout: whc, std: [0.2, 0.3, 0.4]", lambda rgb: rgb),
+        ([None, 189], "scale: 0..1, layout: flat, size: [9, 7], color: rgb", lambda rgb: rgb),
+    ],
+)
+def test_a_preview_shows_swapped_colours_and_inversion(tmp_path, shape, image, expected):
+    loaded = Loaded(models.echo(tmp_path, shape, f"image: {{{image}}}"))
+    item = loaded.item(png(4, 9, 7), raw=True)
+    item.preview = True
+    (prediction,) = loaded.pipeline.answer(item).predictions
+    preview, (fed,) = prediction["preview"], prediction["outputs"].values()
+    np.testing.assert_array_equal(opened(base64.b64decode(preview["image"])), expected(pixels(4, 9, 7)))
+    np.testing.assert_allclose([preview["min"], preview["max"]], [fed.min(), fed.max()], atol=1e-4)

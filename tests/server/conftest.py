@@ -53,6 +53,12 @@ def zoo_models(tmp_path_factory, demo_models):
         "image: {scale: 0..255}",
         x=[None, 3, 16, 16],
     )
+    models.export(
+        folder / models.MASK_TAG,
+        lambda x: {"y": tf.nn.softmax(x)},
+        "image: {scale: 0..1}",
+        x=[None, 20, 20, 3],
+    )
     (folder / "broken.keras").write_bytes(b"not a model")
     if DATA.is_dir():
         for name, settings in REAL_SETTINGS.items():

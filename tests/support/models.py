@@ -15,6 +15,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 v1 = tf.compat.v1
 
+MASK_TAG = """z<i>"mask"&'é"""
+
 
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)

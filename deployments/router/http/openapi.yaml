@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: tagserve
-  description: Send an image and a tag, and get that model's answer.
+  description: Send an image and a tag, and get that model's answer. TensorFlow Serving's API is under /v1, and the Open Inference Protocol under /v2.
 paths:
   /predict/{tag}:
     post:
@@ -15,6 +15,7 @@ paths:
         - {name: signature, in: query, schema: {type: string}, description: Another signature than the model's default.}
         - {name: raw, in: query, schema: {type: boolean, default: false}, description: Return the model's outputs as they are.}
         - {name: format, in: query, schema: {enum: [json, npy, npz], default: json}, description: "npy and npz return the raw outputs, one row per image."}
+        - {name: preview, in: query, schema: {type: boolean, default: false}, description: Add each image as the model received it.}
         - {name: timeout, in: query, schema: {type: number, exclusiveMinimum: 0}, description: Seconds after which the request is dropped.}
       requestBody:
         required: true
@@ -49,6 +50,7 @@ paths:
             application/x-npy: {schema: {type: string, format: binary}}
             application/x-npz: {schema: {type: string, format: binary}}
         "400": {description: "bad_request, bad_image, bad_tensor or unknown_signature.", content: &error {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}}
+        "401": {description: unauthenticated. The server needs an API key., content: *error}
         "404": {description: "unknown_model, unknown_version or unknown_label. The message lists those that exist.", content: *error}
         "413": {description: too_large. The message names the limit., content: *error}
         "429": {description: overloaded. Try again after Retry-After seconds., content: *error}
@@ -86,7 +88,16 @@ paths:
       responses:
         "200": {description: Ready.}
         "503": {description: not_ready., content: *error}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: The figures of every router, by model and version, for Prometheus.
+      responses:
+        "200": {description: Prometheus's text format.}
+security: [{}, {key: []}]
 components:
+  securitySchemes:
+    key: {type: http, scheme: bearer}
   schemas:
     Error:
       type: object
@@ -126,6 +137,7 @@ components:
               mask: {type: string, contentEncoding: base64, contentMediaType: image/png}
               image: {type: string, contentEncoding: base64, contentMediaType: image/png}
               outputs: {type: object}
+              preview: {type: [object, "null"]}
               error: {$ref: "#/components/schemas/Error"}
     Model:
       type: object
