@@ -48,6 +48,8 @@ def set_switches(address: str | None) -> None:
     local = address is None or address.startswith(("127.", "localhost"))
     os.environ.update(_QUIET | (_LOOPBACK if local else {}))
     if address is None:
+        # Ray's default of 15 would leave the models next to nothing beside any other busy program.
+        os.environ.setdefault("RAY_worker_niceness", "0")
         # These ports are fixed by default, which would keep a second server from starting cleanly.
         for name in ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT"):
             os.environ.setdefault(name, str(free_port()))

@@ -119,7 +119,7 @@ def _deploy_and_watch(
     supervisor: Any = serve.get_deployment_handle(SUPERVISOR_DEPLOYMENT, name)
     number = -1
     while not stop.is_set():
-        table = _wait_for(supervisor.watch.remote(number, _WATCH_SECONDS), stop)
+        table = _wait_for(supervisor.watch_routed.remote(number, _WATCH_SECONDS), stop)
         if table:
             number = table.number
             yield table

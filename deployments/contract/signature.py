@@ -72,6 +72,12 @@ class Signature(Frozen):
     def required(self) -> dict[str, TensorSpec]:
         return {name: spec for name, spec in self.inputs.items() if name not in self.constants}
 
+    @property
+    def only_input(self) -> str | None:
+        """The one that a tensor with no name is for."""
+        names = list(self.required or self.inputs)
+        return names[0] if len(names) == 1 else None
+
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     try:

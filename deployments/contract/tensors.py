@@ -27,10 +27,10 @@ def as_tensors(value: Any) -> Tensors:
 def check_tensors(tensors: Tensors, signature: Signature) -> Tensors:
     """The tensors under the signature's names and in its types. No value is rescaled."""
     required = signature.required
-    if list(tensors) == [""] and len(required) == 1:
-        tensors = {next(iter(required)): tensors[""]}
+    if list(tensors) == [""] and signature.only_input:
+        tensors = {signature.only_input: tensors[""]}
     if not required.keys() <= tensors.keys() <= signature.inputs.keys():
-        takes = listing(f"{name!r} ({spec})" for name, spec in required.items())
+        takes = listing(f"{name!r} ({spec})" for name, spec in (required or signature.inputs).items())
         got = listing(repr(name) if name else "one unnamed tensor" for name in tensors)
         raise TagserveError("bad_tensor", f"The model takes {takes}; this request has {got}.")
     checked = {name: _cast(name, tensors[name], signature.inputs[name]) for name in sorted(tensors)}

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 _BUSY_STEP_SECONDS = 0.1
 _QUIET_STEP_SECONDS = 1.0
+_ROUTERS_FOLLOW_SECONDS = 4
 
 
 class Supervisor:
@@ -59,6 +60,18 @@ class Supervisor:
             async with asyncio.timeout(wait), self._published:
                 await self._published.wait_for(lambda: self._table.number != number)
         return self._table if self._table.number != number else None
+
+    async def watch_routed(self, number: int, wait: float) -> Table | None:
+        """As `watch`, but only once the routers have it too, so that what it says can be relied on."""
+        if table := await self.watch(number, wait):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ROUTERS_FOLLOW_SECONDS):
+                    while any(
+                        report.table_number < table.number
+                        for report in self._rollout.live_reports(time.time())
+                    ):
+                        await asyncio.sleep(_BUSY_STEP_SECONDS / 10)
+        return table
 
     async def figures(self) -> dict[str, Figures]:
         """Each router's, as of its last report."""

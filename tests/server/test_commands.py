@@ -80,6 +80,7 @@ def test_plan_for_imagined_hardware(numbered, tmp_path):
 
 
 @needs_data
+@pytest.mark.slow
 def test_calibrate_finds_the_demo_resnet_s_recipe_from_50_photos(animals, tmp_path):
     (tmp_path / "photos").mkdir()
     for photo in sorted((DATA / "photos").iterdir())[::3][:50]:
@@ -118,6 +119,7 @@ def test_calibrate_finds_a_scale_from_a_batch_norm_and_admits_what_it_cannot_tel
     )
 
 
+@pytest.mark.slow
 def test_calibrate_with_a_folder_per_class_finds_that_digits_are_inverted(demo_models, tmp_path):
     random = np.random.default_rng(3)
     for number in range(30):
@@ -128,6 +130,7 @@ def test_calibrate_with_a_folder_per_class_finds_that_digits_are_inverted(demo_m
     assert report["shortcuts"][0]["agreement"] == 1
 
 
+@pytest.mark.slow
 def test_the_demo_runs_offline_and_says_why_animals_is_missing(demo_models, tmp_path):
     shutil.copytree(demo_models / "digits", Path(os.environ["TAGSERVE_CACHE"], "demo/digits"))
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}

@@ -106,7 +106,7 @@ def test_an_unknown_tag_is_a_404_that_lists_the_tags(zoo):
         ("exported?version_label=beta", png(0), 404, "unknown_label", "stable"),
         ("jpegs?signature=serving_default", png(0), 400, "bad_request", "takes no images"),
         ("broken", png(0), 503, "load_failed", "broken.keras (11 bytes) is not a Keras file"),
-        ("..%2F..%2Fetc", png(0), 404, "not_found", "/docs"),
+        ("..%2F..%2Fetc", png(0), 404, "unknown_model", "The tags are"),
     ],
     ids=range(15),
 )

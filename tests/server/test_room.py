@@ -13,6 +13,8 @@ from tests.support.images import png
 from tests.support.servers import Server, Watched, end, wait_until
 from tests.support.traffic import Traffic
 
+pytestmark = pytest.mark.slow
+
 
 def loads(server):
     shares = Counter()

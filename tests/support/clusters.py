@@ -42,6 +42,7 @@ class RayCluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",
             "DASHBOARD_METRIC_PORT": str(free_port()),
             "AUTOSCALER_METRIC_PORT": str(free_port()),
         }

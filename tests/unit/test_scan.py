@@ -6,6 +6,7 @@ from deployments.supervisor.store import LocalStore
 
 HDF5 = b"\x89HDF\r\n\x1a\n..."
 SAVED_MODEL = b"\x08\x01\x12..."
+GRAPH = b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder"
 
 
 @pytest.fixture
@@ -134,3 +135,10 @@ def test_broken_settings_keep_the_last_version_policy(scan):
     settler.settle(broken, 0)
     settled = settler.settle(broken, 1)["m"]
     assert settled.policy.serve == "all" and settled.versions[1].problem
+
+
+def test_a_triton_repository_serves_as_it_is(scan):
+    config = 'name: "m"\nplatform: "tensorflow_savedmodel"\ninput [ { name: "x" dims: [ 3 ] } ]'
+    files = {"a/1/model.savedmodel/saved_model.pb": SAVED_MODEL, "b/2/model.graphdef": GRAPH}
+    tags = scan(files | {"a/config.pbtxt": config, "b/config.pbtxt": config})
+    assert layout(tags) == {"a": {1: ["saved_model.pb"]}, "b": {2: ["model.graphdef"]}}

@@ -269,7 +269,9 @@ class Prober:
 
     def _explain_no_images(self) -> list[str]:
         takes = listing(f"{name!r} ({spec})" for name, spec in self._signature.required.items())
-        why = f"It takes {takes}." + (f" {self._failure}" if self._failure else "")
+        why = (f"It takes {takes}." if self._signature.required else "It needs no input.") + (
+            f" {self._failure}" if self._failure else ""
+        )
         if len(self._signature.required) > 1:
             why += " To send it images, give all inputs but one a value under `graph.constants`."
         if self._settings.image.model_dump(exclude_none=True):

@@ -91,9 +91,9 @@ def write_inference(result: Result, asked: Inference) -> tuple[bytes, list[bytes
 
 def _bare_input(data: bytes, endpoint: Endpoint) -> list[Input]:
     """A body that is nothing but one row of the only input, or one image."""
-    if len(endpoint.signature.required) != 1:
+    if not (name := endpoint.signature.only_input):
         raise _malformed("A body with no JSON fits only a model of one input. Name the inputs in JSON.")
-    ((name, spec),) = endpoint.signature.required.items()
+    spec = endpoint.signature.inputs[name]
     sides = list(spec.shape or (None,))
     if len(sides) > 1 and sides[0] is None:
         sides[0] = 1

@@ -23,11 +23,10 @@ def read_inputs(body: dict[str, Any], endpoint: Endpoint) -> Tensors:
     columns = _from_rows(body["instances"]) if "instances" in body else body["inputs"]
     signature = endpoint.signature
     if not isinstance(columns, dict) or is_b64(columns):
-        if len(signature.required) != 1:
-            raise _malformed(
-                f"The signature takes {listing(signature.required)}. Send an object that names each."
-            )
-        columns = {next(iter(signature.required)): columns}
+        if not signature.only_input:
+            takes = listing(signature.required or signature.inputs)
+            raise _malformed(f"The signature takes {takes}. Send an object that names each.")
+        columns = {signature.only_input: columns}
     elif "inputs" in body:
         columns = {name: columns[name] for name in columns.keys() & signature.inputs.keys()} or columns
     check_names(set(columns), endpoint)

@@ -62,7 +62,8 @@ class TfServingRest:
             return json_reply(_plain(service.status(self._dispatcher.table, request)))
         if found["verb"] == "/metadata":
             spec, signatures = service.metadata(self._dispatcher, request)
-            return json_reply({"model_spec": _plain(spec), "metadata": {"signature_def": _plain(signatures)}})
+            named = _plain(spec) | {"version": str(spec.version.value)}  # JSON drops its wrapper
+            return json_reply({"model_spec": named, "metadata": {"signature_def": _plain(signatures)}})
         with service.worded_as_there(request):
             return Response(await self._post(http, request, found["verb"]), media_type=JSON_TYPE)
 
