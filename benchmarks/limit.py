@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from deployments.contract.request import Item
+from deployments.model.engines.openvino_engine import WORTH_A_CALL_SECONDS
 from serve_app import offline
 
-_WORTH_A_BATCH_SECONDS = 0.002
 _BATCH = 32
 
 
@@ -41,7 +41,7 @@ def _work(model: str, *photos: str) -> None:
     pipeline = started.pipeline
     items = itertools.cycle([Item(name, Path(photo).read_bytes(), 5, False, 1, 0) for photo in photos])
     # A large model is fastest on an image that is still in the cache, and a small one on many.
-    rows = _BATCH if started.choice.row_seconds < _WORTH_A_BATCH_SECONDS else 1
+    rows = _BATCH if started.choice.row_seconds < WORTH_A_CALL_SECONDS else 1
     print("ready", flush=True)
     for line in sys.stdin:
         start, count = time.perf_counter(), 0

@@ -84,6 +84,25 @@ def keep_cluster_messages_off_the_terminal() -> None:
     ray._private.worker.print_to_stdstream = lambda *_, **__: None
 
 
+def stop_forwarding_logs() -> None:
+    """On a Ray of our own, whose driver prints none. The dashboard reads the files themselves."""
+    node: Any = ray._private.worker._global_node
+    node.kill_log_monitor(check_alive=False)
+
+
+def pace_controller(seconds: float) -> None:
+    """Sets the pause between rounds of Serve's controller, which are most of an idle Ray's work."""
+    from ray.serve.context import _get_global_client
+
+    def set_pause(_: object) -> None:
+        from ray.serve._private import controller
+
+        controller.CONTROL_LOOP_INTERVAL_S = seconds  # type: ignore[attr-defined]
+
+    client: Any = _get_global_client()
+    client._controller.__ray_call__.remote(set_pause)
+
+
 def node_folder() -> str:
     """A folder that lasts as long as this Ray cluster, and that a node's processes share."""
     node: Any = ray._private.worker._global_node

@@ -20,6 +20,7 @@ from deployments import hardware
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions, Site
 from deployments.lifeline import python_command
+from serve_app import ray_timers
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,8 +49,8 @@ def set_switches(address: str | None) -> None:
     local = address is None or address.startswith(("127.", "localhost"))
     os.environ.update(_QUIET | (_LOOPBACK if local else {}))
     if address is None:
-        # Ray's default of 15 would leave the models next to nothing beside any other busy program.
-        os.environ.setdefault("RAY_worker_niceness", "0")
+        for name, value in ray_timers.ONE_MACHINE.items():
+            os.environ.setdefault(name, value)
         # These ports are fixed by default, which would keep a second server from starting cleanly.
         for name in ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT"):
             os.environ.setdefault(name, str(free_port()))
@@ -61,6 +62,7 @@ def set_switches(address: str | None) -> None:
 def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Cluster]:
     import ray
 
+    from deployments import ray_private
     from deployments.supervisor.machine import card_names, count_cards
 
     cards = count_cards() if options.gpus is None else options.gpus
@@ -83,6 +85,7 @@ def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Clu
                 log_to_driver=False,
             )
             os.environ["HOME"] = home
+            ray_private.stop_forwarding_logs()
             # Models and their modules need the real one, for the cache and for credentials.
             yield _describe(context, Site(environment={"HOME": home}, embedded=True))
         finally:

@@ -16,6 +16,7 @@ from deployments.contract.replica import marked_reason
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT, Table
 from deployments.router.listeners.sockets import bind
 from deployments.supervisor.catalog import configs_in_file
+from deployments.supervisor.pace import QUICK_SECONDS
 from deployments.supervisor.store import open_store
 from serve_app import cluster
 from serve_app.access import read_access
@@ -73,7 +74,7 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
         finally:
             with suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the requests in flight
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-                _delete(launch.name)
+                _delete(launch.name, connected.site.embedded)
 
 
 def check_launch(options: ServerOptions, launch: Launch) -> None:
@@ -143,12 +144,14 @@ def _wait_for(response: Any, stop: threading.Event) -> Table | None:
     return None
 
 
-def _delete(name: str) -> None:
+def _delete(name: str, embedded: bool) -> None:
     """Routers finish their requests, and then the Supervisor deletes the model apps."""
     from ray import serve
 
     from deployments import ray_private
 
+    if embedded:
+        ray_private.pace_controller(QUICK_SECONDS)
     ray_private.start_deleting(name)
     while name in serve.status().applications:
         time.sleep(0.05)

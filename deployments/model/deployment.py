@@ -57,12 +57,7 @@ class Model:
             )
         except LoadError as error:
             raise RuntimeError(mark_reason(error.message)) from None
-        manifest = snapshot.manifest
-        if manifest.stateful or device.is_gpu:
-            at_once = 1  # on a card, a second batch would only make both smaller
-        else:
-            at_once = 2 if manifest.default.signature.batchable else max(2, device.cores)
-        self._batcher = Batcher(started.pipeline, device.cores, at_once, spec.wait_seconds)
+        self._batcher = Batcher(started.pipeline, device.cores, started.batches_at_once, spec.wait_seconds)
         self._about = {
             "node": ray.get_runtime_context().get_node_id(),
             "address": ray.util.get_node_ip_address(),

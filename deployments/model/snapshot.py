@@ -27,6 +27,7 @@ class Choice(Frozen):
     reason: str
     reduced: bool = False
     row_seconds: float = 1.0
+    winograd: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from deployments.model.snapshot import Choice, Snapshot
 class Started:
     pipeline: Pipeline
     choice: Choice
+    batches_at_once: int
 
 
 def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float) -> Started:
@@ -33,7 +34,11 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
         # Those calls changed its state, so a fresh copy serves.
         engine, choice = _open_engine(snapshot, device)
         pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
-    return Started(pipeline, choice)
+    if manifest.stateful or device.is_gpu:
+        at_once = 1  # on a card, a second batch would only make both smaller
+    else:
+        at_once = 2 if manifest.default.signature.batchable else max(2, device.cores)
+    return Started(pipeline, choice, at_once)
 
 
 def _open_engine(snapshot: Snapshot, device: Device) -> tuple[Engine, Choice]:
@@ -49,7 +54,7 @@ def _open_engine(snapshot: Snapshot, device: Device) -> tuple[Engine, Choice]:
 
         folder = snapshot.engine_folder
         share = CoreShare(device.cores, device.neighbours)
-        return OpenVinoEngine(folder, manifest, share, choice.row_seconds, choice.reduced), choice
+        return OpenVinoEngine(folder, manifest, share, choice), choice
     if settings.engine == "openvino" and not device.is_gpu:
         raise LoadError(f"The settings ask for OpenVINO, but {choice.reason} Use `engine: auto`.")
 

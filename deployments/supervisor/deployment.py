@@ -17,6 +17,7 @@ from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport,
 from deployments.model.cache import Cache
 from deployments.supervisor.apps import ServeApps
 from deployments.supervisor.catalog import Catalog
+from deployments.supervisor.pace import Pace
 from deployments.supervisor.placement import MB
 from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.rollout import Rollout
@@ -44,6 +45,7 @@ class Supervisor:
         self._wanted = self._rollout.records.wanted
         self._problem: str | None = None
         self._steps = 0
+        self._pace = Pace(ray_private.pace_controller) if site.embedded else None
         self._catalog = Catalog(options, self._rollout.records.control)
         self._settler = Settler(self._wanted)
         self._scanning = asyncio.Lock()
@@ -157,6 +159,8 @@ class Supervisor:
             self._nudged.clear()
             try:
                 await self._rollout.step(self._wanted, self._problem)
+                if self._pace:
+                    self._pace.follow(self._rollout.records.table, self._rollout.busy, time.monotonic())
             except Exception:  # such as while Serve's controller restarts
                 logger.exception("A step failed, and will be tried again.")
             async with self._published:

@@ -4,6 +4,8 @@ import math
 import queue
 import threading
 from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,15 @@ from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import join_rows, take_rows
 from deployments.model.cores import CoreShare
+from deployments.model.engines.rewrites import use_winograd
+from deployments.model.images.scale import to_input
 from deployments.model.libraries import first_line, openvino
+from deployments.model.snapshot import Choice
 
 ov = openvino()
 
 # Below this much work, a call costs more in handing over than a second core saves.
-_WORTH_A_CALL_SECONDS = 0.002
+WORTH_A_CALL_SECONDS = 0.002
 
 
 def has_bfloat16() -> bool:
@@ -30,18 +35,26 @@ def model_file(folder: Path, manifest: Manifest, signature: str) -> Path:
     return folder / f"{sorted(manifest.endpoints).index(signature)}.xml"
 
 
+def read_model(path: Path, one_row: bool) -> Any:
+    core = ov.Core()
+    # A mapped weights file that is rewritten or evicted would crash us or change answers.
+    core.set_property({"ENABLE_MMAP": False})
+    model = core.read_model(path)
+    if one_row:
+        with suppress(RuntimeError):  # it then stays as it was, which is a little slower
+            model.reshape({at: [1, *port.partial_shape[1:]] for at, port in enumerate(model.inputs)})
+    return model
+
+
 class _Compiled:
     """One signature, compiled for a number of streams that share the cores between them."""
 
-    def __init__(self, path: Path, signature: Signature, options: dict[str, Any]) -> None:
-        core = ov.Core()
-        # A mapped weights file that is rewritten or evicted would crash us or change answers.
-        core.set_property({"ENABLE_MMAP": False})
-        self._model = core.compile_model(core.read_model(path), "CPU", options)
+    def __init__(self, model: Any, signature: Signature, options: dict[str, Any]) -> None:
+        self._model = ov.Core().compile_model(model, "CPU", options)
         self._outputs = signature.outputs
         self._spare: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def run(self, parts: list[Tensors], share: CoreShare) -> Tensors:
+    def run(self, parts: Iterable[Tensors], share: CoreShare) -> Tensors:
         """With every core ours, all parts start at once, and each stream takes the next as it comes free."""
         started: deque[Any] = deque()
         results = []
@@ -70,48 +83,55 @@ class _Compiled:
 class OpenVinoEngine:
     """A lone row gets every core; under load each core runs rows of its own, which is faster."""
 
-    def __init__(
-        self, folder: Path, manifest: Manifest, share: CoreShare, row_seconds: float, reduced: bool
-    ) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, share: CoreShare, choice: Choice) -> None:
         self._folder = folder
         self._manifest = manifest
         self._share = share
-        self._rows_per_call = math.ceil(_WORTH_A_CALL_SECONDS / row_seconds)
+        self._winograd = choice.winograd
+        self._rows_per_call = math.ceil(WORTH_A_CALL_SECONDS / choice.row_seconds)
         self._options = {
             # Left unsaid, recent CPUs would pick bfloat16.
-            "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16" if choice.reduced else "f32",
             "INFERENCE_NUM_THREADS": share.cores,
             "ENABLE_CPU_PINNING": False,
             "ENABLE_HYPER_THREADING": True,
         }
-        self._compiled: dict[tuple[str, int], _Compiled] = {}
+        self._compiled: dict[tuple[str, int, bool], _Compiled] = {}
         self._lock = threading.Lock()
 
     def takes_pixels(self, signature: str) -> bool:
-        return False
+        """A batch is then copied at a quarter of its size, and small images are scaled together."""
+        recipe = self._manifest.endpoints[signature].recipe
+        return bool(recipe and recipe.feed == "pixels" and recipe.batch_axis)
 
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
-        spec = self._manifest.endpoints[signature].signature
-        parts = [inputs]
-        if spec.batchable and not spec.constants:
-            rows, step = len(next(iter(inputs.values()))), self._rows_per_call
+        endpoint = self._manifest.endpoints[signature]
+        spec, recipe = endpoint.signature, endpoint.recipe
+        parts, one_row = [inputs], False
+        if spec.batchable and not spec.constants and (rows := len(next(iter(inputs.values())))):
+            step = self._rows_per_call
             parts = [take_rows(inputs, start, start + step) for start in range(0, rows, step)]
+            one_row = step == 1
+
+        def scaled(part: Tensors) -> Tensors:
+            return part | {recipe.input: to_input(part[recipe.input], recipe)} if pixels and recipe else part
+
         try:
             with self._share.computing() as alone:
                 streams = 1 if alone and len(parts) == self._rows_per_call == 1 else self._share.cores
-                return self._compile(signature, streams).run(parts, self._share)
+                return self._compile(signature, streams, one_row).run(map(scaled, parts), self._share)
         except RuntimeError as error:
             raise TagserveError("bad_tensor", f"The model failed: {first_line(error)}") from None
 
-    def _compile(self, signature: str, streams: int) -> _Compiled:
+    def _compile(self, signature: str, streams: int, one_row: bool) -> _Compiled:
         with self._lock:
-            if (signature, streams) not in self._compiled:
-                self._compiled[signature, streams] = _Compiled(
-                    model_file(self._folder, self._manifest, signature),
-                    self._manifest.endpoints[signature].signature,
-                    self._options | {"NUM_STREAMS": streams},
-                )
-            return self._compiled[signature, streams]
+            if (key := (signature, streams, one_row)) not in self._compiled:
+                model = read_model(model_file(self._folder, self._manifest, signature), one_row)
+                if self._winograd:
+                    use_winograd(model)
+                spec = self._manifest.endpoints[signature].signature
+                self._compiled[key] = _Compiled(model, spec, self._options | {"NUM_STREAMS": streams})
+            return self._compiled[key]
 
 
 def _shareable(array: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Tensors
+from deployments.contract.tensors import join_rows
 from deployments.model.cores import CoreShare
 from deployments.model.devices import Device
 from deployments.model.engines import Engine
@@ -47,29 +48,55 @@ def run_trial(snapshot: Snapshot, folder: Path) -> Choice:
 
 def _race(snapshot: Snapshot, settings: Settings, folder: Path) -> Choice:
     from deployments.model.engines import openvino_engine as vino
+    from deployments.model.engines import rewrites
 
     manifest, device = snapshot.manifest, Device.cpu()
     for name in manifest.endpoints:
         model = _convert(vino.ov, snapshot.graph_folder, manifest, name)
+        rewrites.fold_pool_padding(model)
         vino.ov.save_model(model, vino.model_file(folder, manifest, name), compress_to_fp16=False)
     reduced = settings.precision == "reduced" and vino.has_bfloat16()
-    engine = vino.OpenVinoEngine(folder, manifest, CoreShare(device.cores), row_seconds=1, reduced=reduced)
-    for probe in snapshot.probes():
-        got = engine.run(probe.signature, probe.inputs)
-        if how := difference(got, probe.outputs, REDUCED_TOLERANCE if reduced else FULL_TOLERANCE):
-            return Choice(engine="tensorflow", reason=f"OpenVINO's answers differ: {how}")
+    tolerance = REDUCED_TOLERANCE if reduced else FULL_TOLERANCE
+
+    def opened(choice: Choice) -> tuple[Engine, str | None]:
+        """With how its answers differ from TensorFlow's."""
+        engine = vino.OpenVinoEngine(folder, manifest, CoreShare(device.cores), choice)
+        each = (
+            difference(engine.run(p.signature, p.inputs), p.outputs, tolerance) for p in snapshot.probes()
+        )
+        return engine, next(filter(None, each), None)
 
     name = manifest.default_signature
     inputs = next(probe.inputs for probe in snapshot.probes() if probe.signature == name)
-    ours = _best_seconds(engine, name, inputs)
-    theirs = _best_seconds(TensorFlowEngine(snapshot.graph_folder, manifest, device), name, inputs)
+    choice = Choice(engine="openvino", reason="", reduced=reduced)
+    engine, how = opened(choice)
+    (ours,) = _best_seconds([engine], name, inputs, seconds=0.3)
+    choice = choice.model_copy(update={"row_seconds": ours})
+    if not how and ours < vino.WORTH_A_CALL_SECONDS:  # several rows will share a call, in another graph
+        engine, how = opened(choice)
+    if how:
+        return Choice(engine="tensorflow", reason=f"OpenVINO's answers differ: {how}")
+    batchable = manifest.default.signature.batchable
+    load = join_rows([inputs] * device.cores) if batchable else inputs
+    ours, theirs = _best_seconds(
+        [engine, TensorFlowEngine(snapshot.graph_folder, manifest, device)], name, load
+    )
     times = f"{ours * 1000:.1f} ms a call against TensorFlow's {theirs * 1000:.1f}"
     if settings.engine == "auto" and ours > theirs * _CLEARLY_SLOWER + _NOISE_SECONDS:
         return Choice(engine="tensorflow", reason=f"OpenVINO is slower: {times}")
+
     reason = f"it gives TensorFlow's answers in {times}"
     if settings.precision == "reduced" and not reduced:
         reason += "; this CPU has no bfloat16, so precision stays full"
-    return Choice(engine="openvino", reason=reason, reduced=reduced, row_seconds=ours)
+    if not reduced and rewrites.use_winograd(
+        vino.read_model(vino.model_file(folder, manifest, name), batchable)
+    ):
+        rewritten = choice.model_copy(update={"winograd": True})
+        other, how = opened(rewritten)
+        before, after = _best_seconds([engine, other], name, load)
+        if not how and after < before:
+            choice, reason = rewritten, f"{reason}; Winograd convolutions save {1 - after / before:.0%} more"
+    return choice.model_copy(update={"reason": reason})
 
 
 def _convert(ov: Any, graph_folder: Path, manifest: Manifest, name: str) -> Any:
@@ -115,11 +142,17 @@ def _shape(ov: Any, shape: tuple[int | None, ...] | None) -> Any:
     return ov.PartialShape([-1 if side is None else side for side in shape])
 
 
-def _best_seconds(engine: Engine, signature: str, inputs: Tensors) -> float:
-    """The best of several calls, which is the figure that other work disturbs least."""
-    times: list[float] = []
-    while len(times) < 3 or (len(times) < 30 and sum(times[1:]) < 0.3):
+def _best_seconds(
+    engines: list[Engine], signature: str, inputs: Tensors, seconds: float = 1.5
+) -> list[float]:
+    """The best of several calls in turns, which is the figure that other work disturbs least."""
+
+    def timed(engine: Engine) -> float:
         start = time.perf_counter()
         engine.run(signature, inputs)
-        times.append(time.perf_counter() - start)
-    return min(times)
+        return time.perf_counter() - start
+
+    rounds: list[list[float]] = []
+    while len(rounds) < 3 or (len(rounds) < 30 and sum(map(sum, rounds[1:])) < seconds):
+        rounds.append(list(map(timed, engines)))
+    return [min(times) for times in zip(*rounds, strict=True)]
