@@ -52,6 +52,18 @@ def count_rows(tensors: Tensors, signature: Signature) -> int | None:
     return (counts.pop() or None) if len(counts) == 1 and ranks_fit else None
 
 
+def divisible_rows(tensors: Tensors, signature: Signature) -> int:
+    """The rows of an engine's inputs; 0 if they must be run as they are."""
+    counts = {len(array) if array.ndim else 0 for array in tensors.values()}
+    return counts.pop() if signature.batchable and not signature.constants and len(counts) == 1 else 0
+
+
+def in_parts(tensors: Tensors, rows: int) -> list[Tensors]:
+    return [
+        take_rows(tensors, start, start + rows) for start in range(0, len(next(iter(tensors.values()))), rows)
+    ]
+
+
 def take_rows(tensors: Tensors, start: int, stop: int) -> Tensors:
     return {name: array[start:stop] for name, array in tensors.items()}
 

@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from itertools import islice
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Answer, Item
@@ -165,13 +166,21 @@ class Lane:
         slots = 1 if route.manifest.stateful else _GROUPS_PER_REPLICA * max(1, len(route.replicas))
         # Equal groups keep every slot busy, and spread one large request over the replicas.
         most_rows = min(route.max_batch, math.ceil(self.rows / slots))
-        while self._queue and len(self._calls) < slots:
+        while self._queue and len(self._calls) < slots and self._is_worth_a_call(slots, most_rows):
             group = [self._queue.popleft()]
             rows, size = group[0].item.rows, group[0].item.size
             while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
                 group.append(self._queue.popleft())
                 rows, size = rows + group[-1].item.rows, size + group[-1].item.size
             self._start(route.app, group, now)
+
+    def _is_worth_a_call(self, slots: int, most_rows: int) -> bool:
+        """The last slots only look ahead, so they wait for a full group. Else the first caller to come
+        back would take one alone. Any call that ends opens an earlier slot, so nobody is stranded."""
+        if len(self._calls) < slots * (_GROUPS_PER_REPLICA - 1) / _GROUPS_PER_REPLICA:
+            return True
+        waiting = islice(self._queue, most_rows)
+        return sum(ticket.item.rows for ticket in waiting) >= most_rows
 
     def _release_a_suspect(self, app: str, now: float) -> None:
         """An item may be what killed its replica. So such items go alone, one at a time, and not

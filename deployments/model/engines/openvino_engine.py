@@ -14,7 +14,7 @@ import numpy as np
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature, Tensors
-from deployments.contract.tensors import join_rows, take_rows
+from deployments.contract.tensors import divisible_rows, in_parts, join_rows
 from deployments.model.cores import CoreShare
 from deployments.model.engines.rewrites import use_winograd
 from deployments.model.images.scale import to_input
@@ -108,10 +108,8 @@ class OpenVinoEngine:
         endpoint = self._manifest.endpoints[signature]
         spec, recipe = endpoint.signature, endpoint.recipe
         parts, one_row = [inputs], False
-        if spec.batchable and not spec.constants and (rows := len(next(iter(inputs.values())))):
-            step = self._rows_per_call
-            parts = [take_rows(inputs, start, start + step) for start in range(0, rows, step)]
-            one_row = step == 1
+        if divisible_rows(inputs, spec):
+            parts, one_row = in_parts(inputs, self._rows_per_call), self._rows_per_call == 1
 
         def scaled(part: Tensors) -> Tensors:
             return part | {recipe.input: to_input(part[recipe.input], recipe)} if pixels and recipe else part

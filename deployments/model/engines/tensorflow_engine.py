@@ -1,17 +1,20 @@
 """TensorFlow: the reference for every model, and the engine on a GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
-from deployments.contract.signature import Tensors
-from deployments.contract.tensors import pad_rows, take_rows
+from deployments.contract.signature import Signature, Tensors
+from deployments.contract.tensors import divisible_rows, in_parts, join_rows, pad_rows, take_rows
 from deployments.model.devices import Device
 from deployments.model.engines.session import Session, tf
 from deployments.model.images.scale import AXES, gain_and_offset
 
+_CALLS_AT_ONCE = 3
+_CACHE_BYTES_PER_CORE = 8 * 2**20
 _NO_NUMBERS = np.zeros(0, np.float32)
 _NO_PIXELS = np.zeros((0, 0, 0, 0), np.uint8)
 
@@ -29,19 +32,32 @@ class TensorFlowEngine:
         self._xla = xla
         self._doors: dict[str, tuple[str, str]] = {}
         """By an image input's name in the graph: the placeholders for numbers and for pixels."""
+        self._pool = None if device.is_gpu or xla else ThreadPoolExecutor(_CALLS_AT_ONCE, "tensorflow")
+        self._rows_per_call = device.cores * max(
+            1, _CACHE_BYTES_PER_CORE // max(1, manifest.activation_bytes)
+        )
         self._session = Session(folder, session_config(device, xla, reduced), self._add_scaling)
 
     def takes_pixels(self, signature: str) -> bool:
         return self._can_scale(self._endpoints[signature])
 
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
-        endpoint = self._endpoints[signature]
-        spec = endpoint.signature
-        rows = None
-        if self._xla and spec.batchable and not spec.constants:
+        spec = self._endpoints[signature].signature
+        rows = divisible_rows(inputs, spec)
+        if rows and self._xla:
             # XLA compiles once per shape, so only powers of two are ever run.
-            rows = len(next(iter(inputs.values())))
-            inputs = pad_rows(inputs, 1 << (rows - 1).bit_length())
+            return take_rows(
+                self._call(spec, pad_rows(inputs, 1 << (rows - 1).bit_length()), pixels), 0, rows
+            )
+        if self._pool and rows > self._rows_per_call:
+            # On a CPU, a batch that outgrows the cache is slower than its parts.
+            parts = in_parts(inputs, self._rows_per_call)
+            return join_rows(
+                list(self._pool.map(lambda part: self._call(spec, part, pixels), parts)), spec.outputs
+            )
+        return self._call(spec, inputs, pixels)
+
+    def _call(self, spec: Signature, inputs: Tensors, pixels: bool) -> Tensors:
         feeds: Tensors = {}
         for name, array in inputs.items():
             target = spec.inputs[name].graph_name
@@ -50,8 +66,7 @@ class TensorFlowEngine:
                 feeds |= dict(zip(self._doors[target], both, strict=True))
             else:
                 feeds[target] = array
-        outputs = self._session.outputs(spec, feeds)
-        return outputs if rows is None else take_rows(outputs, 0, rows)
+        return self._session.outputs(spec, feeds)
 
     def _add_scaling(self) -> dict[str, Any]:
         """Puts scaling in front of image inputs, so that a quarter of the bytes reach a card."""

@@ -23,6 +23,13 @@ def shortest(value: np.floating[Any]) -> float:
     return float(str(value))
 
 
+def _best_first(scores: np.ndarray, count: int) -> np.ndarray:
+    """At least the best `count`, with ties in the order of their classes. Sorting all would take longer."""
+    cut = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    leaders = np.flatnonzero(scores >= cut)
+    return leaders[np.argsort(-scores[leaders], kind="stable")]
+
+
 def read_classes(values: np.ndarray, readout: Readout, top_k: int) -> list[dict[str, Any]]:
     scores = activate(values.reshape(-1), readout.activation)
     if not np.isfinite(scores).all():
@@ -34,7 +41,7 @@ def read_classes(values: np.ndarray, readout: Readout, top_k: int) -> list[dict[
         order = [1, 0] if scores[0] > cut else [0, 1]
         scores = np.array([1 - scores[0], scores[0]], np.float32)
     else:
-        ranked = np.argsort(-scores, kind="stable")
+        ranked = _best_first(scores, top_k)
         if readout.threshold is not None:
             ranked = ranked[scores[ranked] >= readout.threshold]
         order = ranked[:top_k].tolist()
