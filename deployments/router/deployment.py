@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 import time
 from contextlib import suppress
 from typing import Any
@@ -30,6 +31,8 @@ from deployments.router.monitoring.ray_metrics import RayMetrics
 from deployments.router.open_inference.grpc import OpenInferenceGrpc
 from deployments.router.tf_serving.grpc import TfServingGrpc
 
+logger = logging.getLogger(__name__)
+
 _FIRST_TABLE_SECONDS = 60
 _EXPORT_SECONDS = 5
 
@@ -48,8 +51,9 @@ class Router(HandleApi):
         return self._app
 
     async def check_health(self) -> None:
-        if any(task.done() for task in self._tasks):
-            raise RuntimeError("A loop of the router has ended.")
+        for task in self._tasks:
+            if task.done():
+                raise RuntimeError(f"A loop of the router has ended: {task!r}")
 
     async def __del__(self) -> None:
         await asyncio.gather(*(listener.close() for listener in self._listeners))
@@ -92,7 +96,10 @@ class Router(HandleApi):
             await asyncio.sleep(_EXPORT_SECONDS)
             table = self._core.dispatcher.table
             self._core.monitor.forget_old_versions(table, time.monotonic())
-            await asyncio.to_thread(metrics.export, link.own_figures() | table_figures(table))
+            try:
+                await asyncio.to_thread(metrics.export, link.own_figures() | table_figures(table))
+            except Exception:  # which is no reason to stop serving
+                logger.exception("The figures could not be given to Ray.")
 
 
 def _has_siblings(app: str) -> bool:

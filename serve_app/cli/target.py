@@ -1,5 +1,6 @@
 """The model that `predict` and `bench` talk to, on a running server or on one of their own."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -11,6 +12,9 @@ from serve_app.cli.terminal import say, warn
 from serve_app.client import Client
 from serve_app.local import serve_models
 from serve_app.photos import find_photos
+
+_ON_ITS_WAY = ("preparing", "loading")
+_POLL_SECONDS = 0.5
 
 
 def some_photos(paths: tuple[str, ...]) -> Iterator[Path]:
@@ -29,7 +33,11 @@ def reach(
         location, options = _narrowest(models, tag)
         say(f"Loading {tag}.", error=True)
     with serve_models(location, **options) if models else Client(url, ca_file=ca_file) as client:
-        about = client[tag].describe()
+        if (about := client[tag].describe())["state"] in _ON_ITS_WAY:
+            say(f"Waiting for {tag} to load.", error=True)
+        while about["state"] in _ON_ITS_WAY:
+            time.sleep(_POLL_SECONDS)
+            about = client[tag].describe()
         if about["state"] == "failed":
             raise TagserveError("load_failed", f"{tag} can't be loaded. {about['reason']}")
         if about["version"] is None:

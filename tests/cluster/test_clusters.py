@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import httpx
@@ -78,6 +79,13 @@ def test_a_joined_cluster_spreads_four_replicas_gets_a_router_per_node_and_is_le
                 }
 
             wait_until(lambda: router_nodes() == cluster.nodes())
+            # The routers share a port here, so each new connection reaches one at random.
+            server.http.headers["connection"] = "close"
+            assert all(server.http.post("/predict/m", content=png(0)).is_success for _ in range(40))
+            wait_until(lambda: all(server.metric("images_total") == 296 for _ in range(12)))
+            assert (
+                len(set(re.findall(r'images_total.*router="(\w+)"', server.http.get("/metrics").text))) == 2
+            )
             second = tagserve(
                 "run",
                 tmp_path,

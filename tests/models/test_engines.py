@@ -65,7 +65,9 @@ def test_openvino_is_dropped_when_its_answers_differ(tmp_path, monkeypatch):
 
 def test_openvino_is_dropped_when_it_is_slower(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        trial, "_best_seconds", lambda engine, *_: 0.01 if isinstance(engine, TensorFlowEngine) else 0.1
+        trial,
+        "_best_seconds",
+        lambda engines, *_, **__: [0.01 if isinstance(each, TensorFlowEngine) else 0.1 for each in engines],
     )
     assert "OpenVINO is slower" in Loaded(saved(tmp_path, None, seed=12)[1], trial=True).choice.reason
 

@@ -37,7 +37,7 @@ GRAY = np.asarray(Image.fromarray(RGB).convert("L"))
 )
 def test_any_image_shaped_input_takes_an_encoded_image(tmp_path, trial, shape, settings, expected):
     loaded = Loaded(models.echo(tmp_path, shape, f"image: {{{settings}}}"), trial)
-    assert loaded.pipeline._engine.takes_pixels("serving_default") == (not trial and shape[0] is None)
+    assert loaded.pipeline._engine.takes_pixels("serving_default") == (shape[0] is None)
     np.testing.assert_allclose(loaded.raw(encoded(RGB)), expected, atol=1e-5)
     assert not loaded.warnings
 

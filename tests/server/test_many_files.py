@@ -99,6 +99,7 @@ def test_a_mistake_is_named_and_leaves_no_file(zoo, photos, tmp_path, arguments,
     assert result.returncode == code and said in result.stderr and os.listdir(tmp_path) == ["photos"]
 
 
+@pytest.mark.slow
 def test_with_a_models_folder_no_server_need_run(zoo_models, photos):
     result = tagserve("predict", "shapes", photos / "0.png", "--raw", "--models", zoo_models.folder)
     (row,) = csv.DictReader(result.stdout.splitlines())

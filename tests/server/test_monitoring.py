@@ -8,6 +8,7 @@ import httpx
 import numpy as np
 
 from tests.support.images import opened, pixels, png
+from tests.support.models import MASK_TAG
 from tests.support.servers import wait_until
 
 
@@ -37,8 +38,8 @@ def test_made_up_tags_make_no_series(zoo):
 
 
 def test_the_same_figures_reach_ray_s_metrics(zoo):
-    zoo.client["old"].predict(png(0))
-    counted = zoo.metric("images_total", model="old")
+    zoo.client[MASK_TAG].predict(png(0))
+    counted = zoo.metric("images_total", model=MASK_TAG)
     agents = [each for each in zoo.family() if "DashboardAgent" in " ".join(each.cmdline())]
     ports = [each.laddr.port for each in agents[0].net_connections() if each.status == "LISTEN"]
 
@@ -46,7 +47,7 @@ def test_the_same_figures_reach_ray_s_metrics(zoo):
         for port in ports:
             with suppress(httpx.TransportError):
                 text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=30).text
-                if found := re.search(r'(?m)^ray_tagserve_images_total\{.*model="old".* (\S+)$', text):
+                if found := re.search(r'(?m)^ray_tagserve_images_total\{.*model="z<i>.* (\S+)$', text):
                     return float(found[1])
         return None
 

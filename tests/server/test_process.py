@@ -121,7 +121,7 @@ def gated(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM"])
+@pytest.mark.parametrize("stop", [pytest.param("Ctrl-C", marks=pytest.mark.slow), "SIGTERM"])
 def test_a_second_server_finishes_its_requests_on_a_signal_and_leaves_nothing(zoo, gated, stop):
     with Server(gated / "models") as server, ThreadPoolExecutor(8) as pool:
         family = server.family()

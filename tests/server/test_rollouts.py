@@ -38,6 +38,7 @@ def reason(server, tag):
     return wait_until(lambda: server.model(tag.name)["reason"])
 
 
+@pytest.mark.slow
 def test_ten_version_swaps(server, tag, numbered):
     with Traffic(server.url, tag.name) as traffic:
         for version in range(2, 12):
@@ -50,6 +51,7 @@ def test_ten_version_swaps(server, tag, numbered):
     assert all(number == (version % 3 + 1 if version > 1 else 1) for version, number in traffic.answers)
 
 
+@pytest.mark.slow
 def test_a_saved_model_copied_file_by_file(server, tag, tmp_path):
     models.numbered(tmp_path / "m.keras", 5).export(tmp_path / "export", verbose=False)
     data = "variables/variables.data-00000-of-00001"
@@ -115,6 +117,7 @@ def test_the_supervisor_is_killed_in_the_middle_of_a_rollout(server, tag, number
     wait_until(lambda: len(server.find(tag.name)) == 1)
 
 
+@pytest.mark.slow
 def test_a_file_replaced_in_place_and_a_bad_settings_edit(server, tag, numbered):
     with Traffic(server.url, tag.name) as traffic:
         numbered(2, tag / "1")
@@ -128,6 +131,7 @@ def test_a_file_replaced_in_place_and_a_bad_settings_edit(server, tag, numbered)
         assert set(traffic.next_answers()) == {(1, 2)}
 
 
+@pytest.mark.slow
 def test_new_labels_take_effect_unless_an_example_then_fails(server, tag):
     (tag / "a.png").write_bytes(png(0))
     models.write(tag / "labels.txt", "no\nyes")
@@ -138,6 +142,7 @@ def test_new_labels_take_effect_unless_an_example_then_fails(server, tag):
     assert server.client[tag.name].predict(png(0)).label == "yes"
 
 
+@pytest.mark.slow
 def test_a_restarted_replica_runs_the_model_that_it_ran_before(server, tag):
     with Traffic(server.url, tag.name) as traffic:
         (tag / "1/model.keras").write_bytes(b"overwritten")

@@ -79,6 +79,17 @@ async def test_a_lone_request_leaves_at_once_and_those_that_wait_leave_together(
 
 
 @in_a_loop
+async def test_the_last_slot_waits_for_a_full_group_but_strands_nobody():
+    stage = Stage()
+    await stage.ask(*[b"x"] * 30)
+    await stage.finish()
+    await stage.ask(b"late")
+    assert list(map(len, stage.groups)) == [10, 10]
+    await stage.finish()
+    assert stage.groups[-1] == [b"late"]
+
+
+@in_a_loop
 async def test_one_large_request_is_spread_over_the_replicas():
     stage = Stage()
     stage.publish(pids=[1, 2, 3, 4])

@@ -15,7 +15,9 @@ class RayMetrics:
     def export(self, figures: Figures) -> None:
         counted = {}
         for family, ending, labels, value in samples(figures):
-            name, tags = f"tagserve_{family}{ending}", labels | {"router": self._router}
+            # Ray takes only ASCII.
+            tags = {key: text.encode("ascii", "backslashreplace").decode() for key, text in labels.items()}
+            name, tags = f"tagserve_{family}{ending}", tags | {"router": self._router}
             if name not in self._metrics:
                 # Ray's histograms take one observation at a time, so ours go as running totals.
                 kind = Counter if ending == "_total" else Gauge
