@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import models
 from tests.support.guarded import KEY
 from tests.support.images import encoded, opened, pixels, png
+from tests.support.servers import ray_token
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
@@ -121,10 +121,9 @@ def test_a_key_and_a_keyboard_are_enough(guarded, page):
 
 def test_ray_s_dashboard_takes_its_token_and_shows_each_model_with_its_logs(zoo, page):
     page.goto(f"{zoo.printed('Dashboard')}/#/serve")
-    page.get_by_role("dialog").locator("input").first.fill(
-        (Path.home() / ".ray/auth_token").read_text().strip()
-    )
+    page.get_by_role("dialog").locator("input").first.fill(ray_token())
     page.get_by_role("button", name="Submit").click()
+    page.get_by_label("Page Size").fill("100")
     app = zoo.model("digits")["app"]
     assert app.startswith("tagserve.digits.v1.")
     expect(page.get_by_role("link", name=app).first).to_be_visible()

@@ -77,7 +77,7 @@ def test_the_flags_and_metrics_named_exist():
     }
     for path, text in PAGES.items():
         if path.name != "benchmarks.md":
-            assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+(?![\w-])", text)) <= flags | NOT_OURS | {
+            assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", text)) <= flags | NOT_OURS | {
                 "--port"
             }, path
     assert all(f"`{name}" in PAGES[ROOT / "docs/monitoring.md"] for name in FAMILIES)

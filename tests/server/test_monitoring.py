@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.support.images import opened, pixels, png
 from tests.support.models import MASK_TAG
-from tests.support.servers import wait_until
+from tests.support.servers import ray_token, wait_until
 
 
 def test_metrics_count_requests_images_stages_and_failures(zoo):
@@ -43,10 +43,14 @@ def test_the_same_figures_reach_ray_s_metrics(zoo):
     agents = [each for each in zoo.family() if "DashboardAgent" in " ".join(each.cmdline())]
     ports = [each.laddr.port for each in agents[0].net_connections() if each.status == "LISTEN"]
 
+    token = {"authorization": f"Bearer {ray_token()}"}
+
     def exported():
         for port in ports:
             with suppress(httpx.TransportError):
-                text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=30).text
+                text = httpx.get(
+                    f"http://127.0.0.1:{port}/metrics", headers=token, trust_env=False, timeout=30
+                ).text
                 if found := re.search(r'(?m)^ray_tagserve_images_total\{.*model="z<i>.* (\S+)$', text):
                     return float(found[1])
         return None

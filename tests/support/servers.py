@@ -39,6 +39,10 @@ def wait_until(condition, seconds=120, explain=lambda: ""):
     return result
 
 
+def ray_token():
+    return (Path.home() / ".ray/auth_token").read_text().strip()
+
+
 def alive(processes):
     def runs(process):
         try:
