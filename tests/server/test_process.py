@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import psutil
@@ -18,7 +17,7 @@ from serve_app import TagserveError, serve_models
 from tests.support import models
 from tests.support.images import png
 from tests.support.inprocess import prepare_all
-from tests.support.servers import Server, alive, tagserve, wait_until
+from tests.support.servers import Server, alive, ray_token, tagserve, wait_until
 
 
 def is_loopback(address):
@@ -34,7 +33,7 @@ def test_the_start_message_has_models_addresses_and_a_curl_line_and_no_noise(zoo
 
 def test_every_model_shows_in_ray_s_dashboard_behind_its_token(zoo):
     url = f"{zoo.printed('Dashboard')}/api/serve/applications/"
-    token = (Path.home() / ".ray/auth_token").read_text().strip()
+    token = ray_token()
     assert httpx.get(url, trust_env=False).status_code == 401
     apps = httpx.get(url, headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=60).json()[
         "applications"
