@@ -22,11 +22,11 @@ def _help_ms() -> float:
 
 
 def main() -> bool:
-    arguments = harness.parser(__doc__, seconds=10).parse_args()
+    arguments = harness.parser(__doc__, seconds=8).parse_args()
     ms = harness.in_turns(arguments.rounds, "Milliseconds", {"tagserve --help": _help_ms})
     met = harness.verdict("--help, ms", ms["tagserve --help"], at_most=500)
-    photos = models.photos_for("resnet18", arguments.photos)
-    serving = harness.tagserve_run(models.folder_of("resnet18"), "--model-name", "m")
+    photos = models.photos_for("mobilenetv2", arguments.photos)
+    serving = harness.tagserve_run(models.folder_of("mobilenetv2"), "--model-name", "m")
     with tempfile.TemporaryDirectory() as scratch, harness.running(serving) as server:
         for number in range(_FILES):
             Path(scratch, f"{number}.jpg").symlink_to(os.path.abspath(photos[number % len(photos)]))

@@ -1,6 +1,7 @@
 """Starts each server of the race, checks its answers, and leaves it frozen until its turn."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +11,11 @@ from typing import Any
 import httpx
 
 from benchmarks import harness, wrk
-from benchmarks.peers import Peer
+from benchmarks.peers import Peer, environment_for
 from deployments.hardware import usable_cores
 
+_STARTS_AT_ONCE = 2
+_WARM_SECONDS = 1.5
 _TRIAL_SECONDS = 3
 
 
@@ -26,8 +29,11 @@ class Contestant:
 
     def load(self, clients: int, seconds: float) -> wrk.Load:
         bodies = [_body(photo, self.kind) for photo in self.photos]
+        return wrk.load(self.server.url, [self.path], bodies, clients, seconds, self.kind)
+
+    def trial(self, clients: int, seconds: float) -> float:
         with self.server.thawed():
-            return wrk.load(self.server.url, [self.path], bodies, clients, seconds, self.kind)
+            return self.load(clients, seconds).rate
 
     def best_classes(self, count: int) -> list[dict[str, Any]]:
         with self.server.thawed():
@@ -48,29 +54,46 @@ def _post(url: str, path: str, kind: str, photo: bytes) -> httpx.Response:
 
 def start_tagserve(stack: ExitStack, model: Path, photos: list[bytes], clients: int) -> Contestant:
     server = stack.enter_context(harness.running(harness.tagserve_run(model, "--model-name", "m")))
-    (contestant := Contestant(server, "/predict/m", wrk.JPEG, photos)).load(clients, _TRIAL_SECONDS)
+    (contestant := Contestant(server, "/predict/m", wrk.JPEG, photos)).trial(clients, _WARM_SECONDS)
     return contestant
 
 
-def start_peer(stack: ExitStack, peer: Peer, model: Path, photos: list[bytes], clients: int) -> Contestant:
-    """With the number of workers that is fastest: one, one for each core, or a power of two between."""
-    cores, tried = usable_cores(), []
-    counts = sorted({cores, *(2**power for power in range(cores.bit_length()))}) if peer.package else [1]
-    for workers in counts:
-        own = stack.enter_context(ExitStack())
-        server = own.enter_context(
+def start_peers(
+    stack: ExitStack, peers: dict[str, Peer], model: Path, photos: list[bytes], clients: int
+) -> dict[str, Contestant]:
+    """Each with the number of workers that is fastest: one, one for each core, or a power of two between."""
+    cores = usable_cores()
+    counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
+    entries = [(title, count) for title, peer in peers.items() for count in (counts if peer.package else [1])]
+    stacks = {entry: stack.enter_context(ExitStack()) for entry in entries}
+    for package in {peer.package for peer in peers.values() if peer.package}:
+        environment_for(package)
+
+    def start(entry: tuple[str, int]) -> Contestant:
+        peer, workers = peers[entry[0]], entry[1]
+        server = stacks[entry].enter_context(
             harness.running(
                 partial(peer.command, model=model, workers=workers),
                 is_ready=lambda url: _post(url, peer.path, peer.kind, photos[0]).is_success,
             )
         )
-        contestant = Contestant(server, peer.path, peer.kind, photos, workers)
-        contestant.load(clients, _TRIAL_SECONDS)  # which also waits for the last worker to load
-        tried.append((contestant.load(clients, _TRIAL_SECONDS).rate if peer.package else 0, contestant, own))
-    tried.sort(key=lambda each: each[0])
-    for _, _, own in tried[:-1]:
-        own.close()
-    return tried[-1][1]
+        # This also gives the last worker time to load.
+        (contestant := Contestant(server, peer.path, peer.kind, photos, workers)).trial(
+            clients, _WARM_SECONDS
+        )
+        return contestant
+
+    with ThreadPoolExecutor(_STARTS_AT_ONCE) as pool:
+        started = dict(zip(entries, pool.map(start, entries), strict=True))
+    best = {}
+    for title in peers:
+        rivals = [entry for entry in entries if entry[0] == title]
+        if len(rivals) > 1:
+            rivals.sort(key=lambda entry: -started[entry].trial(clients, _TRIAL_SECONDS))
+        best[title] = started[rivals[0]]
+        for entry in rivals[1:]:
+            stacks[entry].close()
+    return best
 
 
 def agreement(name: str, got: list[dict[str, Any]], expected: list[dict[str, Any]], exact: bool) -> float:

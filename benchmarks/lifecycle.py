@@ -1,5 +1,6 @@
 """Cold starts of the demo ResNet-18, what a load does to a neighbour, and memory over many loads."""
 
+import argparse
 import os
 import statistics
 import sys
@@ -18,7 +19,10 @@ _QUIET_SECONDS = 8
 
 
 def main() -> bool:
-    photo, digit = (models.photos_for(name, None)[0].read_bytes() for name in ("resnet18", "digits"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", help="a folder of JPEGs, of which the first is used")
+    photos = parser.parse_args().photos
+    photo, digit = (models.photos_for(name, photos)[0].read_bytes() for name in ("resnet18", "digits"))
     with tempfile.TemporaryDirectory() as scratch:
         folder = models.copy("digits", Path(scratch, "models/digits")).parent
         staged = models.copy("resnet18", Path(scratch, "animals"), "replicas: {min: 0, idle_seconds: 1}")

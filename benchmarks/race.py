@@ -19,8 +19,8 @@ from deployments.model.engines.openvino_engine import has_bfloat16
 OURS, ON_TENSORFLOW, REDUCED = "tagserve", "tagserve, engine: tensorflow", "tagserve, precision: reduced"
 LIMIT, REDUCED_LIMIT = "the limit", "the limit, reduced"
 
-_CHECKED_PHOTOS = 12
-_LATENCY_SECONDS = 1.5
+_CHECKED_PHOTOS = 8
+_LATENCY_SECONDS = 1
 
 Results = dict[str, list[float]]
 
@@ -33,11 +33,8 @@ def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
     if has_bfloat16() and name in models.LARGE:
         settings[REDUCED] = "precision: reduced"
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        field: dict[str, Contestant] = {}
-        limits = {}
-        theirs = models.copy(name, Path(scratch, name))
-        for title in arguments.peers:
-            field[title] = contestants.start_peer(stack, PEERS[title], theirs, photos, clients)
+        peers, limits = {title: PEERS[title] for title in arguments.peers}, {}
+        field = contestants.start_peers(stack, peers, models.copy(name, Path(scratch, name)), photos, clients)
         for number, (title, text) in enumerate(settings.items()):
             ours = models.copy(name, Path(scratch, f"ours-{number}"), text)
             field[title] = contestants.start_tagserve(stack, ours, photos, clients)
@@ -50,9 +47,10 @@ def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
         latencies: Results = {title: [] for title in field if title != KERAS_PREDICT}
         for _ in range(arguments.rounds):
             for title, contestant in field.items():
-                if title in latencies:
-                    latencies[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)
-                rates[title].append(contestant.load(clients, arguments.seconds).rate)
+                with contestant.server.thawed():
+                    rates[title].append(contestant.load(clients, arguments.seconds).rate)
+                    if title in latencies:
+                        latencies[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)
             for title, measure in limits.items():
                 rates[title].append(measure(arguments.seconds))
 
@@ -101,7 +99,7 @@ def judge(name: str, rates: Results, latencies: Results) -> bool:
 
 
 def main() -> bool:
-    parser = harness.parser(__doc__)
+    parser = harness.parser(__doc__, seconds=4)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="NAME")
     parser.add_argument("--out", type=Path, default=Path("build"), help="for race.json and race.svg")

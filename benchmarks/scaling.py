@@ -12,7 +12,7 @@ _SETTLE_SECONDS = 10
 
 
 def main() -> bool:
-    parser = harness.parser(__doc__, seconds=6)
+    parser = harness.parser(__doc__)
     parser.add_argument("--model", choices=models.NAMES, default="resnet18")
     arguments = parser.parse_args()
     photos = [file.read_bytes() for file in models.photos_for(arguments.model, arguments.photos)]

@@ -13,7 +13,7 @@ _MODULE = "from benchmarks.sleeping_card import postprocess, take_over\n\ntake_o
 
 
 def main() -> bool:
-    arguments = harness.parser(__doc__, seconds=10).parse_args()
+    arguments = harness.parser(__doc__, seconds=8).parse_args()
     photos = [file.read_bytes() for file in models.photos_for("resnet50", arguments.photos)]
     best = max(rows / seconds for rows, seconds in SECONDS.items())
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,6 @@
 """The work that every peer does, which is the same as tagserve's. The environment says for which model."""
 
+import fcntl
 import io
 import os
 from collections.abc import Callable
@@ -70,14 +71,27 @@ def tensorflow_engine(model: Any = None) -> Engine:
 def openvino_engine() -> Engine:
     """Float32, a fixed shape, and a stream for each of this worker's cores."""
     ov = libraries.openvino()
-    if not (path := FOLDER.with_suffix(".xml")).exists():
-        model, tf = keras_model(), libraries.tensorflow()
-        module = tf.Module()
-        module.weights = [each.value for each in model.weights]
-        tf.saved_model.save(module, str(export := FOLDER.with_suffix(".export")), traced(model))
-        ov.save_model(ov.convert_model(export, input=[[1, *SHAPE]]), path, compress_to_fp16=False)
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "NUM_STREAMS": THREADS}
-    compiled = ov.Core().compile_model(path, "CPU", options | {"ENABLE_CPU_PINNING": False})
+    with FOLDER.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the first worker converts for all
+        if not (path := FOLDER.with_suffix(".xml")).exists():
+            model, tf = keras_model(), libraries.tensorflow()
+            module = tf.Module()
+            module.weights = [each.value for each in model.weights]
+            tf.saved_model.save(module, str(export := FOLDER.with_suffix(".export")), traced(model))
+            ov.save_model(
+                ov.convert_model(export, input=[[-1 if FOLDER.name == "digits" else 1, *SHAPE]]),
+                path,
+                compress_to_fp16=False,
+            )
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": THREADS,
+        "ENABLE_CPU_PINNING": False,
+    }
+    if FOLDER.name == "digits":  # too small to be worth a call for each image
+        whole = ov.Core().compile_model(path, "CPU", options)
+        return lambda batch: whole(batch)[0]
+    compiled = ov.Core().compile_model(path, "CPU", options | {"NUM_STREAMS": THREADS})
     calls, rows = ov.AsyncInferQueue(compiled, THREADS), {}
     calls.set_callback(lambda call, at: rows.update({at: call.get_output_tensor().data[0].copy()}))
 
