@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks import harness, models
 from serve_app import Client, TagserveError
@@ -32,6 +33,7 @@ def main() -> bool:
             Client(server.url, retries=0) as client,
         ):
             latencies: list[float] = []
+            pids: set[int] = set()
             done = threading.Event()
 
             def ask_the_neighbour() -> None:
@@ -47,7 +49,10 @@ def main() -> bool:
                     return False
 
             def unloaded() -> bool:
-                return client["animals"].describe()["state"] == "idle" and not server.workers("animals")
+                """A replica that is ending has lost its name, so each is followed by its id."""
+                about = client["animals"].describe()
+                pids.update(each["pid"] for each in about["replicas"])
+                return about["state"] == "idle" and not any(map(psutil.pid_exists, pids))
 
             neighbour = threading.Thread(target=ask_the_neighbour, daemon=True)
             neighbour.start()

@@ -43,7 +43,8 @@ def main() -> bool:
             met = harness.verdict("idle", percent, at_most=10)
             few.freeze()
             with harness.running(harness.tagserve_run(Path(scratch, "20"))) as many:
-                cost(many, 20, 32, 1)
+                for _ in range(2):  # each replica gets only a twentieth of the warming
+                    cost(many, 20, 32, 1)
                 trials = {
                     "2 models, 32 clients, 1 image each": partial(cost, few, 2, 32, 1),
                     "20 models": partial(cost, many, 20, 32, 1),

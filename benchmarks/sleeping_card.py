@@ -1,6 +1,6 @@
 """As a model's `module`, this puts a simulated Tesla T4 in the place of its replica's engine."""
 
-import functools
+import threading
 import time
 from typing import Any
 
@@ -18,6 +18,9 @@ _READOUT = Readout()
 
 
 class Card:
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+
     def takes_pixels(self, signature: str) -> bool:
         return True
 
@@ -25,7 +28,8 @@ class Card:
         self, signature: str, inputs: dict[str, np.ndarray], pixels: bool = False
     ) -> dict[str, np.ndarray]:
         rows = len(next(iter(inputs.values())))
-        time.sleep(np.interp(rows, list(SECONDS), list(SECONDS.values())))
+        with self._turn:
+            time.sleep(np.interp(rows, list(SECONDS), list(SECONDS.values())))
         return {"output_0": _SCORES[:rows].copy()}
 
 
@@ -36,9 +40,3 @@ def postprocess(outputs: dict[str, np.ndarray]) -> dict[str, Any]:
 
 def take_over() -> None:
     startup._open_engine = lambda snapshot, device: (Card(), snapshot.choice)
-    startup.Started = functools.partial(_one_batch_at_once, startup.Started)
-
-
-def _one_batch_at_once(started: Any, pipeline: Any, choice: Any, batches_at_once: int) -> Any:
-    """As on a real card."""
-    return started(pipeline, choice, 1)

@@ -129,11 +129,11 @@ def _deploy_and_watch(
 
 
 def _wait_for(response: Any, stop: threading.Event) -> Table | None:
-    for _ in range(4 * (_WATCH_SECONDS + 5)):
+    for _ in range(_WATCH_SECONDS + 5):
         if stop.is_set():
             break
         try:
-            table: Table | None = response.result(timeout_s=0.25)
+            table: Table | None = response.result(timeout_s=1)
             return table
         except TimeoutError:
             continue

@@ -13,6 +13,8 @@ MODEL_DEPLOYMENT = "Model"
 ROUTER_DEPLOYMENT = "Router"
 SUPERVISOR_DEPLOYMENT = "Supervisor"
 
+_IDLE_AFTER_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Route:
@@ -95,3 +97,8 @@ class RouterReport:
     idle_seconds: dict[str, float] = field(default_factory=dict)
     """By revision: how long since its last request; 0 while any waits or runs."""
     figures: Figures = field(default_factory=dict)
+
+    @property
+    def is_idle(self) -> bool:
+        """Then everybody may look for news less often."""
+        return all(seconds > _IDLE_AFTER_SECONDS for seconds in self.idle_seconds.values())

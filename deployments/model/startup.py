@@ -34,11 +34,9 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
         # Those calls changed its state, so a fresh copy serves.
         engine, choice = _open_engine(snapshot, device)
         pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
-    if manifest.stateful or device.is_gpu:
-        at_once = 1  # on a card, a second batch would only make both smaller
-    else:
-        at_once = 2 if manifest.default.signature.batchable else max(2, device.cores)
-    return Started(pipeline, choice, at_once)
+    # Two, so that one batch is put together or read while the other is computed.
+    at_once = 2 if manifest.default.signature.batchable or device.is_gpu else max(2, device.cores)
+    return Started(pipeline, choice, 1 if manifest.stateful else at_once)
 
 
 def _open_engine(snapshot: Snapshot, device: Device) -> tuple[Engine, Choice]:

@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 _BY_REFERENCE_BYTES = 4 * 2**20
 _WATCH_SECONDS = 1.0
 _IDLE_WATCH_SECONDS = 3.0
-_IDLE_AFTER_SECONDS = 5
 _DRAINING_WATCH_SECONDS = 0.1
 _ANSWER_WITHIN_SECONDS = 5
 _FIGURES_WITHIN_SECONDS = 2
@@ -112,8 +111,7 @@ class SupervisorLink:
         report = dispatcher.report(self._router, self.own_figures())
         await models.keep_only(report.apps_in_use)
         routed = {route.app for entry in dispatcher.table.models.values() for route in entry.routes.values()}
-        idle = all(seconds > _IDLE_AFTER_SECONDS for seconds in report.idle_seconds.values())
-        wait = _IDLE_WATCH_SECONDS if idle else _WATCH_SECONDS
+        wait = _IDLE_WATCH_SECONDS if report.is_idle else _WATCH_SECONDS
         if report.apps_in_use - routed:
             wait = _DRAINING_WATCH_SECONDS
         response = self._watch.remote(report.table_number if self.has_table.is_set() else -1, wait, report)

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _BUSY_STEP_SECONDS = 0.1
 _QUIET_STEP_SECONDS = 1.0
+_IDLE_STEP_SECONDS = 3.0
 _ROUTERS_FOLLOW_SECONDS = 4
 
 
@@ -168,5 +169,11 @@ class Supervisor:
                 self._steps += 1
                 self._published.notify_all()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_BUSY_STEP_SECONDS if self._rollout.busy else _QUIET_STEP_SECONDS):
+                async with asyncio.timeout(self._seconds_to_next_step()):
                     await self._nudged.wait()
+
+    def _seconds_to_next_step(self) -> float:
+        if self._rollout.busy:
+            return _BUSY_STEP_SECONDS
+        idle = all(report.is_idle for report in self._rollout.live_reports(time.time()))
+        return _IDLE_STEP_SECONDS if idle else _QUIET_STEP_SECONDS

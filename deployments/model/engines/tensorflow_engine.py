@@ -1,6 +1,8 @@
 """TensorFlow: the reference for every model, and the engine on a GPU."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,8 @@ class TensorFlowEngine:
         self._xla = xla
         self._doors: dict[str, tuple[str, str]] = {}
         """By an image input's name in the graph: the placeholders for numbers and for pixels."""
+        # A card's share has room for one batch.
+        self._turn: AbstractContextManager[object] = threading.Lock() if device.is_gpu else nullcontext()
         self._pool = None if device.is_gpu or xla else ThreadPoolExecutor(_CALLS_AT_ONCE, "tensorflow")
         self._rows_per_call = device.cores * max(
             1, _CACHE_BYTES_PER_CORE // max(1, manifest.activation_bytes)
@@ -66,7 +70,8 @@ class TensorFlowEngine:
                 feeds |= dict(zip(self._doors[target], both, strict=True))
             else:
                 feeds[target] = array
-        return self._session.outputs(spec, feeds)
+        with self._turn:
+            return self._session.outputs(spec, feeds)
 
     def _add_scaling(self) -> dict[str, Any]:
         """Puts scaling in front of image inputs, so that a quarter of the bytes reach a card."""

@@ -20,7 +20,7 @@ from deployments.router.listeners.sockets import BACKLOG, bind, tls_context
 
 # Long enough for busy clients to be told to close, rather than find the connection gone.
 _FAREWELL_SECONDS = 0.3
-_SWEEP_SECONDS = 0.5
+_SWEEP_SECONDS = 1
 _HEADER_BYTES = 64 * 1024
 _H2C = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 
@@ -97,9 +97,19 @@ class _Connection(HttpToolsProtocol):
 
 
 class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # the process belongs to Ray
+
+    async def main_loop(self) -> None:
+        """Its own wakes ten times a second, to do once a second what this does."""
+        while not await self.on_tick(0):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.stopping.wait(), 1)
 
 
 class HttpListener:
@@ -135,6 +145,7 @@ class HttpListener:
         if self._server.server_state.connections:
             await asyncio.sleep(_FAREWELL_SECONDS)
         self._server.should_exit = True
+        self._server.stopping.set()
         await self.task
         self._sweeping.cancel()
 
