@@ -48,7 +48,7 @@ protos: $(VENV)/installed-dev
 
 # Pins whatever is installed now, so run it after upgrading and testing.
 constraints:
-	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools --exclude atheris > constraints.txt
+	$(BIN)/python -m pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools --exclude atheris --exclude tagserve > constraints.txt
 
 # PHOTOS=folder uses your own JPEGs. Run these on a machine that is otherwise idle.
 photos = $(if $(PHOTOS),--photos $(PHOTOS))

@@ -51,7 +51,6 @@ class Ticket:
     item: Item
     future: asyncio.Future[Outcome | Retired]
     deadline: float
-    sent_at: float = 0
     settled: bool = False
     deaths: int = 0
     witnesses: frozenset[tuple[str, int]] = frozenset()
@@ -203,7 +202,7 @@ class Lane:
         call = _Call(app, group, asyncio.create_task(sending, context=contextvars.Context()))
         self._calls.add(call)
         for ticket in group:
-            ticket.call, ticket.sent_at, ticket.witnesses = call, now, self.route.replicas
+            ticket.call, ticket.witnesses = call, self.route.replicas
         call.task.add_done_callback(lambda _: self._finish(call))
 
     def _finish(self, call: _Call) -> None:
