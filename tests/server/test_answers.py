@@ -46,6 +46,7 @@ def test_the_demo_digits(zoo):
 
 
 @needs_data
+@pytest.mark.slow
 def test_animals_agrees_with_keras_on_every_real_photo(zoo, animals):
     photos = sorted((DATA / "photos").iterdir())
     fitted = [

@@ -62,6 +62,7 @@ def test_the_router_and_openvino_replicas_never_load_tensorflow(zoo):
     ] * 3 + [True]
 
 
+@pytest.mark.slow
 def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
     """Traced in a network namespace, so that a regression still reaches nobody."""
     isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -147,6 +148,7 @@ def httpx_refused(url):
     return False
 
 
+@pytest.mark.slow
 def test_children_end_when_the_server_is_killed_outright(gated):
     with Server(gated / "models") as server:
         family = server.family()

@@ -169,6 +169,7 @@ def test_an_unreadable_folder_unloads_nothing_and_a_removal_does(server, tag):
         server.client[tag.name].predict(png(0))
 
 
+@pytest.mark.slow
 def test_an_idle_model_unloads_and_comes_back_even_from_a_damaged_cache(server, tmp_path):
     models.numbered(tmp_path / "model.keras", 8)
     models.write(tmp_path / "model.yaml", "replicas: {min: 0, idle_seconds: 1}")

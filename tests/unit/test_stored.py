@@ -15,7 +15,7 @@ STORED = ROOT / "tests/stored/1"
 
 def test_settings_which_is_also_what_calibrate_writes():
     settings = merge_settings(read_settings((STORED / "model.yaml").read_bytes(), "model.yaml"))
-    assert (settings.image.color, settings.image.mean) == ("bgr", (0.485, 0.456, 0.406))
+    assert (settings.image.color, settings.image.mean) == ("bgr", [0.485, 0.456, 0.406])
     assert list(settings.output.labels) == ["no", "yes"] and settings.versions.traffic == {1: 90, 2: 10}
 
 
