@@ -31,6 +31,7 @@ _QUIET = {
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OBJECT_STORE_BYTES = 2 * 2**30
 _EXIT_SECONDS = 3
+_OWN_PORTS = range(20_000, 30_000)
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,11 @@ class Cluster:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Not one that the system hands out, which any of Ray's sockets could take before we bind it."""
+    for _ in range(1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := secrets.choice(_OWN_PORTS))):
+            return port
+    raise TagserveError("unavailable", "No free port was found on loopback. Name one.")
 
 
 def set_switches(address: str | None) -> None:

@@ -36,6 +36,8 @@ def test_a_folder_may_hold_more_models_than_fit_in_memory(numbered, tmp_path):
 
         for number in (1, 2, 1):
             assert len(ask_and_see(number)) == 2
+        for _ in range(200):  # so that its last use is clearly the later one
+            ask_and_see(1)
         assert ask_and_see(3) == {"m1", "m3"}
 
 
@@ -80,6 +82,7 @@ def test_two_models_each_spread_over_four_gpus(tmp_path):
         models.telling_its_card(tmp_path / tag)
     with Server(tmp_path, "--gpus", 4) as server:
         for tag in ("first", "second"):
+            wait_until(lambda tag=tag: len(server.pids(tag)) == 4, 300)  # a slow start serves with fewer
             assert sorted(replica["gpu"] for replica in server.model(tag)["replicas"]) == [0, 1, 2, 3]
             # One large request reaches every card.
             answers = server.client[tag].predict_many([png(0)] * 256)
