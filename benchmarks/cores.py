@@ -33,7 +33,7 @@ def write_crnn(folder: Path) -> None:
 
 
 def main() -> bool:
-    arguments = harness.parser(__doc__).parse_args()
+    arguments = harness.parser(__doc__, seconds=3, rounds=5).parse_args()
     cores, seconds = sorted(os.sched_getaffinity(0))[:2], arguments.seconds
     trials: dict[str, Callable[[], float]] = {}
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:

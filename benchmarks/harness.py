@@ -66,10 +66,10 @@ class Running:
                 yield process, read(process)
 
 
-def parser(description: str | None, seconds: float = 5) -> argparse.ArgumentParser:
+def parser(description: str | None, seconds: float = 5, rounds: int = 3) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
     made.add_argument("--photos", help="a folder of JPEGs; by default the demo's one photo")
-    made.add_argument("--rounds", type=int, default=3)
+    made.add_argument("--rounds", type=int, default=rounds)
     made.add_argument("--seconds", type=float, default=seconds, help="for each measurement")
     return made
 
