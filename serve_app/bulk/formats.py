@@ -58,9 +58,12 @@ class JsonLines:
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         for line in lines:
+            if not (line := line.strip()):
+                yield None
+                continue
             try:
-                record = json.loads(line.strip() or "0")
-                yield Row(str(record["file"]), record["model"], "error" in record) if line.strip() else None
+                record = json.loads(line)
+                yield Row(str(record["file"]), record["model"], "error" in record)
             except (ValueError, KeyError, TypeError):
                 raise ValueError("it is not a JSON object with `file` and `model`") from None
 

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from PIL import Image as Pillow
 
 from deployments.contract.manifest import Recipe
 from deployments.model.images.resize import Frame
 from deployments.model.images.scale import AXES, gain_and_offset
-from deployments.model.outputs.png import as_png
+from deployments.model.outputs.png import levels_as_png
 
 
 def preview(tensor: np.ndarray | None, recipe: Recipe, frame: Frame | None) -> dict[str, Any] | None:
@@ -20,7 +19,7 @@ def preview(tensor: np.ndarray | None, recipe: Recipe, frame: Frame | None) -> d
     if planes is not None and (not frame or recipe.scale == "raw"):
         planes = (planes - planes.min()) * (255 / (float(np.ptp(planes)) or 1))
     return {
-        "image": None if planes is None else as_png(Pillow.fromarray(_levels(planes))),
+        "image": None if planes is None else levels_as_png(planes),
         "shape": list(tensor.shape),
         "dtype": tensor.dtype.name,
         "min": float(values.min()),
@@ -44,8 +43,3 @@ def _by_shape(values: np.ndarray) -> np.ndarray | None:
     if values.ndim == 3 and 3 in (values.shape[0], values.shape[2]):
         return values if values.shape[2] == 3 else values.transpose(1, 2, 0)
     return None
-
-
-def _levels(planes: np.ndarray) -> np.ndarray:
-    levels: np.ndarray = np.clip(np.rint(planes), 0, 255).astype(np.uint8)
-    return levels[..., 0] if levels.shape[2] == 1 else levels

@@ -36,19 +36,20 @@ def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
         mask = _over_original(mask, frame)
     if small:
         mask.putpalette(_PALETTE)
-    return as_png(mask)
+    return _encode(mask)
 
 
 def read_image(values: np.ndarray, readout: Readout, bgr: bool) -> str:
     planes = _channels_last(values, readout)
     low, high = RANGES[readout.scale]
     levels = np.nan_to_num((planes.astype(np.float32) - low) * (255 / (high - low)))
+    return levels_as_png(levels[..., ::-1] if bgr and levels.shape[2] == 3 else levels)
+
+
+def levels_as_png(levels: np.ndarray) -> str:
+    """From [height, width, channels] on a scale of 0 to 255."""
     pixels = np.clip(np.rint(levels), 0, 255).astype(np.uint8)
-    if pixels.shape[2] == 1:
-        pixels = pixels[..., 0]
-    elif bgr and pixels.shape[2] == 3:
-        pixels = pixels[..., ::-1]
-    return as_png(Pillow.fromarray(pixels))
+    return _encode(Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
 def _channels_last(values: np.ndarray, readout: Readout) -> np.ndarray:
@@ -69,7 +70,7 @@ def _over_original(mask: Pillow.Image, frame: Frame) -> Pillow.Image:
     return canvas
 
 
-def as_png(image: Pillow.Image) -> str:
+def _encode(image: Pillow.Image) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=1)
     return base64.b64encode(buffer.getvalue()).decode()
