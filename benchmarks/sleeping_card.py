@@ -8,6 +8,7 @@ import numpy as np
 
 from deployments.contract.manifest import Readout
 from deployments.model import startup
+from deployments.model.cores import CoreShare
 from deployments.model.outputs.classes import read_classes
 
 # Published times of a ResNet-50 on that card, by batch size.
@@ -19,6 +20,7 @@ _READOUT = Readout()
 
 class Card:
     def __init__(self) -> None:
+        self.share = CoreShare(1)
         self._turn = threading.Lock()
 
     def takes_pixels(self, signature: str) -> bool:

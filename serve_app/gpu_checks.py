@@ -68,7 +68,7 @@ def check_engines(device: Device) -> Iterator[Check]:
         snapshot = _small_network(Path(scratch))
 
         def engine(device: Device, xla: bool = False, reduced: bool = False) -> Engine:
-            return TensorFlowEngine(snapshot.graph_folder, snapshot.manifest, device, xla, reduced)
+            return TensorFlowEngine(snapshot.tensorflow_folder, snapshot.manifest, device, xla, reduced)
 
         expected, cpu_rate = _race(engine(Device.cpu()), pixels)
         variants = {"same answers": (False, False), "xla": (True, False), "reduced precision": (False, True)}

@@ -28,7 +28,7 @@ class CoreShare:
         self._slot = 0
         self._running = 0
         self._lock = threading.Lock()
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
         if folder:
             self._join(folder)
 
@@ -39,18 +39,21 @@ class CoreShare:
         return math.ceil(self.cores / max(1, int(np.count_nonzero(self._busy_until > now))))
 
     @contextmanager
-    def computing(self) -> Iterator[bool]:
-        """Gives whether this is the only work on the node. Beside others, our calls take turns."""
+    def computing(self, calls: int = 1) -> Iterator[bool]:
+        """Gives whether the node has so little work that each call should get every core.
+
+        Otherwise a core for each call is faster. Beside other replicas, our batches take turns.
+        """
         with self._lock:
-            self._running += 1
+            self._running += calls
             shared = self.allowance() < self.cores
-            alone = self._running == 1 and not shared
+            quiet = 2 * self._running <= self.cores and not shared
         try:
             with self._turn if shared else nullcontext():
-                yield alone
+                yield quiet
         finally:
             with self._lock:
-                self._running -= 1
+                self._running -= calls
                 if not self._running:
                     self._busy_until[self._slot] = 0
 

@@ -12,6 +12,8 @@ from deployments import hardware
 
 def tensorflow() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Else the first session's number of threads holds for all.
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     if "avx" in (flags := hardware.cpu_flags()):
         # With only AVX2, TensorFlow's oneDNN has no fast convolution, and takes minutes for an image.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1" if "avx512f" in flags else "0")

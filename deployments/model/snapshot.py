@@ -52,6 +52,15 @@ class Snapshot:
         return self.folder / "graph"
 
     @property
+    def folded_folder(self) -> Path:
+        return self.folder / "folded"
+
+    @property
+    def tensorflow_folder(self) -> Path:
+        """The graph that TensorFlow runs fastest."""
+        return self.folded_folder if self.folded_folder.exists() else self.graph_folder
+
+    @property
     def engine_folder(self) -> Path:
         return self.folder / _ENGINES / _hardware_kind()
 

@@ -28,6 +28,9 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
     engine, choice = _open_engine(snapshot, device)
     pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
     _warm_up(snapshot, pipeline, engine, max_batch if choice.engine == "xla" else min(2, max_batch))
+    if not device.is_gpu and choice.engine != "xla":
+        with engine.share.computing(device.cores):  # under load, an engine takes another path
+            _warm_up(snapshot, pipeline, engine, 1)
     _replay_warmup_file(snapshot, pipeline)
     _check_examples(snapshot, pipeline)
     if manifest.stateful:
@@ -59,7 +62,7 @@ def _open_engine(snapshot: Snapshot, device: Device) -> tuple[Engine, Choice]:
     from deployments.model.engines.tensorflow_engine import TensorFlowEngine
 
     def open_tensorflow(xla: bool = False, reduced: bool = False) -> Engine:
-        return TensorFlowEngine(snapshot.graph_folder, manifest, device, xla, reduced)
+        return TensorFlowEngine(snapshot.tensorflow_folder, manifest, device, xla, reduced)
 
     if choice.engine == "tensorflow" and not choice.reduced:
         return open_tensorflow(), choice

@@ -79,7 +79,7 @@ def test_openvino_is_dropped_when_it_lacks_an_op(tmp_path):
 
 def test_xla_runs_only_padded_batch_sizes(tmp_path, monkeypatch):
     loaded = Loaded(saved(tmp_path, "engine: xla")[1], trial=True)
-    session, sizes = loaded.pipeline._engine._session, []
+    session, sizes = loaded.pipeline._engine._wide, []
     outputs = session.outputs
     monkeypatch.setattr(
         session,

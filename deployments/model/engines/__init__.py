@@ -3,10 +3,13 @@
 from typing import Protocol
 
 from deployments.contract.signature import Tensors
+from deployments.model.cores import CoreShare
 
 
 class Engine(Protocol):
     """Safe to call from several threads at once."""
+
+    share: CoreShare
 
     def takes_pixels(self, signature: str) -> bool:
         """Whether the image input may be uint8 RGB pixels, which the engine then scales itself."""

@@ -86,7 +86,7 @@ class OpenVinoEngine:
     def __init__(self, folder: Path, manifest: Manifest, share: CoreShare, choice: Choice) -> None:
         self._folder = folder
         self._manifest = manifest
-        self._share = share
+        self.share = share
         self._winograd = choice.winograd
         self._rows_per_call = math.ceil(WORTH_A_CALL_SECONDS / choice.row_seconds)
         self._options = {
@@ -115,9 +115,9 @@ class OpenVinoEngine:
             return part | {recipe.input: to_input(part[recipe.input], recipe)} if pixels and recipe else part
 
         try:
-            with self._share.computing() as alone:
-                streams = 1 if alone and len(parts) == self._rows_per_call == 1 else self._share.cores
-                return self._compile(signature, streams, one_row).run(map(scaled, parts), self._share)
+            with self.share.computing(len(parts)) as quiet:
+                streams = 1 if quiet and self._rows_per_call == 1 else self.share.cores
+                return self._compile(signature, streams, one_row).run(map(scaled, parts), self.share)
         except RuntimeError as error:
             raise TagserveError("bad_tensor", f"The model failed: {first_line(error)}") from None
 

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,21 @@ import numpy as np
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import divisible_rows, in_parts, join_rows, pad_rows, take_rows
+from deployments.model.cores import CoreShare
 from deployments.model.devices import Device
 from deployments.model.engines.session import Session, tf
 from deployments.model.images.scale import AXES, gain_and_offset
 
-_CALLS_AT_ONCE = 3
+_MOST_BYTES_TO_LOAD_TWICE = 256 * 2**20
 _CACHE_BYTES_PER_CORE = 8 * 2**20
 _NO_NUMBERS = np.zeros(0, np.float32)
 _NO_PIXELS = np.zeros((0, 0, 0, 0), np.uint8)
 
 
 class TensorFlowEngine:
+    """On a CPU a lone row gets every core, in the wide session. Under load each core runs rows of its
+    own in the narrow one, which is faster."""
+
     def __init__(
         self,
         folder: Path,
@@ -36,11 +41,17 @@ class TensorFlowEngine:
         """By an image input's name in the graph: the placeholders for numbers and for pixels."""
         # A card's share has room for one batch.
         self._turn: AbstractContextManager[object] = threading.Lock() if device.is_gpu else nullcontext()
-        self._pool = None if device.is_gpu or xla else ThreadPoolExecutor(_CALLS_AT_ONCE, "tensorflow")
-        self._rows_per_call = device.cores * max(
-            1, _CACHE_BYTES_PER_CORE // max(1, manifest.activation_bytes)
-        )
-        self._session = Session(folder, session_config(device, xla, reduced), self._add_scaling)
+        self._wide = self._narrow = Session(folder, session_config(device, xla, reduced), self._add_scaling)
+        self._pool = None if device.is_gpu or xla else ThreadPoolExecutor(max(2, device.cores), "tensorflow")
+        self.share = CoreShare(device.cores)
+        # On a CPU, a batch that outgrows the cache is slower than its parts.
+        self._rows_per_call = max(1, _CACHE_BYTES_PER_CORE // max(1, manifest.activation_bytes))
+        if self._pool and device.cores > 1 and _affords_two_sessions(folder, manifest):
+            self._narrow = Session(
+                folder, _one_thread(session_config(device, xla, reduced)), self._add_scaling
+            )
+        else:
+            self._rows_per_call *= device.cores
 
     def takes_pixels(self, signature: str) -> bool:
         return self._can_scale(self._endpoints[signature])
@@ -50,18 +61,16 @@ class TensorFlowEngine:
         rows = divisible_rows(inputs, spec)
         if rows and self._xla:
             # XLA compiles once per shape, so only powers of two are ever run.
-            return take_rows(
-                self._call(spec, pad_rows(inputs, 1 << (rows - 1).bit_length()), pixels), 0, rows
-            )
-        if self._pool and rows > self._rows_per_call:
-            # On a CPU, a batch that outgrows the cache is slower than its parts.
-            parts = in_parts(inputs, self._rows_per_call)
-            return join_rows(
-                list(self._pool.map(lambda part: self._call(spec, part, pixels), parts)), spec.outputs
-            )
-        return self._call(spec, inputs, pixels)
+            padded = pad_rows(inputs, 1 << (rows - 1).bit_length())
+            return take_rows(self._call(self._wide, spec, pixels, padded), 0, rows)
+        parts = in_parts(inputs, self._rows_per_call) if self._pool and rows else [inputs]
+        with self.share.computing(len(parts)) as quiet:
+            call = partial(self._call, self._wide if quiet else self._narrow, spec, pixels)
+            if self._pool and len(parts) > 1:
+                return join_rows(list(self._pool.map(call, parts)), spec.outputs)
+            return call(inputs)
 
-    def _call(self, spec: Signature, inputs: Tensors, pixels: bool) -> Tensors:
+    def _call(self, session: Session, spec: Signature, pixels: bool, inputs: Tensors) -> Tensors:
         feeds: Tensors = {}
         for name, array in inputs.items():
             target = spec.inputs[name].graph_name
@@ -71,7 +80,7 @@ class TensorFlowEngine:
             else:
                 feeds[target] = array
         with self._turn:
-            return self._session.outputs(spec, feeds)
+            return session.outputs(spec, feeds)
 
     def _add_scaling(self) -> dict[str, Any]:
         """Puts scaling in front of image inputs, so that a quarter of the bytes reach a card."""
@@ -95,6 +104,18 @@ class TensorFlowEngine:
         return recipe.dtype == "float32" and not derived and not echoed
 
 
+def _affords_two_sessions(folder: Path, manifest: Manifest) -> bool:
+    """A session keeps one copy of a graph's variables, but many of a frozen graph's weights."""
+    has_variables = (folder / "variables").exists()
+    return has_variables and manifest.weight_bytes <= _MOST_BYTES_TO_LOAD_TWICE and not manifest.stateful
+
+
+def _one_thread(config: Any) -> Any:
+    """The caller's own."""
+    config.intra_op_parallelism_threads, config.inter_op_parallelism_threads = 1, -1
+    return config
+
+
 def _either_input(recipe: Recipe) -> tuple[Any, tuple[str, str]]:
     """Both are always fed, one of them empty: the optimiser can't cope with a feed mid-graph."""
     with tf.name_scope("tagserve_input"):
@@ -110,7 +131,10 @@ def _scale(pixels: Any, recipe: Recipe) -> Any:
     values = tf.cast(pixels, tf.float32)
     if recipe.color == "bgr":
         values = tf.reverse(values, [3])
-    values = values * gain + offset
+    # Whole lines at a time: a CPU is several times slower when it broadcasts over three channels.
+    shape = tf.shape(values)
+    lines = tf.reshape(values, [-1, shape[2] * shape[3]])
+    values = tf.reshape(lines * tf.tile(gain, shape[2:3]) + tf.tile(offset, shape[2:3]), shape)
     if recipe.layout == "flat":
         return tf.reshape(values, [tf.shape(values)[0], -1])
     if not np.array_equal(AXES[recipe.layout], range(4)):

@@ -79,7 +79,7 @@ def _race(snapshot: Snapshot, settings: Settings, folder: Path) -> Choice:
     batchable = manifest.default.signature.batchable
     load = join_rows([inputs] * device.cores) if batchable else inputs
     ours, theirs = _best_seconds(
-        [engine, TensorFlowEngine(snapshot.graph_folder, manifest, device)], name, load
+        [engine, TensorFlowEngine(snapshot.tensorflow_folder, manifest, device)], name, load
     )
     times = f"{ours * 1000:.1f} ms a call against TensorFlow's {theirs * 1000:.1f}"
     if settings.engine == "auto" and ours > theirs * _CLEARLY_SLOWER + _NOISE_SECONDS:

@@ -14,6 +14,7 @@ from deployments.model.hooks import Hooks, import_module
 from deployments.model.loaders.convert import convert
 from deployments.model.loaders.meta_graph import Converted, read_meta_graph
 from deployments.model.prepare.anatomy import Anatomy, declared_signatures
+from deployments.model.prepare.folding import fold
 from deployments.model.prepare.probing import Findings, Prober
 from deployments.model.prepare.warmup import read_warmup
 from deployments.model.snapshot import Probe, Snapshot, files
@@ -80,6 +81,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         ),
     )
     probes = [Probe(name, *pair) for name, each in found.items() for pair in each.pairs]
+    fold(meta_graph.graph_def, session, manifest, probes, snapshot.folded_folder)
     snapshot.write(manifest, settings, probes, read_warmup(snapshot.graph_folder, manifest))
     return snapshot
 
