@@ -7,10 +7,8 @@ from PIL import Image as Pillow
 from PIL import ImageColor
 
 from deployments.contract.manifest import Recipe
+from deployments.model.images.compiled_resize import Box, resize
 from deployments.model.images.decode import Decoded, check_pixels
-
-Box = tuple[float, float, float, float]
-"""Left, top, right, bottom."""
 
 
 @dataclass(slots=True)
@@ -83,7 +81,7 @@ def _resample(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -
         return np.asarray(image)
     library, _, method = name.partition("-")
     if not method:
-        return np.asarray(image.resize(size, Pillow.Resampling[name.upper()], box))
+        return resize(image, box, size, name)
     # Only Pillow crops at fractions of a pixel.
     left, top = int(box[0]), int(box[1])
     across, down = max(1, int(box[2] - box[0] + 1e-6)), max(1, int(box[3] - box[1] + 1e-6))
