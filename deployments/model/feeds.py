@@ -14,7 +14,7 @@ from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import check_tensors
 from deployments.model import hooks
 from deployments.model.images.decode import decode, open_image
-from deployments.model.images.resize import Frame, fit
+from deployments.model.images.resize import Frame, decode_and_fit
 from deployments.model.images.scale import to_input
 
 
@@ -36,10 +36,10 @@ def feed_image(
 ) -> ImageFeed:
     if recipe.feed in ("bytes", "base64"):
         return _encoded(image, recipe, max_pixels)
-    decoded = decode(image, recipe, max_pixels)
     if recipe.feed == "hook" and user.preprocess:
+        decoded = decode(image, recipe, max_pixels)
         return ImageFeed(_from_hook(hooks.call(user.preprocess, decoded.image), signature, recipe))
-    pixels, frame = fit(decoded, recipe, max_pixels)
+    pixels, frame = decode_and_fit(image, recipe, max_pixels)
     if as_pixels and pixels.dtype == np.uint8:
         return ImageFeed({recipe.input: pixels[None]}, frame, pixels=True)
     return ImageFeed({recipe.input: to_input(pixels[None], recipe)}, frame)

@@ -10,7 +10,7 @@ from deployments.model.devices import Device
 from deployments.model.engines import Engine
 from deployments.model.engines.compare import FULL_TOLERANCE, REDUCED_TOLERANCE, difference
 from deployments.model.hooks import Hooks, import_module
-from deployments.model.images import compiled_resize
+from deployments.model.images import compiled
 from deployments.model.pipeline import Pipeline
 from deployments.model.prepare.samples import sample_image
 from deployments.model.snapshot import Choice, Snapshot
@@ -27,7 +27,7 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
     manifest = snapshot.manifest
     user = Hooks.of(import_module(snapshot.folder / manifest.module) if manifest.module else None)
     if recipe := manifest.default.recipe:
-        compiled_resize.load_for(recipe)
+        compiled.load_for(recipe)
     engine, choice = _open_engine(snapshot, device)
     pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
     _warm_up(snapshot, pipeline, engine, max_batch if choice.engine == "xla" else min(2, max_batch))

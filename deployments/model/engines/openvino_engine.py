@@ -69,7 +69,8 @@ class _Compiled:
             call = self._spare.get_nowait()
         except queue.Empty:
             call = self._model.create_infer_request()
-        call.start_async([_shareable(inputs[name]) for name in sorted(inputs)], share_inputs=True)
+        by_number = {number: _shareable(inputs[name]) for number, name in enumerate(sorted(inputs))}
+        call.start_async(by_number, share_inputs=True)
         return call
 
     def _finish(self, call: Any) -> Tensors:

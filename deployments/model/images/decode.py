@@ -4,6 +4,7 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
+import simplejpeg
 from PIL import Image as Pillow
 from PIL import ImageOps
 
@@ -71,6 +72,27 @@ def decode(source: Image, recipe: Recipe, max_pixels: float) -> Decoded:
     except Exception as error:
         message = f"The {image.format} image is damaged or cut short ({error}). Send it again."
         raise TagserveError("bad_image", message) from None
+
+
+def plain_jpeg_size(source: Image) -> tuple[int, int] | None:
+    """The width and height of a colour JPEG that says nothing of its orientation."""
+    if not isinstance(source, bytes) or not source.startswith(b"\xff\xd8\xff"):
+        return None
+    if b"Exif\0\0" in source or b"tiff:Orientation" in source:
+        return None
+    try:
+        height, width, colors, _ = simplejpeg.decode_jpeg_header(source)
+    except (ValueError, KeyError):  # it has no name for some kinds of subsampling
+        return None
+    return (width, height) if colors == "YCbCr" else None
+
+
+def decode_plain_jpeg(source: Image) -> np.ndarray | None:
+    """Pillow's pixels as RGBX, without its reading in Python. None for a file with any flaw."""
+    try:
+        return np.asarray(simplejpeg.decode_jpeg(source, "RGBX"))
+    except ValueError:
+        return None
 
 
 def _formats(data: bytes) -> tuple[str, ...]:

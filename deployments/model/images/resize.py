@@ -1,14 +1,18 @@
 """Fits an image to a model's size, pixel for pixel as Pillow, OpenCV or TensorFlow would."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageColor
 
 from deployments.contract.manifest import Recipe
-from deployments.model.images.compiled_resize import Box, resize
-from deployments.model.images.decode import Decoded, check_pixels
+from deployments.contract.request import Image
+from deployments.model.images import compiled
+from deployments.model.images.compiled import Box
+from deployments.model.images.decode import Decoded, check_pixels, decode, decode_plain_jpeg, plain_jpeg_size
 
 
 @dataclass(slots=True)
@@ -50,19 +54,34 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
     return Frame(original, kept, (want_width, want_height), placed)
 
 
+def decode_and_fit(source: Image, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:
+    """What `decode` and `fit` give, by a shorter way for the most common kind of file."""
+    size = None if recipe.fast_decode else plain_jpeg_size(source)
+    if size and compiled.takes_rgbx(recipe, size):
+        check_pixels(size, max_pixels)
+        if (rgbx := decode_plain_jpeg(source)) is not None:
+            return _fit(partial(compiled.resize_rgbx, rgbx), size, size, recipe, max_pixels)
+    return fit(decode(source, recipe, max_pixels), recipe, max_pixels)
+
+
 def fit(decoded: Decoded, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:
     """[height, width, channels] in RGB order: uint8, or float32 where rounding would lose some."""
-    image, frame = decoded.image, plan_frame(decoded.size, recipe)
+    return _fit(partial(_resample, decoded.image), decoded.image.size, decoded.size, recipe, max_pixels)
+
+
+def _fit(
+    resample: Callable[[Box, tuple[int, int], str], np.ndarray],
+    size: tuple[int, int],
+    original: tuple[int, int],
+    recipe: Recipe,
+    max_pixels: float,
+) -> tuple[np.ndarray, Frame]:
+    frame = plan_frame(original, recipe)
     check_pixels(frame.target, max_pixels)  # a thin strip, stretched to a height, can be vast
     left, top, right, bottom = frame.placed
-    x, y = image.width / decoded.size[0], image.height / decoded.size[1]
-    box = (
-        frame.kept[0] * x,
-        frame.kept[1] * y,
-        min(frame.kept[2] * x, image.width),
-        min(frame.kept[3] * y, image.height),
-    )
-    pixels = _resample(image, box, (right - left, bottom - top), recipe.filter)
+    kept, x, y = frame.kept, size[0] / original[0], size[1] / original[1]
+    box = (kept[0] * x, kept[1] * y, min(kept[2] * x, size[0]), min(kept[3] * y, size[1]))
+    pixels = resample(box, (right - left, bottom - top), recipe.filter)
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     if pixels.shape[2] < recipe.channels:
         alpha = [np.full_like(pixels, 255)] * (recipe.channels - 3)
@@ -81,7 +100,7 @@ def _resample(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -
         return np.asarray(image)
     library, _, method = name.partition("-")
     if not method:
-        return resize(image, box, size, name)
+        return compiled.resize(image, box, size, name)
     # Only Pillow crops at fractions of a pixel.
     left, top = int(box[0]), int(box[1])
     across, down = max(1, int(box[2] - box[0] + 1e-6)), max(1, int(box[3] - box[1] + 1e-6))
