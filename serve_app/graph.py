@@ -11,6 +11,7 @@ from deployments import ray_private
 from deployments.autoscaling import one_per_node
 from deployments.contract.options import ServerOptions, Site, parse_options
 from deployments.contract.table import ROUTER_DEPLOYMENT, SUPERVISOR_DEPLOYMENT
+from deployments.replica_environment import REPLICA_ENVIRONMENT
 from deployments.router.deployment import Router
 from deployments.supervisor.deployment import Supervisor
 from deployments.supervisor.store import absolute
@@ -37,7 +38,7 @@ def build_graph(options: ServerOptions, site: Site) -> serve.Application:
     options = options.model_copy(update={name: absolute(path) for name, path in paths.items() if path})
     anywhere: dict[str, Any] = {
         "num_cpus": 0,
-        "runtime_env": {"env_vars": ray_private.FAST_REPLICA_ENVIRONMENT | site.environment},
+        "runtime_env": {"env_vars": REPLICA_ENVIRONMENT | site.environment},
     }
     if site.home_node:
         at_home = anywhere | {"label_selector": {"ray.io/node-id": site.home_node}}

@@ -13,6 +13,7 @@ from deployments.contract.replica import ReplicaSpec, marked_reason
 from deployments.contract.table import MODEL_DEPLOYMENT
 from deployments.least_busy import LeastBusy
 from deployments.model.deployment import Model
+from deployments.replica_environment import REPLICA_ENVIRONMENT
 from deployments.supervisor.machine import card_names
 from deployments.supervisor.placement import Hardware
 from deployments.supervisor.revisions import Revision
@@ -55,7 +56,7 @@ class ServeApps:
             card_bytes=hardware.card_bytes,
             leasable_cards=card_names(hardware.cards) if hardware.embedded else (),
         )
-        environment = ray_private.FAST_REPLICA_ENVIRONMENT | self._site.environment
+        environment = REPLICA_ENVIRONMENT | self._site.environment
         deployment = serve.deployment(
             Model,
             name=MODEL_DEPLOYMENT,

@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -54,24 +54,26 @@ class _Compiled:
         self._outputs = signature.outputs
         self._spare: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def run(self, parts: Iterable[Tensors], share: CoreShare) -> Tensors:
+    def run(self, parts: list[Tensors], scaled: Callable[[Tensors], Tensors], share: CoreShare) -> Tensors:
         """With every core ours, all parts start at once, and each stream takes the next as it comes free."""
         started: deque[Any] = deque()
         results = []
         for part in parts:
             if (allowed := share.allowance()) < share.cores:
                 results += [self._finish(started.popleft()) for _ in range(len(started) - allowed + 1)]
-            started.append(self._start(part))
+            call, inputs = self._spare_call(), _by_number(scaled(part))
+            if len(parts) == 1 or allowed == 1:  # on this thread, which saves waking two
+                call.infer(inputs, share_inputs=True, share_outputs=True)
+            else:
+                call.start_async(inputs, share_inputs=True)
+            started.append(call)
         return join_rows(results + [self._finish(call) for call in started], self._outputs)
 
-    def _start(self, inputs: Tensors) -> Any:
+    def _spare_call(self) -> Any:
         try:
-            call = self._spare.get_nowait()
+            return self._spare.get_nowait()
         except queue.Empty:
-            call = self._model.create_infer_request()
-        by_number = {number: _shareable(inputs[name]) for number, name in enumerate(sorted(inputs))}
-        call.start_async(by_number, share_inputs=True)
-        return call
+            return self._model.create_infer_request()
 
     def _finish(self, call: Any) -> Tensors:
         call.wait()
@@ -118,7 +120,7 @@ class OpenVinoEngine:
         try:
             with self.share.computing(len(parts)) as quiet:
                 streams = 1 if quiet and self._rows_per_call == 1 else self.share.cores
-                return self._compile(signature, streams, one_row).run(map(scaled, parts), self.share)
+                return self._compile(signature, streams, one_row).run(parts, scaled, self.share)
         except RuntimeError as error:
             raise TagserveError("bad_tensor", f"The model failed: {first_line(error)}") from None
 
@@ -133,5 +135,6 @@ class OpenVinoEngine:
             return self._compiled[key]
 
 
-def _shareable(array: np.ndarray) -> np.ndarray:
-    return np.require(array, requirements=["C", "W", "A"])
+def _by_number(inputs: Tensors) -> dict[int, np.ndarray]:
+    """As arrays that OpenVINO can read in place."""
+    return dict(enumerate(np.require(inputs[name], requirements=["C", "W", "A"]) for name in sorted(inputs)))
