@@ -16,7 +16,8 @@ from deployments.hardware import usable_cores
 
 _STARTS_AT_ONCE = 2
 _WARM_SECONDS = 1.5
-_TRIAL_SECONDS = 3
+_TRIAL_SECONDS = 2
+_TRIALS = 2
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,10 @@ def start_peers(
     for title in peers:
         rivals = [entry for entry in entries if entry[0] == title]
         if len(rivals) > 1:
-            rivals.sort(key=lambda entry: -started[entry].trial(clients, _TRIAL_SECONDS))
+            totals = dict.fromkeys(rivals, 0.0)
+            for entry in rivals * _TRIALS:
+                totals[entry] += started[entry].trial(clients, _TRIAL_SECONDS)
+            rivals.sort(key=lambda entry: -totals[entry])
         best[title] = started[rivals[0]]
         for entry in rivals[1:]:
             stacks[entry].close()

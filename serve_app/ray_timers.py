@@ -27,6 +27,7 @@ ONE_MACHINE = {
     "RAY_grpc_client_check_connection_status_interval_milliseconds": "5000",
     "GCS_CHECK_ALIVE_INTERVAL_SECONDS": "15",
     "RAY_metrics_report_interval_ms": "15000",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
     "REPORTER_UPDATE_INTERVAL_MS": "30000",
     "METRICS_RECORD_INTERVAL_S": "60",
     "EVENT_AGENT_REPORT_INTERVAL_SECONDS": "5",

@@ -24,6 +24,12 @@ class Seen:
         return bool(self._database.execute("insert or ignore into files values (?)", (path,)).rowcount)
 
 
+def refuse_existing(path: Path) -> None:
+    """What `open_output` would say, for before the wait for a model."""
+    if path.is_file() and path.stat().st_size:
+        raise _in_the_way(path)
+
+
 def open_output(path: Path, keep: bool, overwrite: bool) -> BinaryIO:
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout
@@ -39,8 +45,12 @@ def open_output(path: Path, keep: bool, overwrite: bool) -> BinaryIO:
         output.seek(0)
     elif output.tell() and not keep:
         output.close()
-        raise TagserveError("bad_request", f"{path} exists. Pass --resume to go on with it, or --overwrite.")
+        raise _in_the_way(path)
     return output
+
+
+def _in_the_way(path: Path) -> TagserveError:
+    return TagserveError("bad_request", f"{path} exists. Pass --resume to go on with it, or --overwrite.")
 
 
 def recover(output: BinaryIO, form: Format, tag: str, seen: Seen) -> int:

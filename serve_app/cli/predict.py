@@ -92,11 +92,13 @@ def _run(
 ) -> int:
     """Gives the number of bad files, those before an interruption included."""
     from serve_app.bulk.formats import Csv, JsonLines, name_of
-    from serve_app.bulk.ledger import Seen, open_output, recover
+    from serve_app.bulk.ledger import Seen, open_output, recover, refuse_existing
     from serve_app.bulk.stream import CLIENTS_PER_REPLICA, predict_files
     from serve_app.cli.target import reach, some_photos
 
     photos, seen = some_photos(paths), Seen()
+    if path and not (resume or overwrite):
+        refuse_existing(path)
     options["top_k"] = options["top_k"] or (1 if form == "table" else 5)
     with ExitStack() as stack:
         client, about = stack.enter_context(reach(tag, url, ca_file, models))

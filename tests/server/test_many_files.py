@@ -34,6 +34,12 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+def test_an_output_in_the_way_is_refused_before_any_model_is_sought(photos, tmp_path):
+    (output := tmp_path / "a.csv").write_text("mine")
+    result = tagserve("predict", "m", photos, "-o", output, "--models", tmp_path / "none", check=False)
+    assert "--overwrite" in result.stderr and output.read_text() == "mine"
+
+
 def test_every_file_gets_keras_s_answer_once_and_bad_ones_stop_nothing(zoo, zoo_models, photos, tmp_path):
     (tmp_path / "=bad.png").write_bytes(b"junk")
     paths = ["photos", "photos/deep/*.png", "=bad.png", "gone.png"]

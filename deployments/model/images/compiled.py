@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image as Pillow
 
 from deployments.contract.manifest import Recipe
-from deployments.model.cache import default_folder
+from deployments.model.cache import Cache
 
 logger = logging.getLogger(__name__)
 
@@ -31,11 +31,15 @@ def load_for(recipe: Recipe) -> None:
     large = max(side or 0 for side in recipe.size) >= _LEAST_SIDE
     if _kernels or not (large and _suits(recipe)):
         return
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(default_folder() / "kernels"))
+    cache = Cache()
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache.folder / "kernels"))
     try:
         from deployments.model.images import kernels
 
-        if _agrees_with_pillow(kernels):
+        with cache.building("kernels"):  # the first calls compile, which one replica does for all
+            kernels.scale(np.zeros((1, 1), np.uint8), *np.zeros((2, 1), np.float32))
+            agrees = _agrees_with_pillow(kernels)
+        if agrees:
             _kernels = kernels
         else:
             logger.warning("This version of Pillow resizes in its own way, so it does the resizing.")
