@@ -91,6 +91,7 @@ def test_a_model_that_would_not_gain_does_not_load_them(settings):
 
 @pytest.mark.parametrize("other", [lambda *_: np.zeros((80, 64, 3), np.uint8), lambda *_: 1 / 0])
 def test_they_are_left_out_when_pillow_differs_or_they_fail(monkeypatch, caplog, other):
+    caplog.set_level("WARNING", compiled.logger.name)
     monkeypatch.setattr(compiled, "_with_pillow", other)
     compiled.load_for(PHOTOS)
     assert compiled._kernels is None and "does the resizing" in caplog.text
