@@ -99,7 +99,7 @@ def judge(name: str, rates: Results, latencies: Results) -> bool:
 
 
 def main() -> bool:
-    parser = harness.parser(__doc__, seconds=4, rounds=5)
+    parser = harness.parser(__doc__, seconds=4)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="NAME")
     parser.add_argument("--out", type=Path, default=Path("build"), help="for race.json and race.svg")

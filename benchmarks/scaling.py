@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import harness, models, wrk
 
-_SETTLE_SECONDS = 10
+_SETTLE_SECONDS = 25  # past the work that follows a start
 
 
 def main() -> bool:
@@ -43,8 +43,9 @@ def main() -> bool:
             met = harness.verdict("idle", percent, at_most=10)
             few.freeze()
             with harness.running(harness.tagserve_run(Path(scratch, "20"))) as many:
-                for _ in range(2):  # each replica gets only a twentieth of the warming
-                    cost(many, 20, 32, 1)
+                for tag in range(20):  # one by one, or each would get a twentieth of the warming
+                    wrk.load(many.url, [f"/predict/m{tag}"], photos, 4, 1)
+                cost(many, 20, 32, 1)
                 trials = {
                     "2 models, 32 clients, 1 image each": partial(cost, few, 2, 32, 1),
                     "20 models": partial(cost, many, 20, 32, 1),

@@ -45,8 +45,10 @@ def load(
         longest = f"{round(seconds) + _LONGEST_DRAIN_SECONDS}s"
         command = ["wrk", "-t1", f"-c{clients}", "-d", longest, "--timeout", "60s", "-s", _SCRIPT, url, "--"]
         command += [seconds, clients, kind, ",".join(paths), *files]
-        output = subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
-    summary = json.loads(output.splitlines()[-1])
+        ran = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if ran.returncode:
+        sys.exit(f"wrk failed on {url}: {ran.stderr.strip()}")
+    summary = json.loads(ran.stdout.splitlines()[-1])
     if summary["failed"] or not summary["seconds"]:
         sys.exit(f"Requests to {url}{paths[0]} failed or got no reply: {summary}")
     return Load(summary["requests"] / summary["seconds"], summary["median_ms"], summary["requests"])

@@ -92,6 +92,21 @@ def stop_forwarding_logs() -> None:
     node.kill_log_monitor(check_alive=False)
 
 
+def leave_out_unused_dashboard_modules() -> None:
+    """Call before `ray.init`. Each is a process, woken every second; Train's and Data's have no work here."""
+    from ray._private import ray_constants, services
+
+    names = ("Event", "Job", "Metrics", "Node", "Report", "Serve", "State", "UsageStats")
+    flag, start = "--modules-to-load=" + ",".join(f"{name}Head" for name in names), services.start_ray_process
+
+    def start_with_fewer(command: list[str], process_type: str, *rest: Any, **options: Any) -> Any:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+            command = [*command, flag]
+        return start(command, process_type, *rest, **options)
+
+    services.start_ray_process = start_with_fewer
+
+
 def pace_controller(seconds: float) -> None:
     """Sets the pause between rounds of Serve's controller, which are most of an idle Ray's work."""
     from ray.serve.context import _get_global_client

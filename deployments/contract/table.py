@@ -17,6 +17,12 @@ _IDLE_AFTER_SECONDS = 5
 
 
 @dataclass(frozen=True)
+class Cpu:
+    node: str
+    cores: int
+
+
+@dataclass(frozen=True)
 class Route:
     """Where requests for one version go."""
 
@@ -30,6 +36,8 @@ class Route:
     """The node and process of each."""
     problem: str | None = None
     """Why it can't be loaded again."""
+    cpu: Cpu | None = None
+    """Set when its only replica runs on a CPU."""
 
 
 @dataclass(frozen=True)

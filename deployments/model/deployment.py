@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray import serve
 
-from deployments import ray_private
+from deployments import hardware, ray_private
 from deployments.autoscaling import BACKLOG
 from deployments.contract.errors import LoadError
 from deployments.contract.replica import ReplicaSpec, mark_reason
@@ -61,6 +61,7 @@ class Model:
         self._about = {
             "node": ray.get_runtime_context().get_node_id(),
             "address": ray.util.get_node_ip_address(),
+            "cores": hardware.usable_cores(),
             "pid": os.getpid(),
             "gpu": int(card) if card and card.isdecimal() else card,
             "gpu_share": spec.share or None,

@@ -18,6 +18,7 @@ from itertools import islice
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Answer, Item
 from deployments.contract.table import Route
+from deployments.router.turns import Turns
 
 logger = logging.getLogger(__name__)
 
@@ -67,12 +68,15 @@ class _Call:
 
 
 class Lane:
-    def __init__(self, route: Route, send: Send, max_rows: int, max_bytes: float) -> None:
+    def __init__(self, route: Route, send: Send, turns: Turns, max_rows: int, max_bytes: float) -> None:
         self.route = route
         self.rows = 0
         """Waiting or running."""
         self._bytes = 0
         self._send = send
+        self._turns = turns
+        self._best_row_seconds: float | None = None
+        self._patience: asyncio.TimerHandle | None = None
         self._max_rows = max_rows
         self._max_bytes = max_bytes
         self._queue: deque[Ticket] = deque()
@@ -153,6 +157,14 @@ class Lane:
 
     def _pump(self) -> None:
         self._pump_due = False
+        if self._patience:
+            self._patience.cancel()
+        self._patience = None
+        self._send_what_may_leave()
+        if not (self._calls or self._patience):
+            self._turns.leave(self._pump_soon)
+
+    def _send_what_may_leave(self) -> None:
         route, now = self.route, time.monotonic()
         if route.problem or (self.retired and not route.app):
             error = TagserveError("load_failed", f"The model can't be loaded. {route.problem}")
@@ -162,7 +174,14 @@ class Lane:
         if not route.app or now < self._paused_until:
             return
         self._release_a_suspect(route.app, now)
-        slots = 1 if route.manifest.stateful else _GROUPS_PER_REPLICA * max(1, len(route.replicas))
+        if self._queue and route.cpu:
+            cost, deadline = self._best_row_seconds or 0, self._queue[-1].deadline
+            if wait := self._turns.wait_for(self._pump_soon, route.cpu, cost, now, deadline):
+                self._patience = asyncio.get_running_loop().call_later(wait, self._pump_soon)
+                return
+        # In a crowd, the other models keep the cores busy between our calls.
+        one_call = route.manifest.stateful or self._turns.is_crowded(self._pump_soon)
+        slots = 1 if one_call else _GROUPS_PER_REPLICA * max(1, len(route.replicas))
         # Equal groups keep every slot busy, and spread one large request over the replicas.
         most_rows = min(route.max_batch, math.ceil(self.rows / slots))
         while self._queue and len(self._calls) < slots and self._is_worth_a_call(slots, most_rows):
@@ -207,6 +226,8 @@ class Lane:
 
     def _finish(self, call: _Call) -> None:
         self._calls.remove(call)
+        if not self._calls:
+            self._turns.leave(self._pump_soon)
         for ticket in call.tickets:
             ticket.call = None
         open_tickets = [ticket for ticket in call.tickets if not ticket.settled]
@@ -214,6 +235,9 @@ class Lane:
         if error is None:
             for ticket, outcome in zip(call.tickets, call.task.result(), strict=True):
                 self._settle(ticket, outcome)
+            if isinstance(outcome, Answer):
+                seconds = outcome.engine_seconds / max(1, outcome.batch_rows)
+                self._best_row_seconds = min(seconds, self._best_row_seconds or seconds)
         elif isinstance(error, ReplicaDied):
             for ticket in open_tickets:
                 self._suspect(ticket)

@@ -161,7 +161,9 @@ class Supervisor:
             try:
                 await self._rollout.step(self._wanted, self._problem)
                 if self._pace:
-                    self._pace.follow(self._rollout.records.table, self._rollout.busy, time.monotonic())
+                    self._pace.follow(
+                        self._rollout.records.table, self._rollout.busy, self._is_idle(), time.monotonic()
+                    )
             except Exception:  # such as while Serve's controller restarts
                 logger.exception("A step failed, and will be tried again.")
             async with self._published:
@@ -175,5 +177,8 @@ class Supervisor:
     def _seconds_to_next_step(self) -> float:
         if self._rollout.busy:
             return _BUSY_STEP_SECONDS
-        idle = all(report.is_idle for report in self._rollout.live_reports(time.time()))
-        return _IDLE_STEP_SECONDS if idle else _QUIET_STEP_SECONDS
+        return _IDLE_STEP_SECONDS if self._is_idle() else _QUIET_STEP_SECONDS
+
+    def _is_idle(self) -> bool:
+        reports = list(self._rollout.live_reports(time.time()))
+        return bool(reports) and all(report.is_idle for report in reports)

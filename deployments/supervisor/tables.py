@@ -1,6 +1,6 @@
 """Writes the Supervisor's records as a routing table."""
 
-from deployments.contract.table import ModelEntry, Route, VersionStatus
+from deployments.contract.table import Cpu, ModelEntry, Route, VersionStatus
 from deployments.supervisor.policy import Decision
 from deployments.supervisor.revisions import Records, Revision
 
@@ -34,6 +34,7 @@ def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
 
 def _route(revision: Revision) -> Route:
     assert revision.manifest
+    only = revision.replicas[0] if len(revision.replicas) == 1 else {}
     return Route(
         revision=revision.source.revision,
         app=revision.app if revision.state == "ready" else None,
@@ -41,6 +42,7 @@ def _route(revision: Revision) -> Route:
         max_batch=revision.source.settings.batch.max_size,
         replicas=frozenset((each["node"], each["pid"]) for each in revision.replicas),
         problem=revision.reason if revision.state == "failed" else None,
+        cpu=Cpu(only["node"], only["cores"]) if only.get("cores") and only["device"] == "cpu" else None,
     )
 
 
