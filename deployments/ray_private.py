@@ -24,6 +24,21 @@ FAST_REPLICA_ENVIRONMENT = {
 
 _NAMESPACE = b"tagserve"
 
+# All but those for Ray Train and Ray Data.
+_DASHBOARD_MODULES = ("Event", "Job", "Metrics", "Node", "Report", "Serve", "State", "UsageStats")
+_DASHBOARD_CHECKING_SELDOM = """
+import asyncio, runpy, sys
+from ray.dashboard.subprocesses.handle import SubprocessModuleHandle as Handle
+
+async def check_later(self, check=Handle._do_once_health_check):
+    await asyncio.sleep(14)
+    await check(self)
+
+Handle._do_once_health_check = check_later
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 def new_handle(deployment: str, app: str) -> Any:
     """Unlike `serve.get_app_handle`, this doesn't block, and no cache shuts it down under us."""
@@ -92,19 +107,20 @@ def stop_forwarding_logs() -> None:
     node.kill_log_monitor(check_alive=False)
 
 
-def leave_out_unused_dashboard_modules() -> None:
-    """Call before `ray.init`. Each is a process, woken every second; Train's and Data's have no work here."""
+def lighten_dashboard() -> None:
+    """Call before `ray.init`. Each of its modules is a process, which it would check every second."""
     from ray._private import ray_constants, services
 
-    names = ("Event", "Job", "Metrics", "Node", "Report", "Serve", "State", "UsageStats")
-    flag, start = "--modules-to-load=" + ",".join(f"{name}Head" for name in names), services.start_ray_process
+    start = services.start_ray_process
 
-    def start_with_fewer(command: list[str], process_type: str, *rest: Any, **options: Any) -> Any:
+    def start_lighter(command: list[str], process_type: str, *rest: Any, **options: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
-            command = [*command, flag]
+            script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
+            modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
+            command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]
         return start(command, process_type, *rest, **options)
 
-    services.start_ray_process = start_with_fewer
+    services.start_ray_process = start_lighter
 
 
 def pace_controller(seconds: float) -> None:

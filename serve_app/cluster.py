@@ -79,7 +79,7 @@ def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Clu
         Path(private_home, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ["HOME"] = private_home
         try:
-            ray_private.leave_out_unused_dashboard_modules()
+            ray_private.lighten_dashboard()
             context = ray.init(
                 address="local",
                 num_cpus=hardware.usable_cores(),

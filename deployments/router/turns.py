@@ -15,7 +15,7 @@ Wake = Callable[[], None]
 """Stands for a lane, and tells it that its turn has come."""
 
 # A turn is about two rows, which take longer in a crowd than at their best.
-_PATIENCE_ROWS = 4
+_PATIENCE_ROWS = 3
 _LONGEST_WAIT_SECONDS = 2.0
 
 
@@ -36,7 +36,7 @@ class Turns:
         cpu = self._places.setdefault(lane, cpu)
         node = self._nodes[cpu]
         if lane not in node.running and _is_full(node, cpu):
-            patience = _PATIENCE_ROWS * row_seconds * (len(node.waiting) + 1) / cpu.cores
+            patience = _PATIENCE_ROWS * row_seconds * (len(node.waiting) + 1)
             due = now + min(patience, _LONGEST_WAIT_SECONDS, (deadline - now) / 4)
             node.waiting[lane] = due = min(due, node.waiting.get(lane, due))
             if now < due:
