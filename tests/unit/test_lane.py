@@ -21,7 +21,7 @@ MANIFEST = Manifest(format="", saved_by=None, endpoints={"s": ENDPOINT}, default
 class Stage:
     def __init__(self, stateful=False, **options):
         self.calls = []
-        self.woken = 0
+        self.woken = self.row_seconds = 0
         self.route = Route("first", "app", MANIFEST.model_copy(update={"stateful": stateful}), 32)
         self.dispatcher = Dispatcher(ServerOptions(models=".", **options), self._send, self._wake)
         self.publish(pids=[1])
@@ -44,7 +44,7 @@ class Stage:
         """Answers the oldest call with its own payloads, or fails it."""
         payloads, future, _ = self.calls.pop(0)
         future.set_exception(error) if error else future.set_result(
-            [Answer([{"echo": each}], 0, 0, 1) for each in payloads]
+            [Answer([{"echo": each}], 0, self.row_seconds, 1) for each in payloads]
         )
         await self.settle()
 

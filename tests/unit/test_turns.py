@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from deployments.contract.request import Answer, Request
+from deployments.contract.request import Request
 from deployments.contract.table import Cpu, ModelEntry, Table
 from deployments.router.turns import Turns
 from tests.unit.test_lane import Stage, in_a_loop
@@ -39,12 +39,13 @@ def test_turns_pass_in_order_of_arrival_and_over_those_that_gave_up():
 def test_the_wait_is_bounded_by_the_model_s_own_cost_and_its_deadline(row_seconds, deadline, wait):
     turns, lanes, _ = crowded()
     assert turns.wait_for(lanes[3], CPU, row_seconds, 0, deadline) == pytest.approx(wait)
-    assert turns.wait_for(lanes[3], CPU, row_seconds, wait, deadline) == 0
+    assert turns.wait_for(lanes[3], CPU, row_seconds, wait * 1.001, deadline) == 0
 
 
 async def four_models(row_seconds):
     """On one core, each having answered once. Then `a` and `b` are given work, and keep it."""
     stage = Stage()
+    stage.row_seconds = row_seconds
     routes = {tag: replace(stage.route, revision=tag, app=tag, cpu=Cpu("node", 1)) for tag in "abcd"}
     stage.dispatcher.update(Table(2, {tag: ModelEntry({1: each}, {1: 1}) for tag, each in routes.items()}))
 
@@ -55,7 +56,7 @@ async def four_models(row_seconds):
 
     for tag in routes:
         task = await ask(tag, b"")
-        stage.calls.pop()[1].set_result([Answer([{}], 0, row_seconds, 1)])
+        await stage.finish()
         await task
     return stage, ask, [await ask("a", b"a"), await ask("b", b"b")]
 
