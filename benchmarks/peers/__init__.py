@@ -38,7 +38,9 @@ PEERS = {
     KERAS_PREDICT: Peer("-m benchmarks.peers.threads", path="/keras"),
     PLAIN_SERVE: Peer("-m benchmarks.peers.plain_serve"),
     "BentoML": Peer(
-        "-m bentoml serve benchmarks.peers.with_bentoml:Model --host 127.0.0.1 --port {port}",
+        # Else it closes a connection that waits for the others' last replies, which wrk counts as a failure.
+        "-m bentoml serve benchmarks.peers.with_bentoml:Model --host 127.0.0.1 --port {port} "
+        "--timeout-keep-alive 120",
         "bentoml==1.4.40",
         kind=wrk.FORM,
     ),

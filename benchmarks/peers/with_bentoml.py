@@ -13,7 +13,6 @@ class Model:
     def __init__(self) -> None:
         self._engine = shared.tensorflow_engine()
 
-    # It refuses what it expects to take longer than this, by an estimate that starts far too high.
-    @bentoml.api(batchable=True, max_batch_size=shared.MAX_BATCH // shared.WORKERS, max_latency_ms=600_000)
+    @bentoml.api(batchable=True, max_batch_size=shared.MAX_BATCH // shared.WORKERS, max_latency_ms=60_000)
     def predict(self, images: list[Path]) -> list[dict[str, Any]]:
         return shared.answer(self._engine, [image.read_bytes() for image in images])

@@ -30,4 +30,11 @@ del Model.decode_request.__annotations__["request"]
 if __name__ == "__main__":
     model = Model(max_batch_size=shared.MAX_BATCH // shared.WORKERS, batch_timeout=shared.WAIT_MS / 1000)
     server = litserve.LitServer(model, accelerator="cpu", workers_per_device=shared.WORKERS, timeout=60)
-    server.run("127.0.0.1", shared.PORT, num_api_servers=1, log_level="error", generate_client_file=False)
+    server.run(
+        "127.0.0.1",
+        shared.PORT,
+        num_api_servers=1,
+        log_level="error",
+        generate_client_file=False,
+        timeout_keep_alive=120,
+    )
