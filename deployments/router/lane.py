@@ -235,8 +235,8 @@ class Lane:
         if error is None:
             for ticket, outcome in zip(call.tickets, call.task.result(), strict=True):
                 self._settle(ticket, outcome)
-            if isinstance(outcome, Answer):
-                seconds = outcome.engine_seconds / max(1, outcome.batch_rows)
+            if isinstance(last := call.task.result()[-1], Answer):
+                seconds = last.engine_seconds / max(1, last.batch_rows)
                 self._best_row_seconds = min(seconds, self._best_row_seconds or seconds)
         elif isinstance(error, ReplicaDied):
             for ticket in open_tickets:

@@ -18,7 +18,7 @@ from deployments.contract.signature import Signature
 from deployments.model.engines.compare import difference
 from deployments.model.engines.session import Session, tf
 from deployments.model.loaders.graph_view import PLACEHOLDERS, VARIABLES, GraphView, data_inputs, node_name
-from deployments.model.loaders.meta_graph import write_meta_graph
+from deployments.model.loaders.meta_graph import clear_devices, write_meta_graph
 from deployments.model.snapshot import Probe
 
 logger = logging.getLogger(__name__)
@@ -82,9 +82,8 @@ def _optimized(graph: Any, kept: Collection[str], *passes: str) -> Any:
     config.graph_options.rewrite_options.optimizers.extend(passes)
     config.graph_options.rewrite_options.min_graph_nodes = -1
     optimized = OptimizeGraph(config, meta)
+    clear_devices(optimized)
     for node in optimized.node:
-        node.device = ""
-        node.attr.pop("_class", None)
         node.attr.pop("_output_shapes", None)  # declared shapes can be wrong
     return optimized
 
