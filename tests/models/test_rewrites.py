@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from deployments.model.cores import CoreShare
-from deployments.model.engines import openvino_engine, rewrites, tensorflow_engine
+from deployments.model.engines import openvino_engine, tensorflow_engine
 from tests.support import models
 from tests.support.inprocess import Loaded
 
@@ -18,28 +17,6 @@ def converted(tmp_path, shape, *stack):
     path = openvino_engine.model_file(loaded.snapshot.engine_folder, loaded.manifest, "serving_default")
     inputs = np.random.default_rng(0).normal(size=(3, *shape, 3)).astype(np.float32)
     return loaded, openvino_engine.read_model(path, one_row=True), inputs, model(inputs).numpy()
-
-
-@pytest.mark.parametrize("shape", [(14, 14), (17, 30)])
-def test_winograd_takes_the_convolutions_that_suit_it_and_matches_keras(tmp_path, shape):
-    loaded, graph, inputs, expected = converted(
-        tmp_path,
-        shape,
-        layers.Conv2D(96, 3, padding="same"),
-        layers.Conv2D(100, 3, padding="same", activation="relu"),
-        layers.Conv2D(96, 3, padding="same", dilation_rate=2),
-        layers.ZeroPadding2D(((0, 2), (2, 0))),
-        layers.Conv2D(96, 3),
-        layers.Conv2D(96, 3),
-        layers.Conv2D(96, 3, strides=2, padding="same"),
-    )
-    assert rewrites.use_winograd(graph) == 1
-    choice = loaded.choice.model_copy(update={"winograd": True, "row_seconds": 1})
-    engine = openvino_engine.OpenVinoEngine(
-        loaded.snapshot.engine_folder, loaded.manifest, CoreShare(2), choice
-    )
-    (got,) = engine.run("serving_default", {"image": inputs}).values()
-    np.testing.assert_allclose(got, expected, atol=1e-4 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(("activation", "pads"), [("relu", 0), (None, 1)])

@@ -16,7 +16,6 @@ from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import divisible_rows, in_parts, join_rows
 from deployments.model.cores import CoreShare
-from deployments.model.engines.rewrites import use_winograd
 from deployments.model.images.scale import to_input
 from deployments.model.libraries import first_line, openvino
 from deployments.model.snapshot import Choice
@@ -25,6 +24,8 @@ ov = openvino()
 
 # Below this much work, a call costs more in handing over than a second core saves.
 WORTH_A_CALL_SECONDS = 0.002
+# Our Winograd convolutions run on one thread, as fast as OpenVINO's own on this many.
+_WINOGRAD_THREADS = 2
 
 
 def has_bfloat16() -> bool:
@@ -100,6 +101,7 @@ class OpenVinoEngine:
             "ENABLE_HYPER_THREADING": True,
         }
         self._compiled: dict[tuple[str, int, bool], _Compiled] = {}
+        self._models: dict[tuple[str, bool, bool], Any] = {}
         self._lock = threading.Lock()
 
     def takes_pixels(self, signature: str) -> bool:
@@ -127,12 +129,22 @@ class OpenVinoEngine:
     def _compile(self, signature: str, streams: int, one_row: bool) -> _Compiled:
         with self._lock:
             if (key := (signature, streams, one_row)) not in self._compiled:
-                model = read_model(model_file(self._folder, self._manifest, signature), one_row)
-                if self._winograd:
-                    use_winograd(model)
+                winograd = self._winograd and self.share.cores <= _WINOGRAD_THREADS * streams
+                model = self._read(signature, one_row, winograd)
                 spec = self._manifest.endpoints[signature].signature
                 self._compiled[key] = _Compiled(model, spec, self._options | {"NUM_STREAMS": streams})
             return self._compiled[key]
+
+    def _read(self, signature: str, one_row: bool, winograd: bool) -> Any:
+        """Once, so that what is compiled from it shares its weights."""
+        if (key := (signature, one_row, winograd)) not in self._models:
+            model = read_model(model_file(self._folder, self._manifest, signature), one_row)
+            if winograd:
+                from deployments.model.engines.winograd.rewrite import use_winograd
+
+                use_winograd(model)
+            self._models[key] = model
+        return self._models[key]
 
 
 def _by_number(inputs: Tensors) -> dict[int, np.ndarray]:

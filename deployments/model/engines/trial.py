@@ -61,10 +61,7 @@ def _race(snapshot: Snapshot, settings: Settings, folder: Path) -> Choice:
     def opened(choice: Choice) -> tuple[Engine, str | None]:
         """With how its answers differ from TensorFlow's."""
         engine = vino.OpenVinoEngine(folder, manifest, CoreShare(device.cores), choice)
-        each = (
-            difference(engine.run(p.signature, p.inputs), p.outputs, tolerance) for p in snapshot.probes()
-        )
-        return engine, next(filter(None, each), None)
+        return engine, _disagreement(engine, snapshot, tolerance)
 
     name = manifest.default_signature
     inputs = next(probe.inputs for probe in snapshot.probes() if probe.signature == name)
@@ -88,15 +85,42 @@ def _race(snapshot: Snapshot, settings: Settings, folder: Path) -> Choice:
     reason = f"it gives TensorFlow's answers in {times}"
     if settings.precision == "reduced" and not reduced:
         reason += "; this CPU has no bfloat16, so precision stays full"
-    if not reduced and rewrites.use_winograd(
-        vino.read_model(vino.model_file(folder, manifest, name), batchable)
-    ):
-        rewritten = choice.model_copy(update={"winograd": True})
-        other, how = opened(rewritten)
-        before, after = _best_seconds([engine, other], name, load)
-        if not how and after < before:
-            choice, reason = rewritten, f"{reason}; Winograd convolutions save {1 - after / before:.0%} more"
+    if not reduced:
+        try:
+            if saved := _saved_by_winograd(folder, snapshot, choice, engine, load):
+                choice = choice.model_copy(update={"winograd": True})
+                reason += f"; Winograd convolutions save {saved:.0%} more"
+        except Exception as error:  # OpenVINO's own convolutions still serve
+            reason += f"; Winograd convolutions can't run here: {first_line(error, 200)}"
     return choice.model_copy(update={"reason": reason})
+
+
+def _saved_by_winograd(
+    folder: Path, snapshot: Snapshot, choice: Choice, plain: Engine, load: Tensors
+) -> float:
+    """The part of the time under load; 0 unless the answers hold."""
+    from deployments.model.engines import openvino_engine as vino
+    from deployments.model.engines.winograd.rewrite import suits_winograd
+
+    manifest, name = snapshot.manifest, snapshot.manifest.default_signature
+    path = vino.model_file(folder, manifest, name)
+    if choice.row_seconds < vino.WORTH_A_CALL_SECONDS or not suits_winograd(
+        vino.read_model(path, manifest.default.signature.batchable)
+    ):
+        return 0
+    choice = choice.model_copy(update={"winograd": True})
+    engine = vino.OpenVinoEngine(folder, manifest, CoreShare(plain.share.cores), choice)
+    with engine.share.computing(engine.share.cores):  # a lone row may not be given to them
+        if _disagreement(engine, snapshot, FULL_TOLERANCE):
+            return 0
+    before, after = _best_seconds([plain, engine], name, load)
+    return max(0, 1 - after / before)
+
+
+def _disagreement(engine: Engine, snapshot: Snapshot, tolerance: float) -> str | None:
+    """How its answers differ from TensorFlow's."""
+    each = (difference(engine.run(p.signature, p.inputs), p.outputs, tolerance) for p in snapshot.probes())
+    return next(filter(None, each), None)
 
 
 def _convert(ov: Any, graph_folder: Path, manifest: Manifest, name: str) -> Any:
