@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray import serve
 
-from deployments import hardware, ray_private
+from deployments import hardware, ray_private, worker_timer
 from deployments.autoscaling import BACKLOG
 from deployments.contract.errors import LoadError
 from deployments.contract.replica import ReplicaSpec, mark_reason
@@ -34,6 +34,7 @@ _BACKLOG_FRESH_SECONDS = 2
 class Model:
     async def __init__(self, spec: ReplicaSpec) -> None:  # type: ignore[misc]
         ray_private.keep_replica_port_on_node_address()
+        worker_timer.slow_down()
         self._spec = spec
         self._backlogs: dict[str, tuple[int, float]] = {}
         self._open_calls = 0

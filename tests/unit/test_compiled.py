@@ -64,6 +64,9 @@ def test_a_jpeg_s_shorter_way_ends_as_pillow_s_does_whatever_the_file(monkeypatc
     ]
     others += [plain[0][:cut] for cut in (3, 200, 5000, -2)] + [plain[1][:-900], plain[0] + b"more"]
     others += [plain[0][:at] + b"\xff\xd3" + plain[0][at:] for at in (20, 3000)]
+    exif = b"\xff\xe1" + (len(turned.tobytes()) + 2).to_bytes(2) + turned.tobytes()
+    for before in (b"\xff\xfe\0\4\xff\xda", b"\xff\xff", b"\xff\xfe\0\2" * 70):  # which might hide it
+        others.append(plain[0][:20] + before + exif + plain[0][20:])
     cases = [(data, PHOTOS.model_copy(update={"resize": fitting}), 30_000) for data in plain + others]
     expected = [outcome(by_pillow, *case) for case in cases]
     compiled.load_for(PHOTOS)

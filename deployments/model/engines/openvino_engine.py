@@ -68,6 +68,7 @@ class _Compiled:
             else:
                 call.start_async(inputs, share_inputs=True)
             started.append(call)
+        started[-1].wait()  # the others end sooner, so this thread wakes once and not for each
         return join_rows(results + [self._finish(call) for call in started], self._outputs)
 
     def _spare_call(self) -> Any:

@@ -20,7 +20,7 @@ Box = tuple[float, float, float, float]
 
 _FILTERS = ("bilinear", "bicubic")
 # Numba costs a replica half a second and 40 MB, which thumbnails would not repay.
-_LEAST_SIDE = 64
+LEAST_SIDE = 64
 
 _kernels: Any = None
 
@@ -28,7 +28,7 @@ _kernels: Any = None
 def load_for(recipe: Recipe) -> None:
     """Does nothing for a recipe that would not gain by them."""
     global _kernels
-    large = max(side or 0 for side in recipe.size) >= _LEAST_SIDE
+    large = max(side or 0 for side in recipe.size) >= LEAST_SIDE
     if _kernels or not (large and _suits(recipe)):
         return
     cache = Cache()
@@ -47,9 +47,9 @@ def load_for(recipe: Recipe) -> None:
         logger.exception("The resizing kernels can't be compiled, so Pillow does the resizing.")
 
 
-def takes_rgbx(recipe: Recipe, size: tuple[int, int]) -> bool:
-    """Whether `resize_rgbx` may be called for an image of this size."""
-    return bool(_kernels) and _suits(recipe) and min(size) >= _LEAST_SIDE
+def takes_rgbx(recipe: Recipe) -> bool:
+    """Whether `resize_rgbx` may be called, for an image with no side under `LEAST_SIDE`."""
+    return bool(_kernels) and _suits(recipe)
 
 
 def resize_rgbx(pixels: np.ndarray, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
@@ -57,7 +57,7 @@ def resize_rgbx(pixels: np.ndarray, box: Box, size: tuple[int, int], name: str) 
 
 
 def resize(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
-    if _kernels and name in _FILTERS and image.mode == "RGB" and min(image.size) >= _LEAST_SIDE:
+    if _kernels and name in _FILTERS and image.mode == "RGB" and min(image.size) >= LEAST_SIDE:
         return resize_rgbx(_as_rgbx(image), box, size, name)
     return _with_pillow(image, box, size, name)
 

@@ -56,8 +56,8 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
 
 def decode_and_fit(source: Image, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:
     """What `decode` and `fit` give, by a shorter way for the most common kind of file."""
-    size = None if recipe.fast_decode else plain_jpeg_size(source)
-    if size and compiled.takes_rgbx(recipe, size):
+    size = plain_jpeg_size(source) if compiled.takes_rgbx(recipe) and not recipe.fast_decode else None
+    if size and min(size) >= compiled.LEAST_SIDE:
         check_pixels(size, max_pixels)
         if (rgbx := decode_plain_jpeg(source)) is not None:
             return _fit(partial(compiled.resize_rgbx, rgbx), size, size, recipe, max_pixels)
