@@ -10,7 +10,7 @@ from typing import Any
 from ray import serve
 from starlette.types import ASGIApp
 
-from deployments import ray_private
+from deployments import ray_private, worker_timer
 from deployments.contract.access import Access
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions, Site
@@ -40,6 +40,7 @@ _EXPORT_SECONDS = 5
 class Router(HandleApi):
     async def __init__(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:  # type: ignore[misc]
         ray_private.keep_replica_port_on_node_address()
+        worker_timer.slow_down()
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: list[HttpListener | GrpcListener | TcpListener] = []
         try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ray import serve
 
-from deployments import ray_private
+from deployments import ray_private, worker_timer
 from deployments.contract.errors import LoadError, TagserveError, cause_of
 from deployments.contract.model_config import Change
 from deployments.contract.options import ServerOptions, Site
@@ -34,6 +34,7 @@ _ROUTERS_FOLLOW_SECONDS = 4
 class Supervisor:
     async def __init__(self, options: ServerOptions, site: Site) -> None:  # type: ignore[misc]
         ray_private.keep_replica_port_on_node_address()
+        worker_timer.slow_down()
         self._options = options
         self._owner = serve.get_replica_context().app_name
         self._nudged = asyncio.Event()

@@ -136,7 +136,7 @@ def test_a_hung_model_and_a_dead_batching_loop_are_both_replaced(server):
     assert server.client["moody"].predict(telling(0, 7)).data == {"result": 7}
 
 
-def test_serving_goes_on_while_the_controller_restarts_and_a_killed_router_comes_back(server):
+def test_serving_goes_on_while_the_controller_restarts_and_an_ended_router_comes_back(server):
     pids = server.pids("m")
     with Traffic(server.url, "m", access={"api_key": KEY, "ca_file": server.certificate}) as traffic:
         (controller,) = server.find("ServeController")
@@ -144,7 +144,7 @@ def test_serving_goes_on_while_the_controller_restarts_and_a_killed_router_comes
         wait_until(lambda: set(server.find("ServeController")) - {controller})
         traffic.next_answers(200)
     (router,) = server.find("Router")
-    server.kill(router.pid)
+    router.terminate()  # which only its slowed timer notices
     wait_until(lambda: set(server.find("Router")) - {router})
     assert wait_until(lambda: server.get("/readyz")).is_success
     assert all(isinstance(each, list) for each in server.ask_each_protocol("m", png(0)).values())

@@ -154,3 +154,17 @@ def test_children_end_when_the_server_is_killed_outright(gated):
         family = server.family()
         server.process.kill()
         wait_until(lambda: not alive(family), 60, lambda: [each.cmdline() for each in alive(family)])
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/syscall"), reason="needs Linux's /proc")
+def test_no_replica_s_main_thread_wakes_as_often_as_that_of_ray_s_own_worker(zoo):
+    def wakes(process):
+        with open(f"/proc/{process.pid}/task/{process.pid}/status") as status:
+            return int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", status.read())[1])
+
+    (controller,) = zoo.find("ServeController")
+    ours = [process for title in ("Router", "Supervisor", "shapes") for process in zoo.find(title)]
+    start, before = wakes(controller), list(map(wakes, ours))
+    wait_until(lambda: wakes(controller) > start + 200)
+    counts = [wakes(process) - first for process, first in zip(ours, before, strict=True)]
+    assert len(counts) == 3 and all(0 < count < 100 for count in counts), counts
