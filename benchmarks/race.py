@@ -14,12 +14,16 @@ from benchmarks.chart import draw
 from benchmarks.contestants import Contestant
 from benchmarks.limit import limit
 from benchmarks.peers import EXPERT, KERAS_PREDICT, PEERS, PLAIN_SERVE
+from deployments.hardware import usable_cores
 from deployments.model.engines.openvino_engine import has_bfloat16
 
 OURS, ON_TENSORFLOW, REDUCED = "tagserve", "tagserve, engine: tensorflow", "tagserve, precision: reduced"
 LIMIT, REDUCED_LIMIT = "the limit", "the limit, reduced"
 
+# A shared machine's speed drifts within a round, so those whose ratios are close run one after the other.
+_NEIGHBOURS = ("mosec", ON_TENSORFLOW, KERAS_PREDICT, EXPERT, OURS, LIMIT, REDUCED, REDUCED_LIMIT)
 _CHECKED_PHOTOS = 8
+_WAKING_SECONDS = 0.3  # of uncounted load, since the system may page out what stands still
 _LATENCY_SECONDS = 1
 
 Results = dict[str, list[float]]
@@ -45,14 +49,19 @@ def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
 
         rates: Results = {title: [] for title in field | limits}
         latencies: Results = {title: [] for title in field if title != KERAS_PREDICT}
+        order = sorted(rates, key=lambda title: _NEIGHBOURS.index(title) if title in _NEIGHBOURS else -1)
         for _ in range(arguments.rounds):
-            for title, contestant in field.items():
-                with contestant.server.thawed():
+            for title in order:
+                if title in limits:
+                    limits[title](_WAKING_SECONDS)
+                    rates[title].append(limits[title](arguments.seconds))
+                    continue
+                with (contestant := field[title]).server.thawed():
+                    contestant.load(2 * usable_cores(), _WAKING_SECONDS)
                     rates[title].append(contestant.load(clients, arguments.seconds).rate)
                     if title in latencies:
                         latencies[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)
-            for title, measure in limits.items():
-                rates[title].append(measure(arguments.seconds))
+            order.reverse()
 
     print(f"\n{name}, {len(photos)} photos: median (range) of {arguments.rounds} rounds")
     print(f"  {'':32}{'workers':9}{f'images/s, {clients} clients':30}ms, 1 client")
@@ -99,7 +108,7 @@ def judge(name: str, rates: Results, latencies: Results) -> bool:
 
 
 def main() -> bool:
-    parser = harness.parser(__doc__, seconds=4)
+    parser = harness.parser(__doc__, seconds=4, rounds=5)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="NAME")
     parser.add_argument("--out", type=Path, default=Path("build"), help="for race.json and race.svg")

@@ -12,7 +12,7 @@ _SETTLE_SECONDS = 25  # past the work that follows a start
 
 
 def main() -> bool:
-    parser = harness.parser(__doc__)
+    parser = harness.parser(__doc__, rounds=5)
     parser.add_argument("--model", choices=models.NAMES, default="resnet18")
     arguments = parser.parse_args()
     photos = [file.read_bytes() for file in models.photos_for(arguments.model, arguments.photos)]
@@ -43,8 +43,9 @@ def main() -> bool:
             met = harness.verdict("idle", percent, at_most=10)
             few.freeze()
             with harness.running(harness.tagserve_run(Path(scratch, "20"))) as many:
-                for tag in range(20):  # one by one, or each would get a twentieth of the warming
-                    wrk.load(many.url, [f"/predict/m{tag}"], photos, 4, 1)
+                with many.thawed():
+                    for tag in range(20):  # one by one, or each would get a twentieth of the warming
+                        wrk.load(many.url, [f"/predict/m{tag}"], photos, 4, 1)
                 cost(many, 20, 32, 1)
                 trials = {
                     "2 models, 32 clients, 1 image each": partial(cost, few, 2, 32, 1),

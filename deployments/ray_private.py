@@ -7,6 +7,8 @@ from ray import serve
 from ray.experimental import internal_kv
 from ray.serve.handle import DeploymentHandle
 
+from deployments import worker_timer
+
 HEAD_NODE_RESOURCE = "node:__internal_head__"
 
 # The parts of Serve's throughput mode that need no extra ports. As replicas' variables, they
@@ -131,6 +133,7 @@ def pace_controller(seconds: float) -> None:
         from ray.serve._private import controller
 
         controller.CONTROL_LOOP_INTERVAL_S = seconds  # type: ignore[attr-defined]
+        worker_timer.slow_down()
 
     client: Any = _get_global_client()
     client._controller.__ray_call__.remote(set_pause)

@@ -6,6 +6,7 @@ wake that thread as before. Where the system or Ray is built otherwise, nothing 
 """
 
 import ctypes
+import functools
 import os
 import platform
 import re
@@ -23,8 +24,9 @@ _EVENT = struct.Struct("=IQ" if platform.machine() == "x86_64" else "@IQ")
 _WATCHED = re.compile(r"tfd: *(\d+) +events: *(\w+) +data: *(\w+)")
 
 
+@functools.cache
 def slow_down() -> None:
-    """Call once, in a replica's constructor."""
+    """Call in the worker, such as in a replica's constructor."""
     if sys.platform == "linux":
         threading.Thread(target=_keep_allowing, name="worker-timer", daemon=True).start()
 
