@@ -120,28 +120,28 @@ def _deploy_and_watch(
     supervisor: Any = serve.get_deployment_handle(SUPERVISOR_DEPLOYMENT, name)
     number = -1
     while not stop.is_set():
-        table = _wait_for(supervisor.watch_routed.remote(number, _WATCH_SECONDS), stop)
+        answered, table = _wait_for(supervisor.watch_routed.remote(number, _WATCH_SECONDS), stop)
         if table:
             number = table.number
             yield table
-        elif not stop.is_set() and name not in serve.status().applications:
+        elif not (answered or stop.is_set()) and name not in serve.status().applications:
             raise TagserveError("unavailable", f"The app {name!r} was deleted from the cluster.")
 
 
-def _wait_for(response: Any, stop: threading.Event) -> Table | None:
+def _wait_for(response: Any, stop: threading.Event) -> tuple[bool, Table | None]:
+    """Whether the Supervisor answered, and the table if there is a new one."""
     for _ in range(_WATCH_SECONDS + 5):
         if stop.is_set():
             break
         try:
-            table: Table | None = response.result(timeout_s=1)
-            return table
+            return True, response.result(timeout_s=1)
         except TimeoutError:
             continue
         except Exception:  # the Supervisor is restarting
             stop.wait(0.5)
-            return None
+            return False, None
     response.cancel()  # or the Supervisor would wait for it before it stops
-    return None
+    return False, None
 
 
 def _delete(name: str, embedded: bool) -> None:

@@ -28,6 +28,8 @@ Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome]]]
 
 # One group runs, one is being decoded, and one is on its way.
 _GROUPS_PER_REPLICA = 3
+# On so few cores the calls themselves slow the model, so two larger groups do better.
+_FEW_CORES = 2
 _GROUP_BYTES = 16 * 2**20
 _MOST_DEATHS = 3
 _PAUSE_SECONDS = 0.1
@@ -181,10 +183,12 @@ class Lane:
                 return
         # In a crowd, the other models keep the cores busy between our calls.
         one_call = route.manifest.stateful or self._turns.is_crowded(self._pump_soon)
-        slots = 1 if one_call else _GROUPS_PER_REPLICA * max(1, len(route.replicas))
+        each = 2 if route.cpu and route.cpu.cores <= _FEW_CORES else _GROUPS_PER_REPLICA
+        replicas = max(1, len(route.replicas))
+        slots = 1 if one_call else each * replicas
         # Equal groups keep every slot busy, and spread one large request over the replicas.
         most_rows = min(route.max_batch, math.ceil(self.rows / slots))
-        while self._queue and len(self._calls) < slots and self._is_worth_a_call(slots, most_rows):
+        while self._queue and len(self._calls) < slots and self._is_worth_a_call(slots - replicas, most_rows):
             group = [self._queue.popleft()]
             rows, size = group[0].item.rows, group[0].item.size
             while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
@@ -192,10 +196,10 @@ class Lane:
                 rows, size = rows + group[-1].item.rows, size + group[-1].item.size
             self._start(route.app, group, now)
 
-    def _is_worth_a_call(self, slots: int, most_rows: int) -> bool:
+    def _is_worth_a_call(self, early_slots: int, most_rows: int) -> bool:
         """The last slots only look ahead, so they wait for a full group. Else the first caller to come
         back would take one alone. Any call that ends opens an earlier slot, so nobody is stranded."""
-        if len(self._calls) < slots * (_GROUPS_PER_REPLICA - 1) / _GROUPS_PER_REPLICA:
+        if len(self._calls) < max(1, early_slots):
             return True
         waiting = islice(self._queue, most_rows)
         return sum(ticket.item.rows for ticket in waiting) >= most_rows

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -157,14 +158,17 @@ def test_children_end_when_the_server_is_killed_outright(gated):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/syscall"), reason="needs Linux's /proc")
-def test_no_replica_s_main_thread_wakes_as_often_as_that_of_ray_s_own_worker(zoo):
+def test_no_worker_s_main_thread_wakes_ray_s_hundred_times_a_second(zoo):
     def wakes(process):
         with open(f"/proc/{process.pid}/task/{process.pid}/status") as status:
             return int(re.search(r"\nvoluntary_ctxt_switches:\s*(\d+)", status.read())[1])
 
-    (controller,) = zoo.find("ServeController")
-    ours = [process for title in ("Router", "Supervisor", "shapes") for process in zoo.find(title)]
-    start, before = wakes(controller), list(map(wakes, ours))
-    wait_until(lambda: wakes(controller) > start + 200)
-    counts = [wakes(process) - first for process, first in zip(ours, before, strict=True)]
-    assert len(counts) == 3 and all(0 < count < 100 for count in counts), counts
+    def rates():
+        counts = [wakes(process) - first for process, first in zip(workers, before, strict=True)]
+        return [count / (time.monotonic() - start) for count in counts]
+
+    titles = ("ServeController", "Router", "Supervisor", "shapes")
+    workers = [process for title in titles for process in zoo.find(title)]
+    start, before = time.monotonic(), list(map(wakes, workers))
+    wait_until(lambda: time.monotonic() > start + 2 and all(rates()), 30, rates)
+    assert len(workers) == 4 and max(rates()) < 50, rates()

@@ -10,7 +10,7 @@ from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import Answer, Request
 from deployments.contract.signature import Signature
-from deployments.contract.table import ModelEntry, Route, Table
+from deployments.contract.table import Cpu, ModelEntry, Route, Table
 from deployments.router.dispatch import Dispatcher
 from deployments.router.lane import AppUnavailable, ReplicaDied
 
@@ -87,6 +87,19 @@ async def test_the_last_slot_waits_for_a_full_group_but_strands_nobody():
     assert list(map(len, stage.groups)) == [10, 10]
     await stage.finish()
     assert stage.groups[-1] == [b"late"]
+
+
+@in_a_loop
+async def test_a_model_on_few_cores_gets_two_larger_groups():
+    for cores, sizes in ((2, [15, 15]), (8, [10, 10, 10])):
+        stage = Stage()
+        stage.publish(cpu=Cpu("node", cores))
+        await stage.ask(*[b"x"] * 30)
+        assert list(map(len, stage.groups)) == sizes
+        late = await stage.ask(b"late")
+        while stage.calls:
+            await stage.finish()
+        assert late.result().predictions == [{"echo": b"late"}]
 
 
 @in_a_loop
