@@ -38,6 +38,8 @@ class Route:
     """Why it can't be loaded again."""
     cpu: Cpu | None = None
     """Set when its only replica runs on a CPU."""
+    waits_to_fill: bool = False
+    """Whether its replicas hold a batch back until it is full."""
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,9 @@ class Lane:
         slots = 1 if one_call else each * replicas
         # Equal groups keep every slot busy, and spread one large request over the replicas.
         most_rows = min(route.max_batch, math.ceil(self.rows / slots))
-        while self._queue and len(self._calls) < slots and self._is_worth_a_call(slots - replicas, most_rows):
+        while self._queue and (
+            self._is_awaited(replicas) or self._is_worth_a_call(slots, replicas, most_rows)
+        ):
             group = [self._queue.popleft()]
             rows, size = group[0].item.rows, group[0].item.size
             while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
@@ -196,13 +198,20 @@ class Lane:
                 rows, size = rows + group[-1].item.rows, size + group[-1].item.size
             self._start(route.app, group, now)
 
-    def _is_worth_a_call(self, early_slots: int, most_rows: int) -> bool:
+    def _is_awaited(self, replicas: int) -> bool:
+        """A replica that waits for its batch to fill would wait in vain for what we hold back."""
+        if not self.route.waits_to_fill or self.route.manifest.stateful:
+            return False
+        sent = sum(ticket.item.rows for call in self._calls for ticket in call.tickets)
+        return sent < self.route.max_batch * replicas
+
+    def _is_worth_a_call(self, slots: int, replicas: int, most_rows: int) -> bool:
         """The last slots only look ahead, so they wait for a full group. Else the first caller to come
         back would take one alone. Any call that ends opens an earlier slot, so nobody is stranded."""
-        if len(self._calls) < max(1, early_slots):
+        if len(self._calls) < max(1, slots - replicas):
             return True
         waiting = islice(self._queue, most_rows)
-        return sum(ticket.item.rows for ticket in waiting) >= most_rows
+        return len(self._calls) < slots and sum(ticket.item.rows for ticket in waiting) >= most_rows
 
     def _release_a_suspect(self, app: str, now: float) -> None:
         """An item may be what killed its replica. So such items go alone, one at a time, and not

@@ -43,6 +43,7 @@ def _route(revision: Revision) -> Route:
         replicas=frozenset((each["node"], each["pid"]) for each in revision.replicas),
         problem=revision.reason if revision.state == "failed" else None,
         cpu=Cpu(only["node"], only["cores"]) if only.get("cores") and only["device"] == "cpu" else None,
+        waits_to_fill=revision.source.settings.batch.wait_ms > 0,
     )
 
 

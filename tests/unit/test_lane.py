@@ -103,6 +103,18 @@ async def test_a_model_on_few_cores_gets_two_larger_groups():
 
 
 @in_a_loop
+async def test_nothing_is_held_back_from_a_batch_that_waits_to_fill():
+    for stateful, calls in ((False, 8), (True, 1)):
+        stage = Stage(stateful)
+        stage.publish(waits_to_fill=True, max_batch=8)
+        tasks = [await stage.ask(b"x") for _ in range(10)]
+        assert stage.groups == [[b"x"]] * calls
+        while stage.calls:
+            await stage.finish()
+        assert all(task.result().predictions == [{"echo": b"x"}] for task in tasks)
+
+
+@in_a_loop
 async def test_one_large_request_is_spread_over_the_replicas():
     stage = Stage()
     stage.publish(pids=[1, 2, 3, 4])
