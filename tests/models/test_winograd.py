@@ -49,6 +49,13 @@ def test_a_convolution_equals_the_sum_of_its_nine_shifts_and_stays_in_its_arrays
         assert np.isnan(out.base).sum() == 2 * GUARD
 
 
+@pytest.mark.parametrize("registers", [Registers(16, 32), Registers(8, 16)], ids=["AVX-512", "AVX2"])
+@pytest.mark.parametrize("sizes", [(14, 14, 256, 256), (7, 7, 512, 512)], ids=str)
+def test_a_resnet_s_largest_weights_are_read_once_and_for_no_empty_tile(sizes, registers):
+    tiling = Tiling(*sizes, registers)
+    assert tiling.block * tiling.group == tiling.tiles
+
+
 def conv(x, filters=64, size=3, padding="same", **options):
     return layers.Conv2D(filters, size, padding=padding, bias_initializer="random_normal", **options)(x)
 

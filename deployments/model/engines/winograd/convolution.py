@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
@@ -94,8 +94,8 @@ class _Writer:
             for inside, pixel in self._pixels(tile, range(-1, tiling.side + 1))
         ]
         with code.loop(tiling.channels // lanes) as step:
-            values = [code.load(source + step * lanes) for source in sources]
-            for point, value in enumerate(self._both_sides(tiling.into, values)):
+            square = [source + step * lanes for source in sources]
+            for point, value in enumerate(self._both_sides(tiling.into, square)):
                 code.store(value, target + step * lanes + point * self._input_step)
 
     def _multiply(self, panel: Number, point: Number, group: Number) -> None:
@@ -132,12 +132,9 @@ class _Writer:
         ]
         with code.loop(2) as half:
             at = panel * tiling.panel + half * lanes
-            values = [
-                code.load(products + half * lanes + point * self._product_step)
-                for point in range(self._points)
-            ]
+            square = [products + half * lanes + point * self._product_step for point in range(self._points)]
             bias, floor = code.load(self._bias + at), code.broadcast(self._floor)
-            for value, (target, shortcut) in zip(self._both_sides(tiling.back, values), places, strict=True):
+            for value, (target, shortcut) in zip(self._both_sides(tiling.back, square), places, strict=True):
                 total = code.add(code.add(value, bias), code.load(shortcut + at))
                 code.store(code.at_least(total, floor), target + at)
 
@@ -152,11 +149,16 @@ class _Writer:
             for column in columns
         ]
 
-    def _both_sides(self, matrix: np.ndarray, square: list[Vector]) -> list[Vector]:
-        """`matrix @ square @ matrix.T`, both row by row."""
-        side = self._tiling.span
-        half = [[self._code.weighted_sum(line, square[at::side]) for at in range(side)] for line in matrix]
-        return [self._code.weighted_sum(line, row) for row in half for line in matrix]
+    def _both_sides(self, matrix: np.ndarray, square: list[Number]) -> Iterator[Vector]:
+        """`matrix @ square @ matrix.T`, both row by row, from the square's addresses.
+
+        Each value is read or made just before its use, so that few of them spill from the registers.
+        """
+        code, side, columns = self._code, self._tiling.span, []
+        for at in range(side):
+            column = list(map(code.load, square[at::side]))
+            columns.append([code.weighted_sum(line, column) for line in matrix])
+        return (code.weighted_sum(line, row) for row in zip(*columns, strict=True) for line in matrix)
 
 
 def _odd_lines(size: int) -> int:

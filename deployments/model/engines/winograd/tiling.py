@@ -13,7 +13,9 @@ CACHE_LINE = 16  # in floats, as every size here is
 _POINTS = (0, 1, -1, 0.5, -2)
 # A transformed weight comes from main memory, and must be used this often to repay the wait.
 _LEAST_TILES = 12
-_BLOCK = 100_000  # under half of a core's second cache
+_BLOCK = 50_000  # under half of a core's second cache
+# Few tiles mean many channels, and weights that cost more to read twice than the inputs do to spill.
+_LEAST_BLOCK_TILES = 16
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Tiling:
     def group(self) -> int:
         """The tiles whose sums share the registers, chosen to leave the least over."""
         most = self.registers.count // 2 - 2
-        return min(range(most, max(most // 2, 4), -1), key=lambda size: -self.tiles % size)
+        return min(range(most, most // 2, -1), key=lambda size: -self.tiles % size)
 
     @property
     def groups(self) -> int:
@@ -66,7 +68,7 @@ class Tiling:
     def block(self) -> int:
         """The groups that are transformed together, and so share one reading of the weights."""
         fitting = _BLOCK // (self.span**2 * self.group * self.channels)
-        most = max(fitting, math.ceil(_LEAST_TILES / self.group))
+        most = max(fitting, math.ceil(_LEAST_BLOCK_TILES / self.group))
         return math.ceil(self.groups / math.ceil(self.groups / most))
 
     @property
