@@ -1,18 +1,15 @@
 """One convolution by Winograd's method, with its bias, shortcut and ReLU, on one thread."""
 
-import ctypes
-import threading
 from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
 
+from deployments.model.engines.winograd.memory import aligned, scratch
 from deployments.model.engines.winograd.tiling import CACHE_LINE, Tiling
 from deployments.model.engines.winograd.vectors import Function, Number, Vector
 
 _LEAST_AHEAD = 2048
-
-_threads = threading.local()
 
 
 class Convolution:
@@ -20,7 +17,7 @@ class Convolution:
 
     def __init__(self, tiling: Tiling, kernel: np.ndarray, bias: np.ndarray, relu: bool) -> None:
         self._code, self._scratch_size = _compiled(tiling)
-        self._weights = _aligned(tiling.span**2 * tiling.channels * tiling.filters)
+        self._weights = aligned(tiling.span**2 * tiling.channels * tiling.filters)
         tiling.transform(kernel, self._weights)
         self._bias = np.array(bias, np.float32)
         self._floor = np.array([0 if relu else -np.inf], np.float32)
@@ -30,24 +27,7 @@ class Convolution:
     def __call__(self, out: np.ndarray, image: np.ndarray, shortcut: np.ndarray | None = None) -> None:
         """All are contiguous float32, by height, width and channels."""
         added = None if shortcut is None else shortcut.ctypes.data
-        self._code(out.ctypes.data, image.ctypes.data, added, _scratch(self._scratch_size), *self._fixed)
-
-
-def _scratch(size: int) -> int:
-    """The address of this thread's own."""
-    if not hasattr(_threads, "scratch"):
-        # Python forgets one of OpenVINO's threads after each call from it, unless it is held once more.
-        ctypes.pythonapi.PyGILState_Ensure()
-    if len(getattr(_threads, "scratch", ())) < size:
-        _threads.scratch = _aligned(size)
-        _threads.address = _threads.scratch.ctypes.data
-    return int(_threads.address)
-
-
-def _aligned(size: int) -> np.ndarray:
-    array = np.zeros(size + CACHE_LINE, np.float32)
-    start = -array.ctypes.data // array.itemsize % CACHE_LINE
-    return array[start : start + size]
+        self._code(out.ctypes.data, image.ctypes.data, added, scratch(self._scratch_size), *self._fixed)
 
 
 @cache
