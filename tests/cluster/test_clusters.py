@@ -67,6 +67,7 @@ def test_a_joined_cluster_spreads_four_replicas_gets_a_router_per_node_and_is_le
         cluster.add_worker("--num-cpus=1", "--num-gpus=4")
         cluster.python(f"serve.start(proxy_location='Disabled'); {STRANGER}")
         with Server(tmp_path, "--address", cluster.address, env=cluster.env) as server:
+            wait_until(lambda: len(server.pids("m")) == 4, 300)  # a slow start serves with fewer
             answers = server.client["m"].predict_many([png(0)] * 256)
             assert {each.data["result"] for each in answers} == {"0", "1", "2", "3"}
 
