@@ -17,7 +17,7 @@ from deployments.hardware import usable_cores
 _STARTS_AT_ONCE = 2
 _WARM_SECONDS = 1.5
 _TRIAL_SECONDS = 2
-_TRIALS = 2
+_TRIALS = 4
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,12 @@ class Contestant:
         bodies = [_body(photo, self.kind) for photo in self.photos]
         return wrk.load(self.server.url, [self.path], bodies, clients, seconds, self.kind)
 
+    def wake(self) -> None:
+        self.load(2 * usable_cores(), harness.WAKING_SECONDS)
+
     def trial(self, clients: int, seconds: float) -> float:
         with self.server.thawed():
+            self.wake()
             return self.load(clients, seconds).rate
 
     def best_classes(self, count: int) -> list[dict[str, Any]]:
@@ -91,8 +95,10 @@ def start_peers(
         rivals = [entry for entry in entries if entry[0] == title]
         if len(rivals) > 1:
             totals = dict.fromkeys(rivals, 0.0)
-            for entry in rivals * _TRIALS:
-                totals[entry] += started[entry].trial(clients, _TRIAL_SECONDS)
+            for _ in range(_TRIALS):
+                for entry in rivals:
+                    totals[entry] += started[entry].trial(clients, _TRIAL_SECONDS)
+                rivals.reverse()  # so that a drift in the machine's speed favours none
             rivals.sort(key=lambda entry: -totals[entry])
         best[title] = started[rivals[0]]
         for entry in rivals[1:]:

@@ -18,6 +18,7 @@ import psutil
 from serve_app.cluster import free_port
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
+WAKING_SECONDS = 0.3  # of uncounted load, since the system may page out what stands still
 
 _CATCH_UP_SECONDS = 0.7  # for the timers that came due while it was frozen
 

@@ -14,7 +14,6 @@ from benchmarks.chart import draw
 from benchmarks.contestants import Contestant
 from benchmarks.limit import limit
 from benchmarks.peers import EXPERT, KERAS_PREDICT, PEERS, PLAIN_SERVE
-from deployments.hardware import usable_cores
 from deployments.model.engines.openvino_engine import has_bfloat16
 
 OURS, ON_TENSORFLOW, REDUCED = "tagserve", "tagserve, engine: tensorflow", "tagserve, precision: reduced"
@@ -23,7 +22,6 @@ LIMIT, REDUCED_LIMIT = "the limit", "the limit, reduced"
 # A shared machine's speed drifts within a round, so those whose ratios are close run one after the other.
 _NEIGHBOURS = ("mosec", ON_TENSORFLOW, KERAS_PREDICT, EXPERT, OURS, LIMIT, REDUCED, REDUCED_LIMIT)
 _CHECKED_PHOTOS = 8
-_WAKING_SECONDS = 0.3  # of uncounted load, since the system may page out what stands still
 _LATENCY_SECONDS = 1
 
 Results = dict[str, list[float]]
@@ -53,11 +51,11 @@ def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
         for _ in range(arguments.rounds):
             for title in order:
                 if title in limits:
-                    limits[title](_WAKING_SECONDS)
+                    limits[title](harness.WAKING_SECONDS)
                     rates[title].append(limits[title](arguments.seconds))
                     continue
                 with (contestant := field[title]).server.thawed():
-                    contestant.load(2 * usable_cores(), _WAKING_SECONDS)
+                    contestant.wake()
                     rates[title].append(contestant.load(clients, arguments.seconds).rate)
                     if title in latencies:
                         latencies[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)

@@ -9,7 +9,6 @@ from pathlib import Path
 from benchmarks import harness, models, wrk
 
 _SETTLE_SECONDS = 25  # past the work that follows a start
-_WAKING_SECONDS = 0.3  # of uncounted load, since the system may page out what stands still
 
 
 def main() -> bool:
@@ -27,7 +26,7 @@ def main() -> bool:
         paths = [f"/predict/m{tag}" for tag in range(tags)]
         bodies = [wrk.as_form((photos * images)[at : at + images]) for at in range(min(32, len(photos)))]
         with server.thawed():
-            wrk.load(server.url, paths, bodies, 32, _WAKING_SECONDS, wrk.FORM)
+            wrk.load(server.url, paths, bodies, 32, harness.WAKING_SECONDS, wrk.FORM)
             before = server.cpu_seconds()
             load = wrk.load(server.url, paths, bodies, clients, arguments.seconds, wrk.FORM)
             return 1000 * (server.cpu_seconds() - before) / (load.requests * images)
