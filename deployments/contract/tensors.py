@@ -103,7 +103,8 @@ def _cast(name: str, array: np.ndarray, spec: TensorSpec) -> np.ndarray:
     if want.kind == "O" and have in "OSU":
         return np.array([as_bytes(value) for value in array.flat], object).reshape(array.shape)
     if have == want.kind == "b" or (have in "iuf" and want.kind == "f"):
-        return array.astype(want, copy=False)
+        with np.errstate(over="ignore"):  # a number too large for a float type is infinite, as in JSON
+            return array.astype(want, copy=False)
     if have in "iu" and want.kind in "iu":
         cast = array.astype(want, copy=False)
         if cast is array or np.array_equal(cast, array):

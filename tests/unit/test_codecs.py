@@ -17,6 +17,8 @@ from tensorflow_serving.apis import predict_pb2
 
 from deployments.contract import protos
 from deployments.contract.errors import TagserveError
+from deployments.contract.signature import Signature, TensorSpec
+from deployments.contract.tensors import check_tensors
 from deployments.router import json_reader, json_writer
 from deployments.router.listeners.grpc import Call
 from tests.support.data import ROOT
@@ -179,6 +181,14 @@ def test_a_wrong_value_is_refused(echo, dtype, value, says, before):
 def test_floats_are_written_short_and_overflow_is_infinite(echo):
     body = b'{"inputs": [0.2, 3, 1e39, 1e-60, -Infinity]} and whatever follows'
     assert echo.post("/v1/models/float32:predict", body)[2] == b'{"outputs":[0.2,3.0,Infinity,0.0,-Infinity]}'
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 1e39), ("float16", 70_000)])
+def test_overflow_in_a_binary_tensor_is_infinite_too_and_warns_nobody(dtype, large):
+    spec = {"x": TensorSpec(dtype=dtype, shape=None, graph_name="x:0")}
+    checked = check_tensors({"x": np.array([large, -large, 3])}, Signature(inputs=spec, outputs=spec))["x"]
+    assert (checked.dtype, checked.tolist()) == (dtype, [np.inf, -np.inf, 3])
 
 
 @pytest.mark.parametrize(
