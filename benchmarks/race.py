@@ -6,6 +6,7 @@ import os
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,8 +20,11 @@ from deployments.model.engines.openvino_engine import has_bfloat16
 OURS, ON_TENSORFLOW, REDUCED = "tagserve", "tagserve, engine: tensorflow", "tagserve, precision: reduced"
 LIMIT, REDUCED_LIMIT = "the limit", "the limit, reduced"
 
-# A shared machine's speed drifts within a round, so those whose ratios are close run one after the other.
-_NEIGHBOURS = ("mosec", ON_TENSORFLOW, KERAS_PREDICT, EXPERT, OURS, LIMIT, REDUCED, REDUCED_LIMIT)
+# One turn differs from the next by more than these differ from one another, so each round gives them several.
+_CLOSE = (EXPERT, OURS, LIMIT, REDUCED, REDUCED_LIMIT)
+_CLOSE_TURNS = 3
+# A shared machine's speed drifts within a round, so those who are compared run one after the other.
+_NEIGHBOURS = ("mosec", ON_TENSORFLOW, KERAS_PREDICT, *_CLOSE)
 _CHECKED_PHOTOS = 8
 _LATENCY_SECONDS = 1
 
@@ -47,18 +51,21 @@ def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
 
         rates: Results = {title: [] for title in field | limits}
         latencies: Results = {title: [] for title in field if title != KERAS_PREDICT}
-        order = sorted(rates, key=lambda title: _NEIGHBOURS.index(title) if title in _NEIGHBOURS else -1)
+        order = one_round(rates, _CLOSE_TURNS if name in models.LARGE else 1)
         for _ in range(arguments.rounds):
+            turns: Results = {title: [] for title in rates}
             for title in order:
                 if title in limits:
                     limits[title](harness.WAKING_SECONDS)
-                    rates[title].append(limits[title](arguments.seconds))
+                    turns[title].append(limits[title](arguments.seconds))
                     continue
                 with (contestant := field[title]).server.thawed():
                     contestant.wake()
-                    rates[title].append(contestant.load(clients, arguments.seconds).rate)
-                    if title in latencies:
+                    turns[title].append(contestant.load(clients, arguments.seconds).rate)
+                    if title in latencies and len(turns[title]) == 1:
                         latencies[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)
+            for title, values in turns.items():
+                rates[title].append(statistics.mean(values))
             order.reverse()
 
     print(f"\n{name}, {len(photos)} photos: median (range) of {arguments.rounds} rounds")
@@ -68,6 +75,16 @@ def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
         latency = harness.spread(latencies[title]) if title in latencies else ""
         print(f"  {title:32}{workers:<9}{harness.spread(values):30}{latency}")
     return rates, latencies
+
+
+def one_round(titles: Iterable[str], close_turns: int) -> list[str]:
+    """Whose turn it is, from first to last. Close rivals go back and forth, so that a drift favours none."""
+    order = sorted(titles, key=lambda title: _NEIGHBOURS.index(title) if title in _NEIGHBOURS else -1)
+    close = [title for title in order if title in _CLOSE]
+    for _ in range(close_turns - 1):
+        close.reverse()
+        order += close
+    return order
 
 
 def _check_answers(field: dict[str, Contestant], photos: int) -> None:
