@@ -9,6 +9,9 @@ from deployments.contract.errors import TagserveError, listing
 from deployments.contract.npz import as_bytes
 from deployments.contract.signature import Signature, Tensors, TensorSpec, shape_text
 
+# By the kind of a type: the kinds that it takes.
+_CASTS_FROM = {"b": "b", "f": "iuf", "i": "iu", "u": "iu"}
+
 
 def as_tensors(value: Any) -> Tensors:
     """From what a Python caller holds: arrays by name, or the only input's array."""
@@ -98,16 +101,19 @@ def count_bytes(tensors: Tensors) -> int:
     )
 
 
+def narrowed(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
+    """None if an integer does not fit. A number too large for a float type is infinite."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype, copy=False)
+    return narrow if dtype.kind not in "iu" or narrow is values or np.array_equal(narrow, values) else None
+
+
 def _cast(name: str, array: np.ndarray, spec: TensorSpec) -> np.ndarray:
     have, want = array.dtype.kind, spec.numpy_dtype
     if want.kind == "O" and have in "OSU":
         return np.array([as_bytes(value) for value in array.flat], object).reshape(array.shape)
-    if have == want.kind == "b" or (have in "iuf" and want.kind == "f"):
-        with np.errstate(over="ignore"):  # a number too large for a float type is infinite, as in JSON
-            return array.astype(want, copy=False)
-    if have in "iu" and want.kind in "iu":
-        cast = array.astype(want, copy=False)
-        if cast is array or np.array_equal(cast, array):
+    if have in _CASTS_FROM.get(want.kind, ""):
+        if (cast := narrowed(array, want)) is not None:
             return cast
         raise TagserveError("bad_tensor", f"{name!r} has values that don't fit in {spec.dtype}.")
     got = "strings" if have in "OSU" else str(array.dtype)

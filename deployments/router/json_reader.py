@@ -19,6 +19,7 @@ import simdjson
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.limits import OBJECT_ELEMENTS, Limits
+from deployments.contract.tensors import narrowed
 
 _LONG_LIST_CHARACTERS = 512
 _PIECE_CHARACTERS = 256 * 1024
@@ -240,9 +241,7 @@ def _typed(values: list[Any], dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def _narrowed(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray:
-    with np.errstate(over="ignore"):  # a float too large for its type is infinite
-        narrow = values.astype(dtype, copy=False)
-    if dtype.kind in "iu" and not np.array_equal(narrow, values):
+    if (narrow := narrowed(values, dtype)) is None:
         raise _out_of_range(dtype)
     return narrow
 
