@@ -18,7 +18,8 @@ from tests.support.traffic import Traffic
 def server(tmp_path_factory, numbered):
     folder = tmp_path_factory.mktemp("changing") / "models"
     numbered(3, folder / "neighbour")
-    with Server(folder, "--poll-seconds", 0.2) as server:
+    # After a failure, the access log tells where each request's time went.
+    with Server(folder, "--poll-seconds", 0.2, "--access-log", folder.with_name("access.log")) as server:
         neighbour = server.pids("neighbour")
         yield server
         assert server.pids("neighbour") == neighbour  # no other model ever restarted
@@ -67,7 +68,7 @@ def test_a_saved_model_copied_file_by_file(server, tag, tmp_path):
         copy("variables/variables.index")
         copy(data, 0.01)
         wait_until(lambda: "cut short" in (server.model(tag.name)["reason"] or ""))
-        assert set(traffic.answers) == {(1, 1)}
+        assert set(traffic.next_answers()) == set(traffic.answers) == {(1, 1)}
         copy(data)
         server.wait_for(tag.name, (2, "ready"))
         assert set(traffic.next_answers()) == {(2, 5)}
@@ -79,7 +80,8 @@ def test_a_corrupt_version_and_then_a_rollback(server, tag, numbered):
         os.truncate(tag / ".2/model.keras", 5000)
         (tag / ".2").rename(tag / "2")
         server.wait_for(tag.name, (2, "failed"), (1, "ready"))
-        assert "damaged or cut short" in reason(server, tag) and set(traffic.answers) == {(1, 1)}
+        assert "damaged or cut short" in reason(server, tag)
+        assert set(traffic.next_answers()) == set(traffic.answers) == {(1, 1)}
         numbered(2, tag / "2")
         server.wait_for(tag.name, (2, "ready"))
         assert set(traffic.next_answers()) == {(2, 2)}
@@ -182,4 +184,4 @@ def test_an_idle_model_unloads_and_comes_back_even_from_a_damaged_cache(server, 
             (snapshot,) = set(Path(os.environ["TAGSERVE_CACHE"], "snapshots").iterdir()) - before
             (snapshot / "manifest.json").write_text("{")
         with Traffic(server.url, "lazy") as traffic:
-            assert set(traffic.next_answers()) == {(1, 8)}
+            assert set(traffic.answers) == {(1, 8)}

@@ -46,8 +46,14 @@ class Traffic:
         return Counter(self.answers[start : start + count])
 
     def __enter__(self):
+        """Returns once answers flow, so that whatever the test does next happens under load."""
         for thread in self._threads:
             thread.start()
+        try:
+            self.next_answers(1)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *exception):
@@ -56,4 +62,3 @@ class Traffic:
             thread.join()
         self._client.close()
         assert not self.failures
-        assert self.answers or exception[0]
