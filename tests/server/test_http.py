@@ -2,7 +2,9 @@
 
 import base64
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
+from http.client import parse_headers
 
 import jsonschema
 import numpy as np
@@ -23,6 +25,15 @@ def b64(data):
 def error_of(reply, status, code):
     assert (reply.status_code, reply.json()["error"]["code"]) == (status, code), reply.text
     return reply.json()["error"]["message"]
+
+
+def post_header(path, body, *lines):
+    return "\r\n".join([f"POST {path} HTTP/1.1", f"content-length: {len(body)}", *lines, "", ""]).encode()
+
+
+def next_reply(stream, has_body=True):
+    status, headers = int(stream.readline().split()[1]), parse_headers(stream)
+    return status, json.loads(stream.read(int(headers["content-length"]))) if has_body else None
 
 
 @pytest.mark.parametrize(
@@ -82,6 +93,32 @@ def test_a_body_that_is_no_image_is_a_400_and_harms_nobody(zoo):
         replies = list(pool.map(lambda body: zoo.http.post("/predict/shapes", content=body), bodies))
     assert [reply.status_code for reply in replies] == [400, 200, 200] * 50
     assert "not an image" in error_of(replies[0], 400, "bad_image")
+
+
+def test_a_caller_that_asks_before_sending_is_told_to_go_on_or_spared_the_upload(zoo):
+    """As curl does for a large photo."""
+    with zoo.open(zoo.port) as connection, connection.makefile("rb") as replies:
+        connection.sendall(post_header("/predict/shapes", png(1), "expect: 100-continue"))
+        assert next_reply(replies, has_body=False)[0] == 100
+        connection.sendall(png(1))
+        status, body = next_reply(replies)
+        assert (status, len(body["predictions"])) == (200, 1)
+        connection.sendall(post_header("/predict/none", png(1), "expect: 100-continue"))
+        assert next_reply(replies)[0] == 404
+
+
+def test_pipelined_requests_are_answered_in_order_and_head_has_no_body(zoo):
+    tags = ["shapes", "none", "exported"]
+    posts = [post_header(f"/predict/{tag}", png(1)) + png(1) for tag in tags]
+    with zoo.open(zoo.port) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b"HEAD /models HTTP/1.1\r\n\r\n" + b"".join(posts))
+        assert next_reply(replies, has_body=False)[0] == 200
+        got = [next_reply(replies) for _ in tags]
+    assert [(status, body.get("model")) for status, body in got] == [
+        (200, "shapes"),
+        (404, None),
+        (200, "exported"),
+    ]
 
 
 def test_an_unknown_tag_is_a_404_that_lists_the_tags(zoo):
