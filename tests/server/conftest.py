@@ -50,7 +50,7 @@ def zoo_models(tmp_path_factory, demo_models):
     models.export(
         folder / "planes",
         lambda x: {"y": tf.reduce_mean(x, [2, 3])},
-        "image: {scale: 0..255}",
+        "image: {scale: 0..255, fast_decode: true}",
         x=[None, 3, 16, 16],
     )
     models.export(

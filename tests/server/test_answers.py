@@ -1,5 +1,7 @@
 """Right answers, through a real server that holds every format at once."""
 
+import base64
+import io
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -117,6 +119,21 @@ def test_a_keras_2_file_serves_beside_keras_3_files(zoo, zoo_models):
 def test_a_channels_first_saved_model_takes_a_jpeg(zoo):
     jpeg = encoded(np.full((50, 70, 3), (250, 120, 10), np.uint8), "JPEG", quality=100)
     np.testing.assert_allclose(zoo.client["planes"].predict(jpeg).outputs["y"], [250, 120, 10], atol=2)
+
+
+def test_only_a_model_that_asks_for_fast_decode_gets_a_jpeg_at_reduced_scale(zoo):
+    jpeg = encoded(Image.fromarray(pixels(4, 40, 40)).resize((320, 320)), "JPEG")
+
+    def fed(tag):
+        (prediction,) = zoo.http.post(f"/predict/{tag}?preview=true", content=jpeg).json()["predictions"]
+        return opened(base64.b64decode(prediction["preview"]["image"]))
+
+    whole, eighth = (Image.open(io.BytesIO(jpeg)) for _ in range(2))
+    eighth.draft(None, (40, 40))
+    exact, fast = (each.resize((16, 16), Image.Resampling.BILINEAR) for each in (whole, eighth))
+    assert not np.array_equal(exact, fast)
+    np.testing.assert_array_equal(fed("exported"), exact)
+    np.testing.assert_array_equal(fed("planes"), fast)
 
 
 def test_a_request_larger_than_a_batch_comes_back_in_order(zoo):
