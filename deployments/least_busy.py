@@ -1,33 +1,44 @@
 """Picks the replica for each group. Serve loads this by value, so it imports nothing of ours."""
 
-import asyncio
 from collections import Counter
 from typing import Any
 
-from ray.serve.request_router import FIFOMixin, RequestRouter
+from ray.serve.request_router import RequestRouter
 
 
-class LeastBusy(FIFOMixin, RequestRouter):
-    """Serve's own choice, the better of two at random, can leave a card idle through a whole request."""
+class LeastBusy(RequestRouter):
+    """Serve's own choice, the better of two at random, can leave a card idle through a whole request.
+
+    So can its FIFOMixin: after a lull Serve probes each replica, and with that mixin the first to
+    answer take the groups that were meant for the rest. Without it Serve tells calls apart by their
+    request id, so each must be made in a context of its own, as a lane's are.
+    """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
-        self._open: dict[object, Any] = {}
-        """The replica of each call that is under way."""
+        super().__init__(*arguments, **options)
+        self._meant_for: dict[object, Any] = {}
+        """The replica of each call that has yet to leave. A burst is routed before any of it does."""
+        self._sent: Counter[Any] = Counter()
         self._turn = 0
 
     async def choose_replicas(
         self, candidate_replicas: list[Any], pending_request: Any = None
     ) -> list[list[Any]]:
-        if pending_request:
-            pending_request.routing_context.should_backoff = True
-        # Equals take turns, since a burst is routed before any of it counts as open.
         self._turn = (self._turn + 1) % max(1, len(candidate_replicas))
         in_turn = candidate_replicas[self._turn :] + candidate_replicas[: self._turn]
-        busy = Counter(self._open.values())
-        return [[each] for each in sorted(in_turn, key=lambda each: busy[each.replica_id])]
+        busy = self._sent + Counter(self._meant_for.values())
+        ranked = sorted(in_turn, key=lambda each: busy[each.replica_id])
+        if pending_request and ranked:
+            pending_request.routing_context.should_backoff = True
+            if pending_request.future not in self._meant_for:
+                pending_request.future.add_done_callback(self._meant_for.pop)
+            self._meant_for[pending_request.future] = ranked[0].replica_id
+        return [[each] for each in ranked]
 
-    def on_request_routed(self, pending_request: Any, replica_id: Any, result: Any) -> None:
-        self._open[key := object()] = replica_id
-        loop = asyncio.get_running_loop()
-        result.add_done_callback(lambda _: loop.call_soon_threadsafe(self._open.pop, key, None))
+    def on_send_request(self, replica_id: Any) -> None:
+        super().on_send_request(replica_id)
+        self._sent[replica_id] += 1
+
+    def on_request_completed(self, replica_id: Any, internal_request_id: str) -> None:
+        # Subtracting a Counter forgets a replica at zero, so those that are gone leave nothing behind.
+        self._sent -= Counter([replica_id])

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
+import psutil
 import pytest
 
 from serve_app.cluster import free_port
@@ -80,13 +82,20 @@ def test_three_models_share_one_gpu_and_rollouts_complete(numbered, tmp_path):
 def test_two_models_each_spread_over_four_gpus(tmp_path):
     for tag in ("first", "second"):
         models.telling_its_card(tmp_path / tag)
-    with Server(tmp_path, "--gpus", 4) as server:
+    # Serve passes over a replica that misses this deadline, and the test holds one up.
+    patient = {"RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S": "60"}
+    with Server(tmp_path, "--gpus", 4, env=patient) as server, ThreadPoolExecutor(1) as pool:
         for tag in ("first", "second"):
             wait_until(lambda tag=tag: len(server.pids(tag)) == 4, 300)  # a slow start serves with fewer
             assert sorted(replica["gpu"] for replica in server.model(tag)["replicas"]) == [0, 1, 2, 3]
-            # One large request reaches every card.
-            answers = server.client[tag].predict_many([png(0)] * 256)
-            assert {each.data["result"] for each in answers} == {"0", "1", "2", "3"}
+            # One large request reaches every card, even one that is the last to answer Serve's probe.
+            (late := psutil.Process(server.pids(tag)[0])).suspend()
+            try:
+                reply = pool.submit(server.client[tag].predict_many, [png(0)] * 256)
+                wait_until(lambda reply=reply: reply.done() or 0 < server.metric("queue_depth") < 128)
+            finally:
+                late.resume()
+            assert {each.data["result"] for each in reply.result()} == {"0", "1", "2", "3"}
         assert max(loads(server).values()) <= 1
 
 
