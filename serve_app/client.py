@@ -15,6 +15,7 @@ from serve_app import calls
 from serve_app.calls import Call, ImageLike, ImageOptions, TensorOptions, Value
 from serve_app.connection import key_headers, no_answer, trusted
 from serve_app.results import Outputs, Prediction
+from serve_app.shared_http import SharedHttp
 
 DEFAULT_URL = "http://127.0.0.1:8501"
 
@@ -74,7 +75,7 @@ class Client(_Connection):
         ca_file: Path | None = None,
     ) -> None:
         super().__init__(url, retries, api_key, ca_file)
-        self._http = httpx.Client(**self._http_options())
+        self._http = SharedHttp(**self._http_options())
 
     def __getitem__(self, tag: str) -> "Model":
         return Model(self, tag)

@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.soak.callers import ask_each_protocol
 from serve_app import Client
 from serve_app.cluster import free_port
+from serve_app.shared_http import SharedHttp
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
 
@@ -77,7 +78,7 @@ class Watched:
         self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
         self.tls = ssl.create_default_context(cafile=certificate) if certificate else None
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        self.http = httpx.Client(
+        self.http = SharedHttp(
             base_url=self.url, timeout=180, trust_env=False, headers=headers, verify=self.tls or False
         )
         self.client = Client(self.url, retries=0, api_key=key, ca_file=certificate)
