@@ -13,7 +13,7 @@ from serve_app import Client, TagserveError
 from tests.support.frames import frame, next_reply
 from tests.support.guarded import CRASH, END_BATCHING, KEY, RAISE, WAIT, telling
 from tests.support.images import png
-from tests.support.servers import wait_until
+from tests.support.servers import alive, wait_until
 from tests.support.stubs import Stubs, refused
 from tests.support.traffic import Traffic
 
@@ -136,17 +136,18 @@ def test_a_hung_model_and_a_dead_batching_loop_are_both_replaced(server):
     assert server.client["moody"].predict(telling(0, 7)).data == {"result": 7}
 
 
-def test_serving_goes_on_while_the_controller_restarts_and_an_ended_router_comes_back(server):
+def test_serving_goes_on_while_the_controller_restarts_and_a_killed_router_comes_back(server):
     pids = server.pids("m")
     with Traffic(server.url, "m", access={"api_key": KEY, "ca_file": server.certificate}) as traffic:
         (controller,) = server.find("ServeController")
         server.kill(controller.pid)
         wait_until(lambda: set(server.find("ServeController")) - {controller})
         traffic.next_answers(200)
-    (router,) = server.find("Router")
-    router.terminate()  # which only its slowed timer notices
-    wait_until(lambda: set(server.find("Router")) - {router})
-    assert wait_until(lambda: server.get("/readyz")).is_success
+    (router,), (replica, _) = server.find("Router"), server.find("moody")
+    replica.terminate()  # which only its slowed timer notices
+    server.kill(router.pid)  # on SIGTERM it would go on answering until Serve replaced it
+    wait_until(lambda: not alive([router, replica]))
+    wait_until(lambda: (reply := server.get("/readyz")) and reply.is_success)
     assert all(isinstance(each, list) for each in server.ask_each_protocol("m", png(0)).values())
     assert server.pids("m") == pids
 
