@@ -37,7 +37,8 @@ $(VENV)-triton/installed: | $(BIN)/python
 	$(@D)/bin/python -m pip install --quiet 'tritonclient[http,grpc]==2.75.0'
 	@touch $@
 
-test: lint $(VENV)-triton/installed
+test:
+	@$(MAKE) --no-print-directory -j2 lint $(VENV)-triton/installed
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup
 
 test-full: test
