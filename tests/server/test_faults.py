@@ -152,6 +152,7 @@ def test_serving_goes_on_while_the_controller_restarts_and_a_killed_router_comes
     assert server.pids("m") == pids
 
 
+@pytest.mark.slow
 def test_a_short_soak(server):
     async def soak():
         async with connected(server.port, server.grpc_port, server.tcp_port, **server.access) as callers:

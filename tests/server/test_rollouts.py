@@ -75,7 +75,8 @@ def test_a_saved_model_copied_file_by_file(server, tag, tmp_path):
 
 
 def test_a_corrupt_version_and_then_a_rollback(server, tag, numbered):
-    with Traffic(server.url, tag.name) as traffic:
+    # A brisker pace takes the cores from the three loads that this waits for.
+    with Traffic(server.url, tag.name, pause=0.3) as traffic:
         numbered(2, tag / ".2")
         os.truncate(tag / ".2/model.keras", 5000)
         (tag / ".2").rename(tag / "2")
