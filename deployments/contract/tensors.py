@@ -43,28 +43,38 @@ def check_tensors(tensors: Tensors, signature: Signature) -> Tensors:
     return checked
 
 
+def common_rows(tensors: Tensors) -> int:
+    """The number of rows that every tensor has; 0 if they have none in common."""
+    counts = {len(array) if array.ndim else 0 for array in tensors.values()}
+    return counts.pop() if len(counts) == 1 else 0
+
+
 def count_rows(tensors: Tensors, signature: Signature) -> int | None:
-    """The tensors' common number of rows, or None when they can only be run whole."""
+    """The rows of a caller's tensors, or None when they can only be run whole."""
     if not signature.rowwise or tensors.keys() != signature.required.keys():
         return None
-    counts = {len(array) if array.ndim else 0 for array in tensors.values()}
     ranks_fit = all(
         spec.shape is None or len(spec.shape) == tensors[name].ndim
         for name, spec in signature.required.items()
     )
-    return (counts.pop() or None) if len(counts) == 1 and ranks_fit else None
+    return (common_rows(tensors) or None) if ranks_fit else None
 
 
 def divisible_rows(tensors: Tensors, signature: Signature) -> int:
     """The rows of an engine's inputs; 0 if they must be run as they are."""
-    counts = {len(array) if array.ndim else 0 for array in tensors.values()}
-    return counts.pop() if signature.batchable and not signature.constants and len(counts) == 1 else 0
+    return common_rows(tensors) if signature.batchable and not signature.constants else 0
+
+
+def check_rows(outputs: Tensors, rows: int) -> Tensors:
+    """With a row too many or too few, every later row would go to the wrong caller."""
+    if common_rows(outputs) != rows:
+        message = "The model did not answer with one row per input row. Check the input's shape."
+        raise TagserveError("bad_tensor", message)
+    return outputs
 
 
 def in_parts(tensors: Tensors, rows: int) -> list[Tensors]:
-    return [
-        take_rows(tensors, start, start + rows) for start in range(0, len(next(iter(tensors.values()))), rows)
-    ]
+    return [take_rows(tensors, start, start + rows) for start in range(0, common_rows(tensors), rows)]
 
 
 def take_rows(tensors: Tensors, start: int, stop: int) -> Tensors:
@@ -93,6 +103,13 @@ def join_rows(parts: list[Tensors], specs: dict[str, TensorSpec] | None = None) 
             ]
         joined[name] = np.concatenate(arrays)
     return joined
+
+
+def join_outputs(inputs: list[Tensors], outputs: list[Tensors], signature: Signature) -> Tensors:
+    """From the parts that a batch ran in."""
+    if len(inputs) > 1:
+        outputs = [check_rows(got, common_rows(fed)) for fed, got in zip(inputs, outputs, strict=True)]
+    return join_rows(outputs, signature.outputs)
 
 
 def count_bytes(tensors: Tensors) -> int:

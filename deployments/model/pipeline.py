@@ -1,18 +1,28 @@
 """An item's way through a replica: checked and decoded alone, run in a batch, read alone."""
 
 import json
+import logging
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import TagserveError, listing
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.request import Answer, Item, Prediction
 from deployments.contract.signature import Signature, Tensors
-from deployments.contract.tensors import count_rows, join_rows, pad_rows, take_rows
+from deployments.contract.tensors import (
+    check_rows,
+    common_rows,
+    count_rows,
+    in_parts,
+    join_rows,
+    pad_rows,
+    take_rows,
+)
 from deployments.model import hooks
 from deployments.model.engines import Engine
 from deployments.model.feeds import feed_image, with_constants
@@ -20,6 +30,8 @@ from deployments.model.images.preview import preview
 from deployments.model.images.resize import Frame
 from deployments.model.images.scale import to_input
 from deployments.model.outputs import read_row
+
+logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
 
 Outcome = Answer | TagserveError
 
@@ -30,12 +42,17 @@ class Feed:
 
     item: Item
     inputs: Tensors
-    rows: int | None
-    """None when the inputs can only be run whole and alone."""
+    by_rows: bool
+    """False when the inputs can only be run whole and alone."""
     frame: Frame | None
     pixels: bool
     decode_seconds: float
     deadline: float
+
+    @property
+    def rows(self) -> int:
+        """Counted from the arrays, so that it can't differ from what joins a batch. 0 unless `by_rows`."""
+        return common_rows(self.inputs) if self.by_rows else 0
 
 
 class Pipeline:
@@ -62,17 +79,20 @@ class Pipeline:
         endpoint = self._endpoints[item.signature]
         signature, recipe = endpoint.signature, endpoint.recipe
         if isinstance(item.payload, dict):
-            return Feed(item, item.payload, count_rows(item.payload, signature), None, False, 0, deadline)
+            by_rows = count_rows(item.payload, signature) is not None
+            return Feed(item, item.payload, by_rows, None, False, 0, deadline)
         assert recipe is not None, "the router sends images only where there is a recipe"
         as_pixels = self._engine.takes_pixels(item.signature)
         try:
             fed = feed_image(item.payload, signature, recipe, self._user, self._max_pixels, as_pixels)
-        except TagserveError as error:
-            return error
+        except Exception as error:
+            return _as_outcome(error)
+        if signature.rowwise and common_rows(fed.inputs) != 1:
+            shapes = listing(f"{name!r} {list(array.shape)}" for name, array in fed.inputs.items())
+            message = f"`preprocess` must return one row for each image, but for this one gave {shapes}."
+            return TagserveError("model_error", f"{message} Fix the module.")
         seconds = time.perf_counter() - start
-        return Feed(
-            item, fed.inputs, 1 if signature.rowwise else None, fed.frame, fed.pixels, seconds, deadline
-        )
+        return Feed(item, fed.inputs, signature.rowwise, fed.frame, fed.pixels, seconds, deadline)
 
     def run(self, feeds: list[Feed]) -> list[Outcome]:
         """Feeds share a call only when their signatures, shapes and types are the same."""
@@ -80,7 +100,7 @@ class Pipeline:
         now = time.perf_counter()
         for feed in (feed for feed in feeds if feed.deadline > now):
             shapes = tuple((name, array.shape[1:]) for name, array in feed.inputs.items())
-            shares = feed.rows and self._endpoints[feed.item.signature].signature.batchable
+            shares = feed.by_rows and self._endpoints[feed.item.signature].signature.batchable
             alike[(feed.item.signature, feed.pixels, shapes) if shares else id(feed)].append(feed)
         outcomes = {
             id(feed): outcome
@@ -102,42 +122,39 @@ class Pipeline:
         first = batch[0]
         start = time.perf_counter()
         try:
-            outputs, batch_rows = self._compute(first, join_rows([feed.inputs for feed in batch]), batch)
-        except TagserveError as error:
+            outputs, batch_rows = self._compute(first, join_rows([feed.inputs for feed in batch]))
+            own_outputs = _split(outputs, batch)
+        except Exception as raised:
             if len(batch) > 1:
                 # Halving finds the culprit in few calls, and its neighbours get their answers.
                 half = len(batch) // 2
                 return self._run_batch(batch[:half]) + self._run_batch(batch[half:])
-            is_image = not isinstance(first.item.payload, dict)
-            blames_image = is_image and error.code == "bad_tensor"
+            error = _as_outcome(raised)
+            blames_image = not isinstance(first.item.payload, dict) and error.code == "bad_tensor"
             return [TagserveError("bad_image", error.message) if blames_image else error]
         seconds = time.perf_counter() - start
 
         outcomes: list[Outcome] = []
-        offset = 0
-        for feed in batch:
-            own = take_rows(outputs, offset, offset + feed.rows) if feed.rows else outputs
-            offset += feed.rows or 0
+        for feed, own in zip(batch, own_outputs, strict=True):
             try:
                 outcomes.append(Answer(self._read(feed, own), feed.decode_seconds, seconds, batch_rows))
-            except TagserveError as error:
-                outcomes.append(error)
+            except Exception as error:
+                outcomes.append(_as_outcome(error))
         return outcomes
 
-    def _compute(self, first: Feed, inputs: Tensors, batch: list[Feed]) -> tuple[Tensors, int]:
+    def _compute(self, first: Feed, inputs: Tensors) -> tuple[Tensors, int]:
         """The outputs, and the most rows that ran in one call."""
         signature = self._endpoints[first.item.signature].signature
-        rows = sum(feed.rows or 0 for feed in batch)
         while True:
-            step = min(rows, signature.fixed_rows or self.max_batch)
+            step = min(common_rows(inputs), signature.fixed_rows or self.max_batch) if first.by_rows else 1
             try:
-                if not rows:
-                    return self._call(first, inputs), 1
+                if not first.by_rows:
+                    return self._call(first, inputs), step
                 parts = []
-                for start in range(0, rows, step):
-                    count = min(step, rows - start)
-                    outputs = self._call(first, take_rows(inputs, start, start + count))
-                    parts.append(_own_rows(outputs, signature.fixed_rows or count, count))
+                for part in in_parts(inputs, step):
+                    rows = common_rows(part)
+                    outputs = check_rows(self._call(first, part), signature.fixed_rows or rows)
+                    parts.append(take_rows(outputs, 0, rows))
                 return join_rows(parts, signature.outputs), step
             except MemoryError:
                 if step <= 1 or signature.fixed_rows:
@@ -148,7 +165,7 @@ class Pipeline:
     def _call(self, feed: Feed, inputs: Tensors) -> Tensors:
         endpoint = self._endpoints[feed.item.signature]
         fixed = endpoint.signature.fixed_rows
-        if fixed and (feed.rows or not isinstance(feed.item.payload, dict)):
+        if fixed and (feed.by_rows or not isinstance(feed.item.payload, dict)):
             inputs = pad_rows(inputs, fixed)
         inputs = with_constants(inputs, endpoint, feed.pixels)
         return self._engine.run(feed.item.signature, inputs, feed.pixels)
@@ -185,11 +202,22 @@ def row_of(outputs: Tensors, signature: Signature, index: int) -> Tensors:
     return _unpadded(row, signature)
 
 
-def _own_rows(outputs: Tensors, ran: int, wanted: int) -> Tensors:
-    if any(array.shape[:1] != (ran,) for array in outputs.values()):
-        message = "The model did not answer with one row per input row. Check the input's shape."
-        raise TagserveError("bad_tensor", message)
-    return take_rows(outputs, 0, wanted)
+def _split(outputs: Tensors, batch: list[Feed]) -> list[Tensors]:
+    """Gives each feed as many rows as it brought."""
+    if not batch[0].by_rows:
+        return [outputs]
+    edges = list(accumulate((feed.rows for feed in batch), initial=0))
+    check_rows(outputs, edges[-1])
+    return [take_rows(outputs, start, stop) for start, stop in pairwise(edges)]
+
+
+def _as_outcome(error: Exception) -> TagserveError:
+    """Whatever one item raises is that item's alone."""
+    if isinstance(error, TagserveError):
+        return error
+    logger.error("The model failed on an item.", exc_info=error)
+    message = f"The model failed on this input with {type(error).__name__}."
+    return TagserveError("model_error", f"{message} The replica's log says why.")
 
 
 def _unpadded(outputs: Tensors, signature: Signature) -> Tensors:

@@ -11,7 +11,7 @@ from benchmarks.soak import mixed
 from benchmarks.soak.callers import connected
 from serve_app import Client, TagserveError
 from tests.support.frames import frame, next_reply
-from tests.support.guarded import CRASH, END_BATCHING, KEY, RAISE, WAIT, telling
+from tests.support.guarded import CRASH, END_BATCHING, KEY, RAISE, TWO_ROWS, WAIT, telling
 from tests.support.images import png
 from tests.support.servers import alive, wait_until
 from tests.support.stubs import Stubs, refused
@@ -105,6 +105,13 @@ def test_deadlines_hold_on_every_protocol_and_abandoned_work_never_runs(server):
         wait_until(lambda: waiting(server) == 6)
     assert server.client["moody"].predict(telling(0, 2)).data == {"result": 2}
     assert not (server.folder / "ran-0-1").exists()
+
+
+def test_a_hook_that_returns_two_rows_for_one_image_shifts_nobody_s_answer(server):
+    images = [telling(TWO_ROWS if mark == 1 else 0, mark) for mark in range(30)]
+    first, odd, *rest = server.client["moody"].predict_many(images)
+    assert odd.code == "model_error" and "one row for each image" in odd.message
+    assert [each.data["result"] for each in (first, *rest)] == [0, *range(2, 30)]
 
 
 def test_an_input_that_fails_or_kills_its_replica_harms_no_neighbour(server):

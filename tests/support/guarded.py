@@ -11,10 +11,15 @@ from tests.support.inprocess import prepare_all
 from tests.support.servers import Server
 
 KEY, ADMIN_KEY, ORIGIN = "k-3f9a7c51", "a-77d20be4", "https://app.example"
-WAIT, RAISE, CRASH, END_BATCHING = range(1, 5)
+WAIT, RAISE, CRASH, END_BATCHING, TWO_ROWS = range(1, 6)
 
 _HOOKS = f"""
 import asyncio, gc, os, pathlib, time
+import numpy as np
+
+def preprocess(image):
+    pixels = np.float32(image.resize((8, 8)))
+    return np.stack([pixels, pixels]) if tuple(pixels[0, 0, ::2]) == ({TWO_ROWS}, 77) else pixels
 
 def postprocess(outputs):
     order, mark, sign = (round(float(each)) for each in outputs["output_0"])
@@ -48,7 +53,7 @@ def guarded_server(folder, numbered):
 
     numbered(1, folder / "models/m")
     image = keras.Input((8, 8, 3), name="image")
-    settings = "module: hooks.py\nimage: {scale: 0..255}\nreplicas: {min: 2, max: 2}"
+    settings = "module: hooks.py\nreplicas: {min: 2, max: 2}"
     models.save(
         keras.Model(image, keras.layers.GlobalAveragePooling2D()(image)),
         folder / "models/moody/model.keras",

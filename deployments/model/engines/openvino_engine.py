@@ -14,7 +14,7 @@ import numpy as np
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature, Tensors
-from deployments.contract.tensors import divisible_rows, in_parts, join_rows
+from deployments.contract.tensors import divisible_rows, in_parts, join_outputs
 from deployments.model.cores import CoreShare
 from deployments.model.images.scale import to_input
 from deployments.model.libraries import first_line, openvino
@@ -52,7 +52,7 @@ class _Compiled:
 
     def __init__(self, model: Any, signature: Signature, options: dict[str, Any]) -> None:
         self._model = ov.Core().compile_model(model, "CPU", options)
-        self._outputs = signature.outputs
+        self._signature = signature
         self._spare: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def run(self, parts: list[Tensors], scaled: Callable[[Tensors], Tensors], share: CoreShare) -> Tensors:
@@ -69,7 +69,7 @@ class _Compiled:
                 call.start_async(inputs, share_inputs=True)
             started.append(call)
         started[-1].wait()  # the others end sooner, so this thread wakes once and not for each
-        return join_rows(results + [self._finish(call) for call in started], self._outputs)
+        return join_outputs(parts, results + [self._finish(call) for call in started], self._signature)
 
     def _spare_call(self) -> Any:
         try:
@@ -79,7 +79,7 @@ class _Compiled:
 
     def _finish(self, call: Any) -> Tensors:
         call.wait()
-        named = zip(sorted(self._outputs.items()), call.output_tensors, strict=True)
+        named = zip(sorted(self._signature.outputs.items()), call.output_tensors, strict=True)
         outputs = {name: np.array(tensor.data, spec.numpy_dtype) for (name, spec), tensor in named}
         self._spare.put(call)
         return outputs

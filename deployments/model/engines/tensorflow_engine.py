@@ -11,7 +11,14 @@ import numpy as np
 
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.signature import Signature, Tensors
-from deployments.contract.tensors import divisible_rows, in_parts, join_rows, pad_rows, take_rows
+from deployments.contract.tensors import (
+    check_rows,
+    divisible_rows,
+    in_parts,
+    join_outputs,
+    pad_rows,
+    take_rows,
+)
 from deployments.model.cores import CoreShare
 from deployments.model.devices import Device
 from deployments.model.engines.session import Session, tf
@@ -61,13 +68,14 @@ class TensorFlowEngine:
         rows = divisible_rows(inputs, spec)
         if rows and self._xla:
             # XLA compiles once per shape, so only powers of two are ever run.
-            padded = pad_rows(inputs, 1 << (rows - 1).bit_length())
-            return take_rows(self._call(self._wide, spec, pixels, padded), 0, rows)
+            padded = 1 << (rows - 1).bit_length()
+            outputs = self._call(self._wide, spec, pixels, pad_rows(inputs, padded))
+            return take_rows(check_rows(outputs, padded), 0, rows)
         parts = in_parts(inputs, self._rows_per_call) if self._pool and rows else [inputs]
         with self.share.computing(len(parts)) as quiet:
             call = partial(self._call, self._wide if quiet else self._narrow, spec, pixels)
             if self._pool and len(parts) > 1:
-                return join_rows(list(self._pool.map(call, parts)), spec.outputs)
+                return join_outputs(parts, list(self._pool.map(call, parts)), spec)
             return call(inputs)
 
     def _call(self, session: Session, spec: Signature, pixels: bool, inputs: Tensors) -> Tensors:
