@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # pip compiles bytecode as it installs; without it Ray takes more than twice as long to start.
 PIP := $(BIN)/python -m pip install --quiet --compile --constraint constraints.txt
 
-.PHONY: install demo lint test test-full bench soak fuzz protos constraints
+.PHONY: install demo lint test-quick test test-full bench soak fuzz protos constraints
 
 install: $(VENV)/installed
 
@@ -37,6 +37,9 @@ $(VENV)-triton/installed: | $(BIN)/python
 	$(@D)/bin/python -m pip install --quiet 'tritonclient[http,grpc]==2.75.0'
 	@touch $@
 
+test-quick: lint
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/server --ignore tests/cluster
+
 test:
 	@$(MAKE) --no-print-directory -j2 lint $(VENV)-triton/installed
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup
@@ -55,7 +58,7 @@ constraints:
 photos = $(if $(PHOTOS),--photos $(PHOTOS))
 
 bench: install
-	status=0; for name in race simulated_t4 tensors scaling bulk cores lifecycle; do \
+	status=0; for name in race optimizations simulated_t4 tensors scaling bulk cores lifecycle; do \
 		$(BIN)/python -m benchmarks.$$name $(photos) || status=1; done; exit $$status
 
 soak: install

@@ -12,7 +12,7 @@ import httpx
 
 from benchmarks import harness, wrk
 from benchmarks.peers import Peer, environment_for
-from deployments.hardware import usable_cores
+from deployments.machine.hardware import usable_cores
 
 _STARTS_AT_ONCE = 2
 _WARM_SECONDS = 1.5

@@ -15,7 +15,7 @@ from typing import Any
 import httpx
 import psutil
 
-from serve_app.cluster import free_port
+from serve_app.launch.cluster import free_port
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
 WAKING_SECONDS = 0.3  # of uncounted load, since the system may page out what stands still

@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from deployments.contract.request import Item
-from deployments.model.engines.openvino_engine import WORTH_A_CALL_SECONDS
 from serve_app import offline
 
 _BATCH = 32
@@ -38,15 +37,15 @@ def _work(model: str, *photos: str) -> None:
     source = offline.find_source(model)
     with offline.prepared(source) as snapshot:
         started, name = offline.start_on_cpu(snapshot, source), snapshot.manifest.default_signature
-    pipeline = started.pipeline
+    runner = started.runner
     items = itertools.cycle([Item(name, Path(photo).read_bytes(), 5, False, 1, 0) for photo in photos])
     # A large model is fastest on an image that is still in the cache, and a small one on many.
-    rows = _BATCH if started.choice.row_seconds < WORTH_A_CALL_SECONDS else 1
+    rows = _BATCH if started.choice.options.get("rows_per_call", 1) > 1 else 1
     print("ready", flush=True)
     for line in sys.stdin:
         start, count = time.perf_counter(), 0
         while time.perf_counter() - start < float(line):
-            count += len(pipeline.run([pipeline.decode(next(items)) for _ in range(rows)]))
+            count += len(runner.run([runner.decode(next(items)) for _ in range(rows)]))
         print(count / (time.perf_counter() - start), flush=True)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from deployments.model.cache import default_folder
-from serve_app.photos import find_photos
+from deployments.snapshots.cache import default_folder
+from serve_app.bulk.photos import find_photos
 
 LARGE = ("resnet18", "resnet50", "mobilenetv2")
 NAMES = {

@@ -15,7 +15,7 @@ from benchmarks.chart import draw
 from benchmarks.contestants import Contestant
 from benchmarks.limit import limit
 from benchmarks.peers import EXPERT, KERAS_PREDICT, PEERS, PLAIN_SERVE
-from deployments.model.engines.openvino_engine import has_bfloat16
+from deployments.engines.openvino.executor import has_bfloat16
 
 OURS, ON_TENSORFLOW, REDUCED = "tagserve", "tagserve, engine: tensorflow", "tagserve, precision: reduced"
 LIMIT, REDUCED_LIMIT = "the limit", "the limit, reduced"

@@ -9,7 +9,6 @@ from benchmarks import harness, models, wrk
 from benchmarks.sleeping_card import SECONDS
 
 _CLIENTS = 128
-_MODULE = "from benchmarks.sleeping_card import postprocess, take_over\n\ntake_over()\n"
 
 
 def main() -> bool:
@@ -17,10 +16,14 @@ def main() -> bool:
     photos = [file.read_bytes() for file in models.photos_for("resnet50", arguments.photos)]
     best = max(rows / seconds for rows, seconds in SECONDS.items())
     with tempfile.TemporaryDirectory() as scratch:
-        model = models.copy("resnet50", Path(scratch, "m"), "module: card.py\nengine: tensorflow")
-        (model / "card.py").write_text(_MODULE)
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-        with harness.running(harness.tagserve_run(model, "--model-name", "m"), environment) as server:
+        model = models.copy("resnet50", Path(scratch, "m"))
+        environment = os.environ | {
+            "PYTHONPATH": str(Path(__file__).parents[1]),
+            "TAGSERVE_PLUGINS": "benchmarks.sleeping_card",
+        }
+        with harness.running(
+            harness.tagserve_run(model, "--model-name", "m", "--gpus", 1), environment
+        ) as server:
 
             def rate() -> float:
                 return wrk.load(server.url, ["/predict/m"], photos, _CLIENTS, arguments.seconds).rate

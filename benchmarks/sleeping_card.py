@@ -1,44 +1,50 @@
-"""As a model's `module`, this puts a simulated Tesla T4 in the place of its replica's engine."""
+"""An engine that stands in for a Tesla T4: it sleeps for as long as that card would take."""
 
 import threading
 import time
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-from deployments.contract.manifest import Readout
-from deployments.model import startup
-from deployments.model.cores import CoreShare
-from deployments.model.outputs.classes import read_classes
+from deployments.contract.manifest import Manifest
+from deployments.contract.settings import Settings
+from deployments.contract.signature import Tensors
+from deployments.engines.base import Engine, Executor
+from deployments.machine.devices import Device
+from deployments.snapshots.snapshot import Candidate, Snapshot
 
 # Published times of a ResNet-50 on that card, by batch size.
 SECONDS = {1: 0.007, 8: 0.023, 32: 0.077}
 
-_SCORES = np.random.default_rng(0).dirichlet(np.ones(1000), max(SECONDS)).astype(np.float32)
-_READOUT = Readout()
 
+class Card(Executor):
+    """Gives the probes their answers, so that it passes the check, and all else the first probe's."""
 
-class Card:
-    def __init__(self) -> None:
-        self.share = CoreShare(1)
-        self._turn = threading.Lock()
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._probes = snapshot.probes()
+        self._one_batch = threading.Lock()
 
     def takes_pixels(self, signature: str) -> bool:
         return True
 
-    def run(
-        self, signature: str, inputs: dict[str, np.ndarray], pixels: bool = False
-    ) -> dict[str, np.ndarray]:
-        rows = len(next(iter(inputs.values())))
-        with self._turn:
-            time.sleep(np.interp(rows, list(SECONDS), list(SECONDS.values())))
-        return {"output_0": _SCORES[:rows].copy()}
+    def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
+        ((name, fed),) = inputs.items()
+        with self._one_batch:
+            time.sleep(np.interp(len(fed), list(SECONDS), list(SECONDS.values())))
+        for probe in () if pixels else self._probes:
+            if np.array_equal(probe.inputs[name], fed):
+                return probe.outputs
+        return {key: np.repeat(row, len(fed), axis=0) for key, row in self._probes[0].outputs.items()}
 
 
-def postprocess(outputs: dict[str, np.ndarray]) -> dict[str, Any]:
-    """What the server would do by itself. Without a hook, no replica imports the module."""
-    return {"classes": read_classes(outputs["output_0"], _READOUT, 5)}
+class SleepingCard(Engine):
+    name, title, process_bytes = "sleeping", "The simulated card", 0
+
+    def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
+        return on_gpu
+
+    def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
+        return Card(snapshot)
 
 
-def take_over() -> None:
-    startup._open_engine = lambda snapshot, device: (Card(), snapshot.choice)
+ENGINES = [SleepingCard()]

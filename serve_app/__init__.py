@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deployments.contract.errors import TagserveError
     from serve_app.client import AsyncClient, AsyncModel, Client, Model
-    from serve_app.graph import build
-    from serve_app.local import serve_models
-    from serve_app.results import Box, ClassScore, Outputs, Prediction
+    from serve_app.client.results import Box, ClassScore, Outputs, Prediction
+    from serve_app.launch.graph import build
+    from serve_app.launch.local import serve_models
 
 __all__ = [
     "AsyncClient",
@@ -31,9 +31,9 @@ __all__ = [
 _HOMES = {
     "deployments.contract.errors": ("TagserveError",),
     "serve_app.client": ("AsyncClient", "AsyncModel", "Client", "Model"),
-    "serve_app.graph": ("build",),
-    "serve_app.local": ("serve_models",),
-    "serve_app.results": ("Box", "ClassScore", "Outputs", "Prediction"),
+    "serve_app.launch.graph": ("build",),
+    "serve_app.launch.local": ("serve_models",),
+    "serve_app.client.results": ("Box", "ClassScore", "Outputs", "Prediction"),
 }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks import wrk
-from deployments.model.cache import default_folder
+from deployments.snapshots.cache import default_folder
 
 # BentoML reports usage unless told not to.
 _QUIET = {"BENTOML_DO_NOT_TRACK": "True", "TF_CPP_MIN_LOG_LEVEL": "3"}

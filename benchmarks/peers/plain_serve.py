@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.peers import shared
 from deployments.contract.options import ServerOptions
-from serve_app import cluster
+from serve_app.launch import cluster
 
 cluster.set_switches(None)  # only what keeps Ray off the network
 

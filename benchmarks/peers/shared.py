@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from deployments.model import libraries
+from deployments.machine import libraries
 
 FOLDER = Path(os.environ["PEER_MODEL"])
 PORT = int(os.environ["PEER_PORT"])

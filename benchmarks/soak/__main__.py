@@ -22,7 +22,7 @@ from benchmarks.models import copy, photos_for
 from benchmarks.soak import flood, mixed
 from benchmarks.soak.callers import connected
 from serve_app import Client, TagserveError
-from serve_app.cluster import free_port
+from serve_app.launch.cluster import free_port
 
 _TAGS = {"one": 1, "two": 2}
 _REQUESTS = 100_000

@@ -36,7 +36,7 @@ def describe_model(tag: str, entry: ModelEntry) -> dict[str, Any]:
         "state": entry.state,
         "reason": entry.reason,
         "replicas": [replica for described in versions for replica in described["replicas"]],
-        "labels": entry.labels,
+        "labels": entry.version_labels,
         "traffic": {str(number): round(100 * weight / total, 4) for number, weight in entry.traffic.items()},
         "versions": versions,
     }

@@ -83,9 +83,13 @@ class Manifest(Frozen):
     saved_by: str | None
     endpoints: dict[str, Endpoint]
     default_signature: str
+    opened_by: str = ""
+    """The name of the `Format` that opens the snapshot's model files."""
+    reference_engine: str = ""
+    """The engine whose answers count as the model's own."""
     stateful: bool = False
     why_unverifiable: str | None = None
-    """Set when probes can't show that another engine gives TensorFlow's answers."""
+    """Set when probes can't show that another engine gives the reference engine's answers."""
     weight_bytes: int = 0
     activation_bytes: int = 0
     """An estimate of the working memory that one row needs."""

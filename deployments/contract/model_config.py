@@ -10,6 +10,8 @@ from deployments.contract.errors import LoadError
 from deployments.contract.protos import Message, tf_serving
 from deployments.contract.text_file import decode_text
 
+WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
+
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -17,7 +19,7 @@ class ModelConfig:
     base_path: str
     serve: str | tuple[int, ...] | None = None
     """As the setting `versions.serve`, over which it wins."""
-    labels: tuple[tuple[str, int], ...] = ()
+    version_labels: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,10 @@ def read_configs(message: Message) -> tuple[ModelConfig, ...]:
             raise LoadError(
                 f"{about} has the platform {each.model_platform[:200]!r}. Only tensorflow is served."
             )
-        labels = tuple(sorted(each.version_labels.items()))
-        configs[each.name] = ModelConfig(each.name, each.base_path, _serve(each.model_version_policy), labels)
+        version_labels = tuple(sorted(each.version_labels.items()))
+        configs[each.name] = ModelConfig(
+            each.name, each.base_path, _serve(each.model_version_policy), version_labels
+        )
     return tuple(configs.values())
 
 

@@ -18,7 +18,6 @@ Kind = Literal["classes", "text", "boxes", "mask", "image", "raw"]
 Activation = Literal["softmax", "sigmoid", "none"]
 BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 BoxUnits = Literal["pixels", "fraction"]
-EngineName = Literal["tensorflow", "openvino", "xla"]
 Precision = Literal["full", "reduced"]
 
 

@@ -60,7 +60,7 @@ class ModelEntry:
     routes: dict[int, Route] = field(default_factory=dict)
     traffic: dict[int, float] = field(default_factory=dict)
     """Weights of the versions that answer requests which name none."""
-    labels: dict[str, int] = field(default_factory=dict)
+    version_labels: dict[str, int] = field(default_factory=dict)
     versions: tuple[VersionStatus, ...] = ()
     """Newest first. A version stands twice while new files or settings replace its old ones."""
     ended: tuple[int, ...] = ()

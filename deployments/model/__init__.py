@@ -1,1 +1,1 @@
-"""From a model's files to its answers: loaders, prepare, engines, images, outputs."""
+"""The deployment that runs one version of a model: decode, batch, run the engine, read the outputs."""

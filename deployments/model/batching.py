@@ -1,4 +1,4 @@
-"""Feeds a pipeline from Serve's batch queue, off the event loop."""
+"""Feeds a runner from Serve's batch queue, off the event loop."""
 
 import asyncio
 import time
@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from ray import serve
 
-from deployments import ray_private
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Item
-from deployments.model.pipeline import Feed, Outcome, Pipeline
+from deployments.model.runner import Feed, Outcome, Runner
+from deployments.ray_compat import internals
 
 Value = TypeVar("Value")
 
@@ -21,17 +21,17 @@ _WORTH_A_THREAD_BYTES = 16_384
 
 
 class Batcher:
-    def __init__(self, pipeline: Pipeline, cores: int, concurrent_batches: int, wait_seconds: float) -> None:
-        self._pipeline = pipeline
+    def __init__(self, runner: Runner, cores: int, concurrent_batches: int, wait_seconds: float) -> None:
+        self._runner = runner
         self._cores = cores
         # Separate pools, so that the next batch is decoded while this one runs.
         self._decoders = ThreadPoolExecutor(cores, "decode")
         self._runners = ThreadPoolExecutor(concurrent_batches, "engine")
         self._started: dict[object, float] = {}
-        most = pipeline.max_batch
+        most = runner.max_batch
 
         def count_rows(groups: list[list[Feed]]) -> int:
-            # Serve refuses an entry over the limit, and can lose its loop doing so. The pipeline
+            # Serve refuses an entry over the limit, and can lose its loop doing so. The runner
             # splits such a group, so here it just fills the batch.
             return sum(min(most, sum(feed.rows or most for feed in group)) for group in groups)
 
@@ -43,7 +43,7 @@ class Batcher:
         )
         async def run_batch(groups: list[list[Feed]]) -> list[list[Outcome]]:
             feeds = [feed for group in groups for feed in group]
-            outcomes = iter(await self._in_thread(self._runners, pipeline.run, feeds))
+            outcomes = iter(await self._in_thread(self._runners, runner.run, feeds))
             return [list(islice(outcomes, len(group))) for group in groups]
 
         self._run_batch: Any = run_batch
@@ -56,7 +56,7 @@ class Batcher:
 
     async def problem(self, hang_seconds: float) -> str | None:
         """Why this replica will never answer again, if so."""
-        if not await ray_private.is_batching_alive(self._run_batch):
+        if not await internals.is_batching_alive(self._run_batch):
             return "The batching loop has ended."
         if any(time.monotonic() - start > hang_seconds for start in list(self._started.values())):
             return f"The model has not returned for {hang_seconds:g} s."
@@ -64,7 +64,7 @@ class Batcher:
 
     async def _decode(self, items: list[Item]) -> list[Feed | TagserveError]:
         def decode(part: list[Item]) -> list[Feed | TagserveError]:
-            return [self._pipeline.decode(item) for item in part]
+            return [self._runner.decode(item) for item in part]
 
         size = sum(item.size for item in items if not isinstance(item.payload, dict))
         if not size:

@@ -11,20 +11,20 @@ from typing import Any
 import ray
 from ray import serve
 
-from deployments import hardware, ray_private, worker_timer
-from deployments.autoscaling import BACKLOG
 from deployments.contract.errors import LoadError
 from deployments.contract.replica import ReplicaSpec, mark_reason
 from deployments.contract.request import Item
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT
+from deployments.machine import hardware
+from deployments.machine.devices import Device
 from deployments.model import startup
 from deployments.model.batching import Batcher
-from deployments.model.cache import Cache
-from deployments.model.devices import claim_device
-from deployments.model.fetch import fetch_snapshot
 from deployments.model.leases import lease_card
-from deployments.model.pipeline import Outcome
-from deployments.model.prepare.launch import choose_engine
+from deployments.model.runner import Outcome
+from deployments.ray_compat import internals
+from deployments.ray_compat.autoscaling import BACKLOG
+from deployments.snapshots.cache import Cache
+from deployments.snapshots.fetch import fetch_snapshot
 
 logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
 
@@ -33,32 +33,31 @@ _BACKLOG_FRESH_SECONDS = 2
 
 class Model:
     async def __init__(self, spec: ReplicaSpec) -> None:  # type: ignore[misc]
-        ray_private.keep_replica_port_on_node_address()
-        worker_timer.slow_down()
+        internals.keep_replica_port_on_node_address()
         self._spec = spec
         self._backlogs: dict[str, tuple[int, float]] = {}
         self._open_calls = 0
         app, cache = serve.get_replica_context().app_name, Cache()
         try:
             self._pin = cache.pin(spec.snapshot)
-            supervisor = ray_private.new_handle(SUPERVISOR_DEPLOYMENT, spec.owner)
+            supervisor = internals.new_handle(SUPERVISOR_DEPLOYMENT, spec.owner)
             await fetch_snapshot(cache, spec.snapshot, supervisor)
             await supervisor.shutdown_async()
             card = self._take_card(app)
-            device = await asyncio.to_thread(claim_device, card, spec.share, spec.card_bytes)
-            neighbours = Path(ray_private.node_folder(), "tagserve-cores")
-            device = replace(
-                device, cores=min(device.cores, spec.threads or device.cores), neighbours=neighbours
+            device = (
+                Device.gpu(card, spec.share, hardware.card_memory(card) or spec.card_bytes)
+                if card
+                else Device.cpu()
             )
+            device = replace(device, cores=min(device.cores, spec.threads or device.cores))
             snapshot = cache.snapshot(spec.snapshot)
-            if not device.is_gpu:
-                await asyncio.to_thread(choose_engine, cache, spec.snapshot)
+            device, warning = await asyncio.to_thread(startup.take_device, snapshot, device)
             started = await asyncio.to_thread(
                 startup.start, snapshot, device, spec.max_batch, spec.max_pixels
             )
         except LoadError as error:
             raise RuntimeError(mark_reason(error.message)) from None
-        self._batcher = Batcher(started.pipeline, device.cores, started.batches_at_once, spec.wait_seconds)
+        self._batcher = Batcher(started.runner, device.cores, started.batches_at_once, spec.wait_seconds)
         self._about = {
             "node": ray.get_runtime_context().get_node_id(),
             "address": ray.util.get_node_ip_address(),
@@ -70,8 +69,8 @@ class Model:
             "device": "gpu" if device.is_gpu else "cpu",
             "engine": started.choice.engine,
             "engine_reason": started.choice.reason,
-            "precision": "reduced" if started.choice.reduced else "full",
-            "warning": device.warning,
+            "precision": started.choice.precision,
+            "warning": warning,
         }
         place = f"GPU {card}" if device.is_gpu else "the CPU"
         logger.info("%s serves on %s with %s: %s", app, place, started.choice.engine, started.choice.reason)
@@ -104,6 +103,6 @@ class Model:
             return None
         if not spec.leasable_cards:
             return str(ray.get_gpu_ids()[0])
-        folder = Path(ray_private.node_folder(), "tagserve-cards")
+        folder = Path(internals.node_folder(), "tagserve-cards")
         card, self._lease = lease_card(folder, spec.leasable_cards, app, spec.share)
         return card

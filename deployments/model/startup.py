@@ -4,126 +4,97 @@ from dataclasses import dataclass
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.request import Item
-from deployments.contract.settings import EngineName
-from deployments.model.cores import CoreShare
-from deployments.model.devices import Device
-from deployments.model.engines import Engine
-from deployments.model.engines.compare import FULL_TOLERANCE, REDUCED_TOLERANCE, difference
-from deployments.model.hooks import Hooks, import_module
-from deployments.model.images import compiled
-from deployments.model.pipeline import Pipeline
-from deployments.model.prepare.samples import sample_image
-from deployments.model.snapshot import Choice, Snapshot
+from deployments.engines import engines_for, find_engine
+from deployments.engines.base import Executor
+from deployments.images import compiled
+from deployments.machine.devices import Device
+from deployments.model.runner import Runner
+from deployments.prepare.launch import choice_for
+from deployments.prepare.samples import sample_image
+from deployments.snapshots.cache import Cache
+from deployments.snapshots.hooks import Hooks, import_module
+from deployments.snapshots.snapshot import Choice, Snapshot
 
 
 @dataclass(frozen=True)
 class Started:
-    pipeline: Pipeline
+    runner: Runner
     choice: Choice
     batches_at_once: int
 
 
+def take_device(snapshot: Snapshot, device: Device) -> tuple[Device, str | None]:
+    """The device, with an engine selected for it; or else the CPU, and why. No engine may have run yet."""
+    device.hide_other_cards()
+    warning = None
+    if device.is_gpu:
+        engines = engines_for(snapshot.manifest, snapshot.settings, on_gpu=True)
+        problems = [engine.claim(device) for engine in engines]
+        if all(problems):
+            warning = f"{problems[0]} Until then, this model runs on the CPU."
+        elif (choice := choice_for(Cache(), snapshot, device)).engine:
+            return device, None
+        else:
+            warning = f"This model runs on the CPU, not on GPU {device.card}. {choice.reason}"
+    choice_for(Cache(), snapshot, Device.cpu())
+    return Device(device.cores), warning
+
+
 def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float) -> Started:
-    manifest = snapshot.manifest
+    manifest, choice = snapshot.manifest, snapshot.choice(device)
     user = Hooks.of(import_module(snapshot.folder / manifest.module) if manifest.module else None)
     if recipe := manifest.default.recipe:
         compiled.load_for(recipe)
-    engine, choice = _open_engine(snapshot, device)
-    pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
-    _warm_up(snapshot, pipeline, engine, max_batch if choice.engine == "xla" else min(2, max_batch))
-    if not device.is_gpu and choice.engine != "xla":
-        with engine.share.computing(device.cores):  # under load, an engine takes another path
-            _warm_up(snapshot, pipeline, engine, 1)
-    _replay_warmup_file(snapshot, pipeline)
-    _check_examples(snapshot, pipeline)
+
+    def load() -> Executor:
+        folder = snapshot.engine_folder(device) / choice.engine
+        return find_engine(choice.engine).load(snapshot, device, choice, folder)
+
+    runner = Runner(manifest, executor := load(), user, max_batch, max_pixels)
+    _warm_up(snapshot, runner, executor)
+    _replay_warmup_file(snapshot, runner)
+    _check_examples(snapshot, runner)
     if manifest.stateful:
         # Those calls changed its state, so a fresh copy serves.
-        engine, choice = _open_engine(snapshot, device)
-        pipeline = Pipeline(manifest, engine, user, max_batch, max_pixels)
+        return Started(Runner(manifest, load(), user, max_batch, max_pixels), choice, 1)
     # Two, so that one batch is put together or read while the other is computed.
     at_once = 2 if manifest.default.signature.batchable or device.is_gpu else max(2, device.cores)
-    return Started(pipeline, choice, 1 if manifest.stateful else at_once)
+    return Started(runner, choice, at_once)
 
 
-def _open_engine(snapshot: Snapshot, device: Device) -> tuple[Engine, Choice]:
-    manifest, settings = snapshot.manifest, snapshot.settings
-    if device.is_gpu:
-        name: EngineName = "xla" if settings.engine == "xla" else "tensorflow"
-        reduced = settings.precision == "reduced"
-        choice = Choice(engine=name, reason="it runs on a GPU", reduced=reduced)
-    else:
-        choice = snapshot.choice
-    if choice.engine == "openvino":
-        from deployments.model.engines.openvino_engine import OpenVinoEngine
-
-        folder = snapshot.engine_folder
-        share = CoreShare(device.cores, device.neighbours)
-        return OpenVinoEngine(folder, manifest, share, choice), choice
-    if settings.engine == "openvino" and not device.is_gpu:
-        raise LoadError(f"The settings ask for OpenVINO, but {choice.reason} Use `engine: auto`.")
-
-    from deployments.model.engines.tensorflow_engine import TensorFlowEngine
-
-    def open_tensorflow(xla: bool = False, reduced: bool = False) -> Engine:
-        return TensorFlowEngine(snapshot.tensorflow_folder, manifest, device, xla, reduced)
-
-    if choice.engine == "tensorflow" and not choice.reduced:
-        return open_tensorflow(), choice
-    if manifest.why_unverifiable:
-        problem: str | None = f"it can't be checked: {manifest.why_unverifiable}"
-    else:
-        tuned = open_tensorflow(choice.engine == "xla", choice.reduced)
-        problem = _disagreement(snapshot, tuned, open_tensorflow(), choice.reduced)
-    if problem is None:
-        return tuned, choice
-    asked = " with ".join(["XLA"] * (choice.engine == "xla") + ["float16"] * choice.reduced)
-    return open_tensorflow(), Choice(engine="tensorflow", reason=f"{asked} is off, because {problem}")
-
-
-def _disagreement(snapshot: Snapshot, tuned: Engine, plain: Engine, reduced: bool) -> str | None:
-    """Both run here, on the device that will serve."""
-    for probe in snapshot.probes():
-        expected = plain.run(probe.signature, probe.inputs)
-        try:
-            got = tuned.run(probe.signature, probe.inputs)
-        except (TagserveError, MemoryError) as error:
-            return f"it fails: {error}"
-        if how := difference(got, expected, REDUCED_TOLERANCE if reduced else FULL_TOLERANCE):
-            return f"its answers differ: {how}"
-    return None
-
-
-def _warm_up(snapshot: Snapshot, pipeline: Pipeline, engine: Engine, most_rows: int) -> None:
+def _warm_up(snapshot: Snapshot, runner: Runner, executor: Executor) -> None:
     """Runs each path that a request can take, so that no caller pays for its first run."""
-    manifest = snapshot.manifest
-    name, recipe = manifest.default_signature, manifest.default.recipe
-    try:
-        for probe in [probe for probe in snapshot.probes() if probe.signature == name][:1]:
-            engine.run(name, probe.inputs)
-        if recipe is None:
-            return
-        image = sample_image(0, *manifest.default.probe_size)
-        feed = pipeline.decode(Item(name, image, 1, raw=False, rows=1, size=len(image)))
-        if isinstance(feed, TagserveError):
-            raise feed
-        for power in range((most_rows - 1).bit_length() + 1 if manifest.default.signature.batchable else 1):
-            outcome = pipeline.run([feed] * min(2**power, most_rows))[0]
+    name, endpoint = snapshot.manifest.default_signature, snapshot.manifest.default
+    probes = [probe for probe in snapshot.probes() if probe.signature == name][:1]
+    image = sample_image(0, *endpoint.probe_size)
+
+    def run(rows: int) -> None:
+        for probe in probes if rows == 1 else ():
+            executor.run(name, probe.inputs)
+        if endpoint.recipe:
+            feed = runner.decode(Item(name, image, 1, raw=False, rows=1, size=len(image)))
+            if isinstance(feed, TagserveError):
+                raise feed
+            outcome = runner.run([feed] * rows)[0]
             # What a hook makes of a made-up image's outputs says nothing about real ones.
-            if isinstance(outcome, TagserveError) and manifest.default.readout.kind != "hook":
+            if isinstance(outcome, TagserveError) and endpoint.readout.kind != "hook":
                 raise outcome
+
+    try:
+        executor.exercise(run, runner.max_batch if endpoint.signature.batchable else 1)
     except (TagserveError, MemoryError) as error:
         raise LoadError(f"The warm-up call failed. {error}") from None
 
 
-def _replay_warmup_file(snapshot: Snapshot, pipeline: Pipeline) -> None:
+def _replay_warmup_file(snapshot: Snapshot, runner: Runner) -> None:
     for number, (signature, inputs) in enumerate(snapshot.warmup(), 1):
         try:
-            pipeline.answer(Item(signature, inputs, 1, raw=True, rows=1, size=0))
+            runner.answer(Item(signature, inputs, 1, raw=True, rows=1, size=0))
         except TagserveError as error:
             raise LoadError(f"Request {number} of its warm-up file fails. {error}") from None
 
 
-def _check_examples(snapshot: Snapshot, pipeline: Pipeline) -> None:
+def _check_examples(snapshot: Snapshot, runner: Runner) -> None:
     manifest = snapshot.manifest
     for file, expected in snapshot.settings.examples.items():
         about = f"The example {file.rsplit('/')[-1]} should give {expected!r}"
@@ -132,7 +103,7 @@ def _check_examples(snapshot: Snapshot, pipeline: Pipeline) -> None:
         image = (snapshot.folder / file).read_bytes()
         try:
             item = Item(manifest.default_signature, image, 1, raw=False, rows=1, size=len(image))
-            prediction = pipeline.answer(item).predictions[0]
+            prediction = runner.answer(item).predictions[0]
         except TagserveError as error:
             raise LoadError(f"{about}, but fails. {error}") from None
         best = (prediction.get("classes") or prediction.get("boxes") or [{}])[0]

@@ -10,12 +10,12 @@ from typing import Any
 from ray import serve
 from starlette.types import ASGIApp
 
-from deployments import ray_private, worker_timer
 from deployments.contract.access import Access
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions, Site
 from deployments.contract.replica import mark_reason
 from deployments.contract.table import ROUTER_DEPLOYMENT
+from deployments.ray_compat import internals
 from deployments.router.core import Core
 from deployments.router.dispatch import Dispatcher
 from deployments.router.handle import HandleApi
@@ -39,8 +39,7 @@ _EXPORT_SECONDS = 5
 
 class Router(HandleApi):
     async def __init__(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:  # type: ignore[misc]
-        ray_private.keep_replica_port_on_node_address()
-        worker_timer.slow_down()
+        internals.keep_replica_port_on_node_address()
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: list[HttpListener | GrpcListener | TcpListener] = []
         try:

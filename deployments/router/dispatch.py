@@ -9,6 +9,7 @@ from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import Answer, Item, Request, Result
 from deployments.contract.table import Figures, Route, RouterReport, Table
+from deployments.router.cpu_scheduler import CpuScheduler
 from deployments.router.intake import Intake, Receipt
 from deployments.router.items import assemble, find_signature, split, work_to_split
 from deployments.router.lane import Lane, Retired, Send
@@ -16,7 +17,6 @@ from deployments.router.monitoring import trace
 from deployments.router.monitoring.metrics import labels_of
 from deployments.router.offload import sized
 from deployments.router.resolve import Resolver, find_model
-from deployments.router.turns import Turns
 
 Read = Callable[[Manifest], None]
 """Completes a request whose message can only be read once its model's signatures are known."""
@@ -31,7 +31,7 @@ class Dispatcher:
         self._send = send
         self._want_model = want_model
         self._intake = Intake(self.limits, options.max_queue_mb * 2**20)
-        self._turns = Turns()
+        self._scheduler = CpuScheduler()
         self._lanes: dict[str, Lane] = {}
 
     @property
@@ -43,7 +43,7 @@ class Dispatcher:
         for name, route in routes.items():
             if name not in self._lanes:
                 self._lanes[name] = Lane(
-                    route, self._send, self._turns, self._options.max_queue_rows, self._intake.max_bytes
+                    route, self._send, self._scheduler, self._options.max_queue_rows, self._intake.max_bytes
                 )
         for name, lane in self._lanes.items():
             lane.update(routes.get(name))

@@ -13,12 +13,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from itertools import islice
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Answer, Item
 from deployments.contract.table import Route
-from deployments.router.turns import Turns
+from deployments.router.cpu_scheduler import CpuScheduler
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +27,6 @@ Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome]]]
 
 # One group runs, one is being decoded, and one is on its way.
 _GROUPS_PER_REPLICA = 3
-# On so few cores the calls themselves slow the model, so two larger groups do better.
-_FEW_CORES = 2
 _GROUP_BYTES = 16 * 2**20
 _MOST_DEATHS = 3
 _PAUSE_SECONDS = 0.1
@@ -56,7 +53,7 @@ class Ticket:
     deadline: float
     settled: bool = False
     deaths: int = 0
-    witnesses: frozenset[tuple[str, int]] = frozenset()
+    replicas_when_sent: frozenset[tuple[str, int]] = frozenset()
     """The replicas that there were when one died under it."""
     held_until: float = 0
     call: "_Call | None" = None
@@ -70,13 +67,15 @@ class _Call:
 
 
 class Lane:
-    def __init__(self, route: Route, send: Send, turns: Turns, max_rows: int, max_bytes: float) -> None:
+    def __init__(
+        self, route: Route, send: Send, scheduler: CpuScheduler, max_rows: int, max_bytes: float
+    ) -> None:
         self.route = route
         self.rows = 0
         """Waiting or running."""
         self._bytes = 0
         self._send = send
-        self._turns = turns
+        self._scheduler = scheduler
         self._best_row_seconds: float | None = None
         self._patience: asyncio.TimerHandle | None = None
         self._max_rows = max_rows
@@ -101,7 +100,7 @@ class Lane:
 
     @property
     def full(self) -> bool:
-        """The last request in may overshoot, so that one of any allowed size can get its turn."""
+        """The last request in may overshoot, so that one of any allowed size can get in."""
         return self.rows >= self._max_rows or self._bytes >= self._max_bytes
 
     def submit(self, items: list[Item], deadline: float) -> list[Ticket]:
@@ -164,7 +163,7 @@ class Lane:
         self._patience = None
         self._send_what_may_leave()
         if not (self._calls or self._patience):
-            self._turns.leave(self._pump_soon)
+            self._scheduler.leave(self._pump_soon)
 
     def _send_what_may_leave(self) -> None:
         route, now = self.route, time.monotonic()
@@ -178,19 +177,16 @@ class Lane:
         self._release_a_suspect(route.app, now)
         if self._queue and route.cpu:
             cost, deadline = self._best_row_seconds or 0, self._queue[-1].deadline
-            if wait := self._turns.wait_for(self._pump_soon, route.cpu, cost, now, deadline):
+            if wait := self._scheduler.wait_for(self._pump_soon, route.cpu, cost, now, deadline):
                 self._patience = asyncio.get_running_loop().call_later(wait, self._pump_soon)
                 return
         # In a crowd, the other models keep the cores busy between our calls.
-        one_call = route.manifest.stateful or self._turns.is_crowded(self._pump_soon)
-        each = 2 if route.cpu and route.cpu.cores <= _FEW_CORES else _GROUPS_PER_REPLICA
+        one_call = route.manifest.stateful or self._scheduler.is_crowded(self._pump_soon)
         replicas = max(1, len(route.replicas))
-        slots = 1 if one_call else each * replicas
+        slots = 1 if one_call else _GROUPS_PER_REPLICA * replicas
         # Equal groups keep every slot busy, and spread one large request over the replicas.
         most_rows = min(route.max_batch, math.ceil(self.rows / slots))
-        while self._queue and (
-            self._is_awaited(replicas) or self._is_worth_a_call(slots, replicas, most_rows)
-        ):
+        while self._queue and (len(self._calls) < slots or self._is_awaited(replicas)):
             group = [self._queue.popleft()]
             rows, size = group[0].item.rows, group[0].item.size
             while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
@@ -205,14 +201,6 @@ class Lane:
         sent = sum(ticket.item.rows for call in self._calls for ticket in call.tickets)
         return sent < self.route.max_batch * replicas
 
-    def _is_worth_a_call(self, slots: int, replicas: int, most_rows: int) -> bool:
-        """The last slots only look ahead, so they wait for a full group. Else the first caller to come
-        back would take one alone. Any call that ends opens an earlier slot, so nobody is stranded."""
-        if len(self._calls) < max(1, slots - replicas):
-            return True
-        waiting = islice(self._queue, most_rows)
-        return len(self._calls) < slots and sum(ticket.item.rows for ticket in waiting) >= most_rows
-
     def _release_a_suspect(self, app: str, now: float) -> None:
         """An item may be what killed its replica. So such items go alone, one at a time, and not
         while one more death would leave fewer replicas than the first did."""
@@ -220,8 +208,8 @@ class Lane:
             return
         alive = self.route.replicas
         for ticket in self._suspects:
-            noticed = not ticket.witnesses <= alive
-            if (noticed and len(alive) >= min(2, len(ticket.witnesses))) or now >= ticket.held_until:
+            noticed = not ticket.replicas_when_sent <= alive
+            if (noticed and len(alive) >= min(2, len(ticket.replicas_when_sent))) or now >= ticket.held_until:
                 self._suspects.remove(ticket)
                 self._start(app, [ticket], now)
                 return
@@ -234,13 +222,13 @@ class Lane:
         call = _Call(app, group, asyncio.create_task(sending, context=contextvars.Context()))
         self._calls.add(call)
         for ticket in group:
-            ticket.call, ticket.witnesses = call, self.route.replicas
+            ticket.call, ticket.replicas_when_sent = call, self.route.replicas
         call.task.add_done_callback(lambda _: self._finish(call))
 
     def _finish(self, call: _Call) -> None:
         self._calls.remove(call)
         if not self._calls:
-            self._turns.leave(self._pump_soon)
+            self._scheduler.leave(self._pump_soon)
         for ticket in call.tickets:
             ticket.call = None
         open_tickets = [ticket for ticket in call.tickets if not ticket.settled]

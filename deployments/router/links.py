@@ -9,11 +9,11 @@ import grpc
 from ray.exceptions import RayActorError, RayTaskError, TaskCancelledError
 from ray.serve.exceptions import RayServeException
 
-from deployments import ray_private
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
 from deployments.contract.request import Item
 from deployments.contract.table import MODEL_DEPLOYMENT, Figures
+from deployments.ray_compat import internals
 from deployments.router.dispatch import Dispatcher
 from deployments.router.lane import AppUnavailable, Outcome, ReplicaDied
 from deployments.router.monitoring.monitor import Monitor
@@ -36,8 +36,8 @@ class ModelLinks:
 
     async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome]:
         if app not in self._handles:
-            handle = ray_private.new_handle(MODEL_DEPLOYMENT, app).options(method_name="run")
-            self._handles[app] = ray_private.over_grpc(handle), handle
+            handle = internals.new_handle(MODEL_DEPLOYMENT, app).options(method_name="run")
+            self._handles[app] = internals.over_grpc(handle), handle
         large = sum(item.size for item in items) > _BY_REFERENCE_BYTES
         response = self._handles[app][large].remote(items, self._router, backlog)
         try:

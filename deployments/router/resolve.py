@@ -31,18 +31,20 @@ class Resolver:
     def resolve(
         self, tag: str, version: int | None = None, label: str | None = None, count: bool = True
     ) -> tuple[int, Route]:
-        """`count` is False for a look that is no request, and so takes nobody's turn."""
+        """`count` is False for a look that is no request, and so does not move the split on."""
         entry = find_model(self.table, tag)
         if label is not None:
             if version is not None:
                 raise TagserveError("bad_request", "Give a version or a version label, not both.")
-            if label not in entry.labels:
-                message = f"{tag} has no version label {label[:200]!r}. It has: {listing(entry.labels)}."
+            if label not in entry.version_labels:
+                message = (
+                    f"{tag} has no version label {label[:200]!r}. It has: {listing(entry.version_labels)}."
+                )
                 raise TagserveError("unknown_label", message)
-            version = entry.labels[label]
+            version = entry.version_labels[label]
         if version is None and entry.traffic:
-            turn = count and len(entry.traffic) > 1
-            version = self._next(tag, entry.traffic) if turn else max(entry.traffic)
+            is_split = count and len(entry.traffic) > 1
+            version = self._next(tag, entry.traffic) if is_split else max(entry.traffic)
         if version is not None and version in entry.routes:
             return version, entry.routes[version]
         raise _why_not(tag, entry, version)

@@ -6,15 +6,15 @@ from typing import Any
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
-from deployments import ray_private
-from deployments.autoscaling import replicas_for_backlog
 from deployments.contract.options import ServerOptions, Site
 from deployments.contract.replica import ReplicaSpec, marked_reason
 from deployments.contract.table import MODEL_DEPLOYMENT
-from deployments.least_busy import LeastBusy
 from deployments.model.deployment import Model
-from deployments.replica_environment import REPLICA_ENVIRONMENT
-from deployments.supervisor.machine import card_names
+from deployments.ray_compat import internals
+from deployments.ray_compat.autoscaling import replicas_for_backlog
+from deployments.ray_compat.environment import replica_environment
+from deployments.ray_compat.least_busy import LeastBusy
+from deployments.supervisor.local_hardware import card_names
 from deployments.supervisor.placement import Hardware
 from deployments.supervisor.revisions import Revision
 from deployments.supervisor.survey import survey
@@ -56,7 +56,7 @@ class ServeApps:
             card_bytes=hardware.card_bytes,
             leasable_cards=card_names(hardware.cards) if hardware.embedded else (),
         )
-        environment = REPLICA_ENVIRONMENT | self._site.environment
+        environment = replica_environment() | self._site.environment
         deployment = serve.deployment(
             Model,
             name=MODEL_DEPLOYMENT,
@@ -79,10 +79,10 @@ class ServeApps:
         )
 
     def delete(self, app: str) -> None:
-        ray_private.start_deleting(app)
+        internals.start_deleting(app)
 
     def replicas(self) -> dict[str, list[dict[str, Any]]]:
-        return ray_private.running_replicas(MODEL_DEPLOYMENT)
+        return internals.running_replicas(MODEL_DEPLOYMENT)
 
     def statuses(self) -> dict[str, AppStatus]:
         found = {}
@@ -92,10 +92,10 @@ class ServeApps:
         return found
 
     def save(self, checkpoint: bytes | None) -> None:
-        ray_private.save_checkpoint(self._owner, checkpoint)
+        internals.save_checkpoint(self._owner, checkpoint)
 
     def load(self) -> bytes | None:
-        return ray_private.load_checkpoint(self._owner)
+        return internals.load_checkpoint(self._owner)
 
 
 def _scaling(revision: Revision) -> dict[str, Any]:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field, replace
 
 from deployments.contract.errors import LoadError, TagserveError, cause_of, listing
-from deployments.contract.model_config import Change, ModelConfig, read_config_file
+from deployments.contract.model_config import WARMUP_FILE, Change, ModelConfig, read_config_file
 from deployments.contract.options import ServerOptions
 from deployments.contract.source import Source, TagSources
-from deployments.model.loaders.sniff import WARMUP_FILE
 from deployments.supervisor.scan import Scanner, broken
 from deployments.supervisor.store import is_within, open_store
 
@@ -115,7 +114,10 @@ class Catalog:
         if found.policy is None:
             return found
         serve = list(config.serve) if isinstance(config.serve, tuple) else config.serve
-        changes = {"serve": serve or found.policy.serve, "labels": found.policy.labels | dict(config.labels)}
+        changes = {
+            "serve": serve or found.policy.serve,
+            "labels": found.policy.labels | dict(config.version_labels),
+        }
         return replace(found, policy=found.policy.model_copy(update=changes))
 
     def _check_may_load(self, config: ModelConfig) -> None:

@@ -8,16 +8,17 @@ from contextlib import suppress
 
 from ray import serve
 
-from deployments import ray_private, worker_timer
 from deployments.contract.errors import LoadError, TagserveError, cause_of
 from deployments.contract.model_config import Change
 from deployments.contract.options import ServerOptions, Site
 from deployments.contract.source import TagSources
 from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport, Table, VersionStatus
-from deployments.model.cache import Cache
+from deployments.ray_compat import internals
+from deployments.ray_compat.controller_interval import ControllerInterval
+from deployments.ray_compat.tuning import set_controller_interval
+from deployments.snapshots.cache import Cache
 from deployments.supervisor.apps import ServeApps
 from deployments.supervisor.catalog import Catalog
-from deployments.supervisor.pace import Pace
 from deployments.supervisor.placement import MB
 from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.rollout import Rollout
@@ -33,8 +34,7 @@ _ROUTERS_FOLLOW_SECONDS = 4
 
 class Supervisor:
     async def __init__(self, options: ServerOptions, site: Site) -> None:  # type: ignore[misc]
-        ray_private.keep_replica_port_on_node_address()
-        worker_timer.slow_down()
+        internals.keep_replica_port_on_node_address()
         self._options = options
         self._owner = serve.get_replica_context().app_name
         self._nudged = asyncio.Event()
@@ -47,7 +47,7 @@ class Supervisor:
         self._wanted = self._rollout.records.wanted
         self._problem: str | None = None
         self._steps = 0
-        self._pace = Pace(ray_private.pace_controller) if site.embedded else None
+        self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
         self._catalog = Catalog(options, self._rollout.records.control)
         self._settler = Settler(self._wanted)
         self._scanning = asyncio.Lock()
@@ -161,8 +161,8 @@ class Supervisor:
             self._nudged.clear()
             try:
                 await self._rollout.step(self._wanted, self._problem)
-                if self._pace:
-                    self._pace.follow(
+                if self._controller_interval:
+                    self._controller_interval.follow(
                         self._rollout.records.table, self._rollout.busy, self._is_idle(), time.monotonic()
                     )
             except Exception:  # such as while Serve's controller restarts

@@ -8,7 +8,8 @@ from deployments.contract.cards import choose_card
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Settings
-from deployments.hardware import CUDA_CONTEXT_BYTES
+from deployments.engines import engines_for, find_engine
+from deployments.machine.hardware import CUDA_CONTEXT_BYTES
 
 MB = 2**20
 
@@ -16,7 +17,6 @@ MB = 2**20
 _WORKSPACE_BYTES = 512 * MB
 _WEIGHT_COPIES_ON_CARD = 2
 _WEIGHT_COPIES_IN_MEMORY = 4
-_PROCESS_BYTES = {"openvino": 250 * MB, "tensorflow": 700 * MB, "xla": 900 * MB}
 # Ray puts two replicas on one card whenever they fit, which two of these never do.
 _OVER_HALF = 0.51
 
@@ -36,6 +36,8 @@ class Hardware:
 @dataclass(frozen=True)
 class Placement:
     name: str
+    engine: str
+    """On a card, the one that is expected: only a replica can select it there."""
     min_replicas: int
     max_replicas: int
     memory_bytes: int
@@ -48,7 +50,7 @@ class Placement:
     per_node: int | None = None
 
 
-class NoRoom(LoadError):
+class DoesNotFit(LoadError):
     """The model would fit if others made way."""
 
 
@@ -65,23 +67,22 @@ def place(
     name: str,
     manifest: Manifest,
     settings: Settings,
-    engine: str,
+    cpu_engine: str,
     hardware: Hardware,
     tags: int,
     others: Sequence[Placement],
 ) -> Placement:
-    """`engine` is the one for a CPU, `tags` the number that share the hardware."""
-    on_card = hardware.cards and settings.gpu != 0 and settings.engine != "openvino"
+    """`tags` is the number of those that share the hardware."""
+    on_card = engines_for(manifest, settings, on_gpu=True) if hardware.cards and settings.gpu != 0 else []
     share = (settings.gpu or needed_share(manifest, settings, hardware.card_bytes)) if on_card else 0
     least, most = _replica_range(manifest, settings, hardware, share, tags)
-    memory = (
-        _PROCESS_BYTES["tensorflow" if share else engine] + _WEIGHT_COPIES_IN_MEMORY * manifest.weight_bytes
-    )
+    engine = on_card[0] if on_card else find_engine(cpu_engine)
+    memory = engine.process_bytes + _WEIGHT_COPIES_IN_MEMORY * manifest.weight_bytes
     _check_memory(name, least * memory, hardware, others)
     if not share:
         # One replica uses all of a node's cores, so a further one should get a node of its own.
         per_node = None if hardware.embedded else math.ceil(least / hardware.nodes)
-        return Placement(name, least, most, memory, per_node=per_node)
+        return Placement(name, engine.name, least, most, memory, per_node=per_node)
 
     if share * hardware.card_bytes < (floor := CUDA_CONTEXT_BYTES + manifest.weight_bytes):
         raise LoadError(
@@ -97,9 +98,9 @@ def place(
     for asked in (_OVER_HALF, round(1 - _OVER_HALF, 2), share) if packs else (share,):
         cards = _assign(loads, asked, least, spread=not packs) if asked >= share else None
         if cards and (asked == share or len(set(cards)) == len(cards)):
-            return Placement(name, least, most, memory, share, asked, cards)
+            return Placement(name, engine.name, least, most, memory, share, asked, cards)
     held = listing(f"{each.name} {len(each.cards)} x {each.num_gpus}" for each in others if each.cards)
-    problem = NoRoom if _assign([0.0] * hardware.cards, share, least, spread=True) else LoadError
+    problem = DoesNotFit if _assign([0.0] * hardware.cards, share, least, spread=True) else LoadError
     raise problem(
         f"{name} needs {least} x {share} of a GPU, and the {hardware.cards} here "
         f"{'has' if hardware.cards == 1 else 'have'} {', '.join(f'{load:.2f}' for load in loads)} "
@@ -142,7 +143,7 @@ def _assign(loads: list[float], share: float, count: int, spread: bool) -> tuple
 def _check_memory(name: str, needed: int, hardware: Hardware, others: Sequence[Placement]) -> None:
     used = sum(other.min_replicas * other.memory_bytes for other in others)
     if used + needed > hardware.memory_bytes:
-        problem = NoRoom if needed <= hardware.memory_bytes else LoadError
+        problem = DoesNotFit if needed <= hardware.memory_bytes else LoadError
         raise problem(
             f"{name} needs about {needed / MB:.0f} MB of memory, and other models hold "
             f"{used / MB:.0f} of the {hardware.memory_bytes / MB:.0f} allowed. Set `replicas.min: 0` "

@@ -25,14 +25,14 @@ class Decision:
     routes: dict[int, str] = field(default_factory=dict)
     """Version to revision."""
     traffic: dict[int, float] = field(default_factory=dict)
-    labels: dict[str, int] = field(default_factory=dict)
+    version_labels: dict[str, int] = field(default_factory=dict)
     missing: list[int] = field(default_factory=list)
     """Versions that the settings name and the folder lacks."""
 
 
-def decide(sources: TagSources | None, known: Sequence[Known], labels: dict[str, int]) -> Decision:
-    """`known` is oldest first, and `labels` are those in force. Nothing that answers is retired
-    before what replaces it is proven."""
+def decide(sources: TagSources | None, known: Sequence[Known], version_labels: dict[str, int]) -> Decision:
+    """`known` is oldest first, and `version_labels` are those in force. Nothing that answers is
+    retired before what replaces it is proven."""
     if sources is None:
         return Decision(retire=[each.revision for each in known])
     policy = sources.policy or VersionSettings()
@@ -52,7 +52,7 @@ def decide(sources: TagSources | None, known: Sequence[Known], labels: dict[str,
 
     in_force = {}
     for label, version in policy.labels.items():
-        stand_in = labels.get(label)
+        stand_in = version_labels.get(label)
         in_force[label] = stand_in if version not in proven and stand_in in proven else version
         if in_force[label] in proven:
             routes[in_force[label]] = proven[in_force[label]]
@@ -72,7 +72,7 @@ def decide(sources: TagSources | None, known: Sequence[Known], labels: dict[str,
         retire=[each.revision for each in known if each.revision not in keep],
         routes=routes,
         traffic=traffic,
-        labels=in_force,
+        version_labels=in_force,
         missing=sorted(named - wanted),
     )
 

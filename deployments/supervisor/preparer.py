@@ -4,12 +4,12 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
-from deployments import hardware
 from deployments.contract.errors import LoadError
 from deployments.contract.source import Source
-from deployments.model.cache import Cache
-from deployments.model.fetch import CHUNK_BYTES
-from deployments.model.snapshot import Snapshot, files, is_whole
+from deployments.machine import hardware
+from deployments.snapshots.cache import Cache
+from deployments.snapshots.fetch import CHUNK_BYTES
+from deployments.snapshots.snapshot import Snapshot, files, is_whole
 from deployments.supervisor.staging import prepare_source
 
 _MOST_AT_ONCE = 4  # each takes about a gigabyte

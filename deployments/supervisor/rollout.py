@@ -12,14 +12,15 @@ from functools import partial
 from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import TagSources
 from deployments.contract.table import RouterReport, Table
-from deployments.model.prepare.launch import code_version
+from deployments.machine.devices import Device
+from deployments.prepare.launch import code_version
 from deployments.supervisor.apps import AppStatus, ServeApps
-from deployments.supervisor.machine import card_names
+from deployments.supervisor.eviction import IDLE_SECONDS, Tenant, Wait, place_or_evict
+from deployments.supervisor.local_hardware import card_names
 from deployments.supervisor.placement import place
 from deployments.supervisor.policy import Decision, decide
 from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.revisions import Draining, Records, Revision, app_name
-from deployments.supervisor.room import IDLE_SECONDS, Tenant, Wait, find_room
 from deployments.supervisor.staging import CopyError
 from deployments.supervisor.tables import model_entry
 
@@ -36,18 +37,26 @@ _SIBLINGS_TIMEOUT_SECONDS = 60
 class Rollout:
     """Only `step` changes the records, apart from what a finished prepare fills in."""
 
-    def __init__(self, owner: str, apps: ServeApps, preparer: Preparer, nudge: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        owner: str,
+        apps: ServeApps,
+        preparer: Preparer,
+        nudge: Callable[[], None],
+        clock: Callable[[], float] = time.time,
+    ) -> None:
         """`nudge` asks for a step soon."""
         self._owner = owner
         self._apps = apps
         self._preparer = preparer
         self._nudge = nudge
+        self._clock = clock
         self._saved = apps.load()
         self.records = Records.load(self._saved, code_version()) if self._saved else Records()
         self._reports: dict[str, tuple[RouterReport, float]] = {}
         self._preparing: dict[str, asyncio.Task[None]] = {}
         self._first_tags: set[str] | None = None
-        self._began = time.time()
+        self._began = self._clock()
 
     @property
     def busy(self) -> bool:
@@ -56,7 +65,7 @@ class Rollout:
         return loading or bool(self.records.draining)
 
     def hear(self, report: RouterReport) -> None:
-        now = time.time()
+        now = self._clock()
         self._reports[report.router] = report, now
         for name, idle in report.idle_seconds.items():
             if revision := self.records.revisions.get(name):
@@ -69,7 +78,7 @@ class Rollout:
         records = self.records
         records.wanted = wanted
         await self._observe()
-        now = time.time()
+        now = self._clock()
         decisions = self._decide(now)
         self._wake_and_unload(now)
         await self._start_waiting(decisions, now)
@@ -97,7 +106,7 @@ class Rollout:
             return
         statuses = await asyncio.to_thread(self._apps.statuses)
         for app, revision in deployed.items():
-            self._follow(revision, statuses.get(app), time.time())
+            self._follow(revision, statuses.get(app), self._clock())
         for app in [app for app in records.draining if app not in statuses]:
             del records.draining[app]
 
@@ -130,7 +139,7 @@ class Rollout:
         for tag in sorted({*records.wanted, *(each.source.tag for each in records.revisions.values())}):
             known = [each.known for each in records.revisions.values() if each.source.tag == tag]
             before = records.table.models.get(tag)
-            decisions[tag] = decide(records.wanted.get(tag), known, before.labels if before else {})
+            decisions[tag] = decide(records.wanted.get(tag), known, before.version_labels if before else {})
             for name in decisions[tag].retire:
                 self._release(records.revisions.pop(name))
                 if task := self._preparing.pop(name, None):
@@ -151,8 +160,9 @@ class Rollout:
         try:
             snapshot = await self._preparer.prepare(revision.source)
             revision.snapshot, revision.manifest = snapshot.key, snapshot.manifest
-            revision.engine, revision.engine_reason = snapshot.choice.engine, snapshot.choice.reason
-            revision.enter("loading", time.time())
+            choice = snapshot.choice(Device.cpu())
+            revision.engine, revision.engine_reason = choice.engine, choice.reason
+            revision.enter("loading", self._clock())
         except LoadError as error:
             self._fail(revision, error.message, again=isinstance(error, CopyError))
         except Exception as error:
@@ -166,9 +176,9 @@ class Rollout:
     def _fail(self, revision: Revision, reason: str, again: bool) -> None:
         if reason != revision.reason:
             logger.warning("%s failed: %r", revision.name, reason)
-        revision.enter("failed", time.time(), reason)
+        revision.enter("failed", self._clock(), reason)
         self.records.load_failures.setdefault(revision.source.tag, Counter())[revision.source.version] += 1
-        revision.retry_at = time.time() + _RETRY_SECONDS * (1 + revision.attempts) if again else None
+        revision.retry_at = self._clock() + _RETRY_SECONDS * (1 + revision.attempts) if again else None
 
     def _wake_and_unload(self, now: float) -> None:
         waited_for = {
@@ -206,7 +216,7 @@ class Rollout:
                 Tenant(each, held) for each in records.revisions.values() if (held := each.holding(cards))
             ]
             try:
-                room = find_room(
+                outcome = place_or_evict(
                     revision,
                     partial(
                         place,
@@ -225,13 +235,13 @@ class Rollout:
             except LoadError as error:
                 self._fail(revision, error.message, again=True)
                 continue
-            if isinstance(room, Wait):
-                revision.reason = room.reason
-                for other in room.unload:
+            if isinstance(outcome, Wait):
+                revision.reason = outcome.reason
+                for other in outcome.unload:
                     self._unload(other, now)
                     other.made_way = other.source.tag == source.tag
                 continue
-            revision.placement, revision.made_way = room, False
+            revision.placement, revision.made_way = outcome, False
             revision.app = app_name(self._owner, source, os.urandom(8).hex())
             revision.enter("loading", now)
             await self._save()  # first, so that no restart can leave an app that nobody owns

@@ -12,14 +12,9 @@ from deployments.contract.errors import LoadError
 from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.contract.source import Source, SourceFile, TagSources
-from deployments.model.loaders.sniff import (
-    CHECKPOINT_PART,
-    HEAD_BYTES,
-    MODEL_SUFFIXES,
-    SAVED_MODEL_FOLDERS,
-    Content,
-    sniff,
-)
+from deployments.prepare.formats import all_formats, is_lfs_pointer, recognise
+from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, Format
+from deployments.prepare.formats.names import is_meant_as_a_model, stem_of
 from deployments.supervisor.store import Entry, Store
 
 Value = TypeVar("Value")
@@ -28,7 +23,6 @@ Value = TypeVar("Value")
 _IGNORED = re.compile(
     r"\..*|__pycache__|__MACOSX|lost\+found|temp-.*|.*(~|\.(tmp|temp|part|partial|crdownload|bak))"
 )
-_STEM = re.compile(r"(.+?)(\.weights\.h5|\.data-\d+-of-\d+|\.ckpt(-\d+)?(\.[^.]+)?|\.[^.]+)?")
 _VERSION = re.compile(r"[0-9]{1,18}")
 _SETTINGS_SUFFIXES = (".yaml", ".yml")
 _LABEL_FILES = ("labels.txt", "labels.json")
@@ -68,7 +62,7 @@ class Scanner:
         folders = [entry for entry in entries if entry.is_folder]
         numbered = folders and all(_VERSION.fullmatch(entry.name) for entry in folders)
         loose = [entry for entry in entries if self._is_model_file(entry)]
-        if self._is_saved_model(entries) or (numbered and not loose):
+        if self._layout(entries) or (numbered and not loose):
             return self._one()
 
         tags = self._loose_files(root.path, entries)
@@ -84,8 +78,8 @@ class Scanner:
         root = self._store.entry(self._store.root)
         parent = posixpath.dirname(root.path)
         if not root.is_folder:
-            stem = _stem(root.name)
-            beside = [entry for entry in self._list(parent) if _stem(entry.name) == stem]
+            stem = stem_of(root.name)
+            beside = [entry for entry in self._list(parent) if stem_of(entry.name) == stem]
             files = [entry for entry in beside if self._is_model_file(entry, beside)] or [root]
             others = (each for each in self._list(parent) if self._is_model_file(each))
             has_folder = any(entry.name in ("model.yaml", *_LABEL_FILES) for entry in self._list(parent))
@@ -106,11 +100,11 @@ class Scanner:
         by_stem: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             if self._is_model_file(entry, entries):
-                by_stem[_stem(entry.name)].append(entry)
+                by_stem[stem_of(entry.name)].append(entry)
         return {stem: self._loose_model(stem, folder, files, entries) for stem, files in by_stem.items()}
 
     def _loose_model(self, tag: str, folder: str, files: list[Entry], beside: list[Entry]) -> TagSources:
-        stem = _stem(files[0].name)
+        stem = stem_of(files[0].name)
         try:
             values = self._settings(self._settings_file(beside, stem))
             policy = merge_settings(values).versions
@@ -231,13 +225,16 @@ class Scanner:
         """By their names within the model."""
         files = {entry.name: entry for entry in entries if self._is_model_file(entry, entries)}
         folders = [entry for entry in entries if entry.is_folder]
-        if self._is_saved_model(entries) or any(entry.name == "variables" for entry in folders):
-            for folder in (entry for entry in folders if entry.name in SAVED_MODEL_FOLDERS):
+        layouts = [each.layout for each in all_formats() if each.layout]
+        # Its weights show such a model even when its main file is missing or damaged.
+        by_weights = (each for each in layouts if any(entry.name == each.weights_folder for entry in folders))
+        if layout := self._layout(entries) or next(by_weights, None):
+            for folder in (entry for entry in folders if entry.name in layout.folders):
                 files |= self._tree(folder, folder.name)
         elif not files and depth < _DEEPEST_EXPORT:
             # Exporters add a folder or two of their own, such as export/1700000000/.
             inner = [self._model_files(self._list(folder.path), depth + 1) for folder in folders]
-            exports = [found for found in inner if "saved_model.pb" in found]
+            exports = [found for found in inner if any(each.main_file in found for each in layouts)]
             return exports[-1] if exports and (depth or len(exports) == 1) else {}
         return files
 
@@ -248,25 +245,27 @@ class Scanner:
             files |= self._tree(entry, name) if entry.is_folder else {name: entry}
         return files
 
-    def _is_saved_model(self, entries: list[Entry]) -> bool:
-        return any(not entry.is_folder and self._content(entry) == "saved_model" for entry in entries)
+    def _layout(self, entries: list[Entry]) -> FolderLayout | None:
+        """Of the model that takes up this whole folder, if there is one."""
+        found = (self._identify(entry)[0] for entry in entries if not entry.is_folder)
+        return next((each.layout for each in found if each and each.layout), None)
 
     def _is_model_file(self, entry: Entry, beside: list[Entry] | None = None) -> bool:
         if entry.is_folder:
             return False
-        if entry.name.endswith(MODEL_SUFFIXES) or CHECKPOINT_PART.search(entry.name):
+        if is_meant_as_a_model(entry.name, (each.name for each in beside or [])):
             return True
-        content = self._content(entry)
-        if content == "lfs_pointer":  # as likely a photo or a table as a model
+        found, is_pointer = self._identify(entry)
+        if is_pointer:  # as likely a photo or a table as a model
             return not re.search(r"\.(jpe?g|png|gif|webp|csv|txt|npz|npy|zip|mp4)$", entry.name, re.I)
-        # The oldest checkpoints keep their weights in one file, named as the graph is.
-        return content is not None or any(each.name == f"{entry.name}.meta" for each in beside or [])
+        return found is not None
 
-    def _content(self, entry: Entry) -> Content | None:
+    def _identify(self, entry: Entry) -> tuple[Format | None, bool]:
+        """Its format, and whether it is a Git LFS pointer."""
         try:
-            return self._read("content", entry, sniff, HEAD_BYTES)
+            return self._read("head", entry, lambda head: (recognise(head), is_lfs_pointer(head)), HEAD_BYTES)
         except (PermissionError, FileNotFoundError):
-            return None
+            return None, False
 
     def _settings_file(self, entries: list[Entry], stem: str) -> Entry | None:
         names = [stem + suffix for suffix in _SETTINGS_SUFFIXES]
@@ -293,11 +292,6 @@ class Scanner:
 
     def _list(self, folder: str) -> list[Entry]:
         return [entry for entry in self._store.entries(folder) if not _IGNORED.fullmatch(entry.name)]
-
-
-def _stem(name: str) -> str:
-    match = _STEM.fullmatch(name)
-    return match[1] if match else name
 
 
 def _with_found_labels(

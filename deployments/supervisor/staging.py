@@ -6,9 +6,9 @@ from typing import IO
 
 from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import Source
-from deployments.model.cache import Cache
-from deployments.model.prepare.launch import prepare, snapshot_key
-from deployments.model.snapshot import Snapshot
+from deployments.prepare.launch import prepare, snapshot_key
+from deployments.snapshots.cache import Cache
+from deployments.snapshots.snapshot import Snapshot
 from deployments.supervisor.store import open_store
 
 _CHUNK_BYTES = 8 * 2**20

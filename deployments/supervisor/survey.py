@@ -6,9 +6,9 @@ from typing import Any
 
 import ray
 
-from deployments import hardware
 from deployments.contract.options import ServerOptions
-from deployments.supervisor.machine import this_machine
+from deployments.machine import hardware
+from deployments.supervisor.local_hardware import this_machine
 from deployments.supervisor.placement import MB, Hardware
 
 

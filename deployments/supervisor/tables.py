@@ -25,7 +25,7 @@ def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
     return ModelEntry(
         routes={version: _route(records.revisions[name]) for version, name in decision.routes.items()},
         traffic=decision.traffic,
-        labels=decision.labels,
+        version_labels=decision.version_labels,
         versions=tuple(sorted(statuses, key=lambda status: -status.version)),
         ended=tuple(sorted(ended)[-_REMEMBERED_VERSIONS:]),
         load_failures=dict(records.load_failures.get(tag, {})),

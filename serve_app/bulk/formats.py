@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from deployments.contract.errors import TagserveError
-from serve_app.results import Prediction
+from serve_app.client.results import Prediction
 
 # What makes a spreadsheet run a cell. The mark itself is among them, so that it can be undone.
 _MARK = "'"

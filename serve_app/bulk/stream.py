@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from deployments.contract.errors import TagserveError
-from serve_app.calls import ImageOptions
 from serve_app.client import Model
-from serve_app.results import Prediction
+from serve_app.client.calls import ImageOptions
+from serve_app.client.results import Prediction
 
 Answered = tuple[Path, Prediction | TagserveError]
 

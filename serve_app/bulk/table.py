@@ -3,7 +3,7 @@
 import json
 
 from deployments.contract.errors import TagserveError
-from serve_app.results import Prediction
+from serve_app.client.results import Prediction
 
 _ANSWER_WIDTH = 40
 _MOST_CHARACTERS = 200

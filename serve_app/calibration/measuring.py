@@ -7,15 +7,13 @@ import numpy as np
 
 from deployments.contract.manifest import Recipe
 from deployments.contract.tensors import pad_rows
-from deployments.model.engines.session import Session
-from deployments.model.feeds import with_constants
-from deployments.model.images.scale import to_input
-from deployments.model.loaders.meta_graph import read_meta_graph
-from deployments.model.outputs.classes import activate
-from deployments.model.pipeline import row_of
-from deployments.model.prepare.anatomy import Anatomy
-from deployments.model.prepare.presets import CONVENTIONS
-from deployments.model.snapshot import Snapshot
+from deployments.images.feeds import with_constants
+from deployments.images.scale import to_input
+from deployments.outputs.classes import activate
+from deployments.outputs.rows import row_of
+from deployments.prepare.formats import find_format
+from deployments.prepare.presets import CONVENTIONS
+from deployments.snapshots.snapshot import Snapshot
 from serve_app.calibration.ranking import Candidate, Measurement
 
 _LEAST_PROBABILITY = 1e-9
@@ -43,10 +41,9 @@ class Measurer:
     def __init__(self, snapshot: Snapshot, recipe: Recipe) -> None:
         self._endpoint = snapshot.manifest.default
         self._recipe = recipe.model_copy(update={"mean": (0.0,), "std": (1.0,)})
-        session = Session(snapshot.graph_folder)
-        self._anatomy = Anatomy(session, read_meta_graph(snapshot.graph_folder), self._endpoint.signature)
-        self._batch_norm = self._anatomy.first_batch_norm(recipe.input)
-        self.trained = self._batch_norm[1:] if self._batch_norm else None
+        self._model = find_format(snapshot.manifest.opened_by).open(snapshot.model_folder)
+        self._batch_norm = norm = self._model.facts(self._endpoint.signature).first_batch_norm(recipe.input)
+        self.trained = (norm.mean, norm.variance) if norm else None
 
     def measure(self, candidate: Candidate, photos: list[np.ndarray], truth: list[int] | None) -> Measurement:
         recipe = self._recipe.model_copy(update=candidate.settings)
@@ -64,17 +61,15 @@ class Measurer:
         inputs = {recipe.input: to_input(pixels[None], recipe)}
         if signature.fixed_rows:
             inputs = pad_rows(inputs, signature.fixed_rows)
-        wanted = [self._batch_norm[0]] if self._batch_norm else []
-        wanted += [signature.outputs[readout.tensor].graph_name] if readout.kind == "classes" else []
-        values = self._anatomy.fetch(wanted, with_constants(inputs, self._endpoint)) if wanted else []
+        inputs = with_constants(inputs, self._endpoint)
         moments = scores = None
-        if self.trained:
-            channels = len(self.trained[0])
-            axis = -1 if values[0].shape[-1] == channels else 1
-            flat = np.moveaxis(values[0], axis, -1).reshape(-1, channels).astype(np.float64)
+        if self._batch_norm:
+            values, channels = self._batch_norm.input_for(inputs), len(self._batch_norm.mean)
+            axis = -1 if values.shape[-1] == channels else 1
+            flat = np.moveaxis(values, axis, -1).reshape(-1, channels).astype(np.float64)
             moments = np.array([flat.mean(axis=0), (flat**2).mean(axis=0)])
         if readout.kind == "classes":
-            row = row_of({readout.tensor: values[-1]}, signature, 0)[readout.tensor]
+            row = row_of(self._model.run(signature, inputs), signature, 0)[readout.tensor]
             scores = activate(row.reshape(-1), readout.activation)
             scores = np.array([1 - scores[0], scores[0]]) if len(scores) == 1 else scores
         return moments, scores

@@ -11,15 +11,15 @@ import numpy as np
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.manifest import Recipe
 from deployments.contract.source import Source
-from deployments.model.images.decode import decode
-from deployments.model.images.resize import fit
-from deployments.model.libraries import quietly
-from deployments.model.snapshot import Snapshot
+from deployments.images.decode import decode
+from deployments.images.resize import fit
+from deployments.machine.libraries import quietly
+from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
+from serve_app.bulk.photos import find_photos
 from serve_app.calibration import truth as truths
 from serve_app.calibration.ranking import Candidate, Ranked, rank
 from serve_app.calibration.saving import REPLACED
-from serve_app.photos import find_photos
 
 _LEAST_PHOTOS = 4
 _MOST_PIXELS = 1024

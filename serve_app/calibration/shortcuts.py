@@ -9,7 +9,7 @@ import numpy as np
 
 from deployments.contract.request import Item, Prediction
 from deployments.contract.source import Source
-from deployments.model.engines.compare import difference
+from deployments.engines.compare import difference
 from serve_app import offline
 from serve_app.calibration.run import with_image_settings
 
@@ -37,18 +37,18 @@ def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]
         with offline.prepared(variant) as snapshot:
             loaded = offline.start_on_cpu(snapshot, variant)
             signature = snapshot.manifest.default_signature
-        if precision == "full" or loaded.choice.reduced:
-            started[name] = loaded.pipeline
+        if loaded.choice.precision == precision:
+            started[name] = loaded.runner
 
     answers: dict[str, list[Prediction]] = {name: [] for name in started}
     seconds = dict.fromkeys(started, 0.0)
     for photo in photos:
         item = Item(signature, photo.read_bytes(), 1, raw=False, rows=1, size=0)
-        for name, pipeline in started.items():  # in turns, so that noise hits all alike
+        for name, runner in started.items():  # in turns, so that noise hits all alike
             times = []
             for _ in range(_ROUNDS):
                 start = time.perf_counter()
-                answer = pipeline.answer(item)
+                answer = runner.answer(item)
                 times.append(time.perf_counter() - start)
             seconds[name] += min(times)
             answers[name] += answer.predictions

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deployments.contract.errors import LoadError, suggestion
 from deployments.contract.text_file import decode_text
-from serve_app.photos import SUFFIXES
+from serve_app.bulk.photos import SUFFIXES
 
 _LABEL_TITLE = re.compile(r"label|class|category|target|answer", re.IGNORECASE)
 

@@ -12,7 +12,7 @@ from serve_app.cli import flags
 from serve_app.cli.terminal import say, table, warn
 
 if TYPE_CHECKING:
-    from serve_app.load import Measurement
+    from serve_app.bulk.load import Measurement
 
 _MOST_PHOTOS = 256
 _NEARLY = 0.95
@@ -45,8 +45,8 @@ def command(
     """Measure the model TAG on PHOTOS: throughput, latency, and where the time goes."""
     import asyncio
 
+    from serve_app.bulk.load import measure
     from serve_app.cli.target import reach, some_photos
-    from serve_app.load import measure
 
     files, good, found = list(islice(some_photos(photos), _MOST_PHOTOS)), [], []
     with reach(tag, url, ca_file, models) as (client, about):

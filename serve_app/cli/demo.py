@@ -22,10 +22,10 @@ from serve_app.cli.terminal import say, table
 @flags.listening
 def command(build_only: Path | None, **options: Any) -> None:
     """Build two real models, serve them, and ask about a photo."""
-    from deployments.lifeline import python_command
-    from deployments.model.cache import default_folder
+    from deployments.machine.lifeline import python_command
+    from deployments.snapshots.cache import default_folder
     from serve_app.cli.narrator import Narrator
-    from serve_app.server import Launch, check_launch, run_server
+    from serve_app.launch.server import Launch, check_launch, run_server
 
     folder = build_only or default_folder() / "demo"
     try:

@@ -14,10 +14,10 @@ def command(gpu: int | None) -> None:
     """
     from importlib.metadata import version
 
-    from deployments import hardware
-    from deployments.model.libraries import quietly
-    from deployments.supervisor.machine import card_names, count_cards
-    from serve_app.gpu_checks import check_card
+    from deployments.machine import hardware
+    from deployments.machine.libraries import quietly
+    from deployments.supervisor.local_hardware import card_names, count_cards
+    from serve_app.offline.gpu_checks import check_card
 
     say(
         ", ".join(

@@ -31,7 +31,7 @@ def server_options(values: dict[str, Any]) -> "ServerOptions":
     """A second server needs only its own --http-port: gRPC then moves aside by itself."""
     from deployments.contract.options import ServerOptions, parse_options
     from deployments.router.listeners.sockets import bind
-    from serve_app.cluster import free_port
+    from serve_app.launch.cluster import free_port
 
     usual = ServerOptions(models=".")
     if "grpc_port" not in values and values.get("http_port", usual.http_port) != usual.http_port:

@@ -7,10 +7,10 @@ from urllib.parse import quote
 from deployments.contract.describe import describe_model
 from deployments.contract.options import ServerOptions
 from deployments.contract.table import Table
-from serve_app.access import exposure, read_access
 from serve_app.cli.status import status_table
 from serve_app.cli.terminal import say, table, warn
-from serve_app.cluster import Cluster
+from serve_app.launch.access import exposure, read_access
+from serve_app.launch.cluster import Cluster
 
 
 class Narrator:

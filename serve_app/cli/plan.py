@@ -23,7 +23,7 @@ def command(as_json: bool, **options: Any) -> None:
     Exits with 1 if a model can't load or does not fit.
     """
     from deployments.contract.options import parse_options
-    from deployments.supervisor.machine import this_machine
+    from deployments.supervisor.local_hardware import this_machine
 
     parsed = parse_options(flags.given(options), as_flags=True)
     hardware = this_machine(parsed)
@@ -53,12 +53,13 @@ def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
 
     from deployments.contract.manifest import Manifest
     from deployments.contract.source import Source
-    from deployments.supervisor.placement import NoRoom, Placement, place
+    from deployments.machine.devices import Device
+    from deployments.supervisor.placement import DoesNotFit, Placement, place
     from serve_app import offline
 
     def look_at(source: Source) -> tuple[Manifest, str]:
         with offline.prepared(source) as snapshot:
-            return snapshot.manifest, snapshot.choice.engine
+            return snapshot.manifest, snapshot.choice(Device.cpu()).engine
 
     tags = offline.scan(location)
     sources = [source for each in tags.values() for source in offline.served_sources(each)]
@@ -83,7 +84,7 @@ def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
                 try:
                     placement = place(*facts, placed)
                     placed.append(placement)
-                except NoRoom:
+                except DoesNotFit:
                     if not optional:
                         raise
                     fixed = {
@@ -94,11 +95,10 @@ def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
             except LoadError as error:
                 plans.append(plan | {"reason": error.message})
                 continue
-            on_card = "xla" if source.settings.engine == "xla" else "tensorflow"
             plans.append(
                 plan
                 | {
-                    "engine": on_card if placement.share else engine,
+                    "engine": placement.engine,
                     "min_replicas": 0 if optional else placement.min_replicas,
                     "max_replicas": placement.max_replicas,
                     "gpu_share": placement.share,

@@ -158,7 +158,7 @@ def _progress_bar(paths: tuple[str, ...], shown: bool) -> Any:
     """The files are counted alongside, so that the first answers don't wait for the last folder."""
     from tqdm import tqdm
 
-    from serve_app.photos import find_photos
+    from serve_app.bulk.photos import find_photos
 
     bar = tqdm(
         unit=" images", disable=not (shown and sys.stderr.isatty()), dynamic_ncols=True, smoothing=0.02

@@ -41,7 +41,7 @@ def command(
     TensorFlow Serving's flags work too, such as --model_base_path and --rest_api_port.
     """
     from serve_app.cli.narrator import Narrator
-    from serve_app.server import Launch, run_server
+    from serve_app.launch.server import Launch, run_server
 
     parsed = flags.server_options(with_docker_variables(flags.given(options)))
     run_server(parsed, Launch(address, dashboard_port, name, replace), Narrator(parsed))

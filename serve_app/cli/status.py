@@ -33,17 +33,17 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
     for model in models:
         for each in model["versions"]:
             answers = each["state"] in ("ready", "idle")
-            labels = [
+            names = [
                 name for name, version in model["labels"].items() if version == each["version"] and answers
             ]
-            share = model["traffic"].get(str(each["version"])) if answers else None
+            percent = model["traffic"].get(str(each["version"])) if answers else None
             places = Counter("cpu" if r["device"] == "cpu" else f"gpu {r['gpu']}" for r in each["replicas"])
             rows.append(
                 (
                     model["tag"],
-                    f"{each['version']} ({', '.join(labels)})" if labels else each["version"],
+                    f"{each['version']} ({', '.join(names)})" if names else each["version"],
                     each["state"],
-                    f"{share:g}%" if share else "-",
+                    f"{percent:g}%" if percent else "-",
                     each["engine"] or "-",
                     ", ".join(f"{count} on {place}" for place, count in sorted(places.items())) or "0",
                     (each["preprocessing"] or {}).get("origin", "-"),

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from deployments.contract.errors import TagserveError, listing, suggestion
+from serve_app.bulk.photos import find_photos
 from serve_app.cli.terminal import say, warn
 from serve_app.client import Client
-from serve_app.local import serve_models
-from serve_app.photos import find_photos
+from serve_app.launch.local import serve_models
 
 _ON_ITS_WAY = ("preparing", "loading")
 _POLL_SECONDS = 0.5

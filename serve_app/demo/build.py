@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from deployments.model.libraries import first_line, quietly, tensorflow
+from deployments.machine.libraries import first_line, quietly, tensorflow
 
 
 def write_digits(folder: Path) -> None:

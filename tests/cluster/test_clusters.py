@@ -9,7 +9,7 @@ import httpx
 import pytest
 import yaml
 
-from serve_app.cluster import free_port
+from serve_app.launch.cluster import free_port
 from tests.support import models
 from tests.support.clusters import BIN, RayCluster, can_hide_folders, watching
 from tests.support.data import ROOT

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 from deployments.contract.settings_file import merge_settings, read_settings
-from serve_app.cluster import free_port
 from serve_app.demo.digits import draw_digit
+from serve_app.launch.cluster import free_port
 from tests.support import models
 from tests.support.data import DATA, needs_data
 from tests.support.images import pixels

@@ -10,7 +10,7 @@ from PIL import Image
 
 import serve_app
 from serve_app import AsyncClient, Client, TagserveError
-from serve_app.cluster import free_port
+from serve_app.launch.cluster import free_port
 from tests.support.images import encoded, pixels, png
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from serve_app.cluster import free_port
+from serve_app.launch.cluster import free_port
 from tests.support.servers import Watched, alive, end, wait_until
 
 BIN = Path(sys.executable).parent

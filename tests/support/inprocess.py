@@ -9,32 +9,32 @@ import pytest
 from deployments.contract.errors import LoadError
 from deployments.contract.request import Item
 from deployments.contract.tensors import check_tensors
+from deployments.engines.selection import select_engine
+from deployments.machine.devices import Device
 from deployments.model import startup
-from deployments.model.cache import Cache, publish
-from deployments.model.devices import Device
-from deployments.model.engines.trial import run_trial
-from deployments.model.prepare.build import build_snapshot
-from deployments.model.prepare.launch import snapshot_key
-from deployments.model.snapshot import Choice, is_whole, write_choice
+from deployments.prepare.build import build_snapshot
+from deployments.prepare.launch import snapshot_key
+from deployments.snapshots.cache import Cache, publish
+from deployments.snapshots.snapshot import Choice, is_whole, write_choice
 from deployments.supervisor.staging import stage
 from serve_app import offline
 
 
-def snapshot_of(source, trial=True):
+def snapshot_of(source, select=True, device=None):
     """Leaves it in the cache, where a server finds it. That spares a process and TensorFlow's import."""
     if source.problem:
         raise LoadError(source.problem)
-    cache = Cache()
+    cache, device = Cache(), device or Device.cpu()
     with cache.scratch() as staged:
         key = snapshot_key(stage(source, staged), source.settings)
-        snapshot = (cache if trial else Cache(Path(tempfile.mkdtemp(dir=cache.folder)))).snapshot(key)
+        snapshot = (cache if select else Cache(Path(tempfile.mkdtemp(dir=cache.folder)))).snapshot(key)
         if not is_whole(snapshot.folder):
             publish(build_snapshot(staged, source.settings, staged / "snapshot").folder, snapshot.folder)
-            (engine := staged / "engine").mkdir()
-            write_choice(
-                engine, run_trial(snapshot, engine) if trial else Choice(engine="tensorflow", reason="")
-            )
-            publish(engine, snapshot.engine_folder)
+        if not is_whole(snapshot.engine_folder(device)):
+            (built := staged / "engine").mkdir()
+            reference = Choice(engine=snapshot.manifest.reference_engine, reason="")
+            write_choice(built, select_engine(snapshot, device, built) if select else reference)
+            publish(built, snapshot.engine_folder(device))
     return snapshot
 
 
@@ -48,14 +48,15 @@ def prepare_all(folder):
 
 
 class Loaded:
-    def __init__(self, path, trial=False, device=None):
-        """Without `trial`, TensorFlow is the engine."""
+    def __init__(self, path, select=False, device=None):
+        """Without `select`, the reference engine runs it."""
         source = offline.find_source(str(path))
-        self.snapshot = snapshot_of(source, trial)
+        self.snapshot = snapshot_of(source, select, device)
         started = startup.start(
             self.snapshot, device or Device.cpu(), source.settings.batch.max_size, math.inf
         )
-        self.pipeline, self.choice = started.pipeline, started.choice
+        self.runner, self.choice = started.runner, started.choice
+        self.executor = self.runner._executor
         self.manifest = self.snapshot.manifest
         self.recipe, self.signature = self.manifest.default.recipe, self.manifest.default.signature
         self.warnings = " ".join(self.manifest.default.warnings)
@@ -67,7 +68,7 @@ class Loaded:
         return Item(name, payload, top_k, raw, 1, 0)
 
     def predict(self, image, **options):
-        return self.pipeline.answer(self.item(image, **options)).predictions[0]
+        return self.runner.answer(self.item(image, **options)).predictions[0]
 
     def raw(self, payload, **options):
         """The only output, or all of them by name."""
@@ -75,7 +76,7 @@ class Loaded:
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
     def together(self, items):
-        return self.pipeline.run([self.pipeline.decode(item) for item in items])
+        return self.runner.run([self.runner.decode(item) for item in items])
 
 
 def refusal(path):

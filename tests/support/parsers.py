@@ -18,7 +18,7 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.limits import Limits
 from deployments.contract.model_config import read_config_file
 from deployments.contract.settings_file import read_settings
-from deployments.model.prepare.labels import read_labels
+from deployments.prepare.labels import read_labels
 from deployments.router.json_reader import read_object, to_array
 from deployments.router.listeners.grpc import Call
 from tests.support.echo import Echo

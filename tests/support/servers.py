@@ -18,8 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.soak.callers import ask_each_protocol
 from serve_app import Client
-from serve_app.cluster import free_port
-from serve_app.shared_http import SharedHttp
+from serve_app.client.shared_http import SharedHttp
+from serve_app.launch.cluster import free_port
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
 

@@ -15,7 +15,7 @@ from deployments.contract.errors import HTTP_STATUS, TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.router.core import Core
 from deployments.router.json_writer import to_json
-from deployments.router.listeners import pace
+from deployments.router.listeners import slow_callers
 from deployments.router.listeners.sockets import BACKLOG, bind, tls_context
 
 # Long enough for busy clients to be told to close, rather than find the connection gone.
@@ -41,7 +41,9 @@ class _Connection(HttpToolsProtocol):
             # Java's HTTP client offers this upgrade, after which the parser would drop the body.
             data = _H2C.sub(b"", data[: end + 2]) + data[end + 2 :]
         elif before == "body" and not self.cycle.response_complete:
-            self._due = pace.extended(self._due, len(data), time.monotonic(), self.options.idle_timeout)
+            self._due = slow_callers.extended(
+                self._due, len(data), time.monotonic(), self.options.idle_timeout
+            )
         super().data_received(data)
         if self._phase == "header" and before != "body":
             self._header_bytes += len(data)
@@ -76,9 +78,9 @@ class _Connection(HttpToolsProtocol):
         elif unsent or self.transport.is_closing():
             self.transport.abort()
         elif self._phase == "header":
-            self._refuse(pace.slow_header(self.options.header_timeout))
+            self._refuse(slow_callers.slow_header(self.options.header_timeout))
         elif self._phase == "body" and not self.cycle.response_started:
-            self._refuse(pace.slow_body(self.options.idle_timeout))
+            self._refuse(slow_callers.slow_body(self.options.idle_timeout))
         else:
             self.transport.close()
 

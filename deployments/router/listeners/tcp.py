@@ -18,7 +18,7 @@ from deployments.contract.request import Request
 from deployments.router.core import Core
 from deployments.router.intake import Receipt
 from deployments.router.json_writer import to_json
-from deployments.router.listeners import pace
+from deployments.router.listeners import slow_callers
 from deployments.router.listeners.sockets import BACKLOG, bind, tls_context
 from deployments.router.monitoring.trace import GONE, Trace
 from deployments.router.native import parse_options, write_result
@@ -139,7 +139,7 @@ class Connection:
             async with asyncio.timeout(options.header_timeout):
                 return first + await self._reader.readexactly(HEADER.size - len(first))
         except TimeoutError:
-            raise _Broken(pace.slow_header(options.header_timeout)) from None
+            raise _Broken(slow_callers.slow_header(options.header_timeout)) from None
         except asyncio.IncompleteReadError:
             raise _Broken(_cut_off()) from None
 
@@ -194,11 +194,11 @@ class Connection:
                 async with asyncio.timeout(due - time.monotonic()):
                     chunk = await self._reader.read(min(size, _CHUNK_BYTES))
             except TimeoutError:
-                raise _Broken(pace.slow_body(idle_timeout)) from None
+                raise _Broken(slow_callers.slow_body(idle_timeout)) from None
             if not chunk:
                 raise _Broken(_cut_off())
             self._unread = size = size - len(chunk)
-            due = pace.extended(due, len(chunk), time.monotonic(), idle_timeout)
+            due = slow_callers.extended(due, len(chunk), time.monotonic(), idle_timeout)
             if receipt:
                 receipt.add(len(chunk))
             if keep:

@@ -1,0 +1,25 @@
+"""What does a model's arithmetic. Importing this loads none of the engines' libraries."""
+
+from deployments.contract.manifest import Manifest
+from deployments.contract.settings import Settings
+from deployments.engines.base import Engine
+from deployments.engines.openvino import OpenVinoEngine
+from deployments.engines.tensorflow import TensorFlowEngine, XlaEngine
+from deployments.machine.switches import plugged_in
+
+# Of engines that are about equally fast, the earlier one serves.
+_ENGINES: list[Engine] = [OpenVinoEngine(), TensorFlowEngine(), XlaEngine()]
+
+
+def find_engine(name: str) -> Engine:
+    return next(engine for engine in _all() if engine.name == name)
+
+
+def engines_for(manifest: Manifest, settings: Settings, on_gpu: bool) -> list[Engine]:
+    """Those that the settings allow, and that run this kind of model on this kind of device."""
+    named = _all() if settings.engine == "auto" else [find_engine(settings.engine)]
+    return [engine for engine in named if engine.runs(manifest, settings, on_gpu)]
+
+
+def _all() -> list[Engine]:
+    return [*plugged_in("ENGINES"), *_ENGINES]

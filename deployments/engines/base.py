@@ -1,0 +1,58 @@
+"""All that differs between engines. A subclass may leave out the methods that have a body."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from deployments.contract.manifest import Manifest
+from deployments.contract.settings import Precision, Settings
+from deployments.contract.signature import Tensors
+from deployments.machine.devices import Device
+from deployments.snapshots.snapshot import Candidate, Snapshot
+
+
+class Unsuitable(Exception):
+    """Why an engine is not worth trying on a model."""
+
+
+class Executor(Protocol):
+    """A model that an engine has loaded. Safe to call from several threads at once."""
+
+    def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
+        """Raises `TagserveError` when the model rejects the inputs, and `MemoryError` when it is full."""
+
+    def takes_pixels(self, signature: str) -> bool:
+        """Whether the image input may be uint8 RGB pixels, which `run` then scales itself."""
+        return False
+
+    def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
+        """Has `run` send a batch of some rows down each path that it computes by, to check or warm it."""
+        for rows in range(1, min(2, max_rows) + 1):
+            run(rows)
+
+
+class Engine(Protocol):
+    name: str
+    """As the setting `engine` and `/models` spell it."""
+    title: str
+    """As sentences spell it."""
+    process_bytes: int
+    """The memory of a replica, less the model's weights."""
+    falls_back: bool = True
+    """Whether the reference engine may serve when the settings name this one and it fails."""
+
+    def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
+        """Placement asks too, so this imports no library."""
+
+    def claim(self, device: Device) -> str | None:
+        """Holds this process to its share of a card, before any use of it; or says why it can't."""
+        return None
+
+    def build(
+        self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
+    ) -> list[Candidate]:
+        """Writes what `load` needs to `folder`. Where the device lacks `precision`, it offers full."""
+        return [Candidate(engine=self.name, title=self.title)]
+
+    def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
+        """Raises `LoadError`, or any error of its library."""

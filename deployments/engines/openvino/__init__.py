@@ -1,0 +1,63 @@
+"""OpenVINO: the fast engine on a CPU. Running it needs no TensorFlow."""
+
+import math
+from pathlib import Path
+
+from deployments.contract.manifest import Manifest
+from deployments.contract.settings import Precision, Settings
+from deployments.engines.base import Engine, Executor, Unsuitable
+from deployments.engines.tensorflow import TensorFlowEngine
+from deployments.engines.timing import best_seconds
+from deployments.machine.devices import Device
+from deployments.machine.switches import is_on
+from deployments.snapshots.snapshot import Candidate, Snapshot
+
+# Below this much work, a call costs more in handing over than a second core saves.
+_WORTH_A_CALL_SECONDS = 0.002
+
+
+class OpenVinoEngine(Engine):
+    name = "openvino"
+    title = "OpenVINO"
+    process_bytes = 250 * 2**20
+    falls_back = False
+
+    def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
+        return manifest.reference_engine == TensorFlowEngine.name and not on_gpu
+
+    def build(
+        self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
+    ) -> list[Candidate]:
+        manifest = snapshot.manifest
+        if manifest.why_unverifiable:
+            raise Unsuitable(manifest.why_unverifiable)
+        if snapshot.settings.engine == "auto" and not any(
+            each.recipe for each in manifest.endpoints.values()
+        ):
+            raise Unsuitable("the model takes no images, and its tensors may not have the declared shapes")
+        from deployments.engines.openvino import conversion, executor, rewrites
+
+        for name in manifest.endpoints:
+            model = conversion.convert(snapshot.model_folder, manifest, name)
+            rewrites.fold_pool_padding(model)
+            executor.ov.save_model(model, executor.model_file(folder, manifest, name), compress_to_fp16=False)
+        plain = Candidate(engine=self.name, title=self.title)
+        if precision == "reduced" and executor.has_bfloat16():
+            plain = Candidate(engine=self.name, title=f"{self.title} with bfloat16", precision=precision)
+        (seconds,) = best_seconds([self.load(snapshot, device, plain, folder)], snapshot, rows=1, budget=0.3)
+        rows = math.ceil(_WORTH_A_CALL_SECONDS / seconds)
+        candidates = [plain.model_copy(update={"options": {"rows_per_call": rows}})]
+        if plain.precision == "full" and rows == 1 and is_on("winograd"):
+            from deployments.engines.openvino.winograd.rewrite import suits_winograd
+
+            path = executor.model_file(folder, manifest, manifest.default_signature)
+            if suits_winograd(executor.read_model(path, manifest.default.signature.batchable)):
+                title = f"{self.title} with Winograd convolutions"
+                candidates.append(Candidate(engine=self.name, title=title, options={"winograd": True}))
+        return candidates
+
+    def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
+        from deployments.engines.openvino.executor import OpenVinoExecutor
+
+        manifest = snapshot.manifest
+        return OpenVinoExecutor(folder, manifest, device.cores, candidate.precision, **candidate.options)

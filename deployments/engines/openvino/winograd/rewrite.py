@@ -1,0 +1,151 @@
+"""Puts our convolutions in the place of OpenVINO's, in a graph whose shapes are fixed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from deployments.engines.openvino.winograd.convolution import Convolution
+from deployments.engines.openvino.winograd.stem import Stem, StemShape
+from deployments.engines.openvino.winograd.tiling import Tiling
+from deployments.engines.openvino.winograd.vectors import Registers
+from deployments.machine.libraries import openvino
+
+ov = openvino()
+ops = ov.opset13
+
+_CHANNELS_LAST, _CHANNELS_FIRST = np.array([0, 2, 3, 1]), np.array([0, 3, 1, 2])
+_STEM_POOL = {
+    "kernel": [3, 3],
+    "strides": [2, 2],
+    "dilations": [1, 1],
+    "pads_begin": [1, 1],
+    "pads_end": [1, 1],
+    "auto_pad": "explicit",
+    "rounding_type": "floor",
+}
+
+
+class _Node(ov.Op):  # type: ignore[name-defined,misc]
+    """Takes an image and perhaps a shortcut, with their channels last."""
+
+    def __init__(self, inputs: list[Any], convolution: Callable[..., None], shape: list[int]) -> None:
+        super().__init__(self)
+        self._convolution, self._shape = convolution, shape
+        self.set_arguments(inputs)
+        self.constructor_validate_and_infer_types()
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_type(0, ov.Type.f32, ov.PartialShape(self._shape))
+
+    def clone_with_new_inputs(self, inputs: list[Any]) -> "_Node":
+        return _Node(inputs, self._convolution, self._shape)
+
+    def visit_attributes(self, visitor: Any) -> bool:
+        return False  # so that OpenVINO never takes two of them for the same
+
+    def has_evaluate(self) -> bool:
+        return True
+
+    def evaluate(self, outputs: list[Any], inputs: list[Any]) -> bool:
+        self._convolution(outputs[0].data, *(each.data for each in inputs))
+        return True
+
+
+def suits_winograd(model: Any) -> bool:
+    return any(map(_tiling, model.get_ordered_ops()))
+
+
+def use_winograd(model: Any) -> None:
+    for node in model.get_ordered_ops():
+        if tiling := _tiling(node):
+            _replace(node, tiling)
+        elif _is_plain_convolution(node):
+            _replace_if_a_stem(node)
+
+
+def _is_plain_convolution(node: Any) -> bool:
+    """Of one float32 image of a known size, with fixed weights and no dilation."""
+    if node.get_type_name() != "Convolution":
+        return False
+    image, kernel = node.input_values()
+    return bool(
+        kernel.get_node().get_type_name() == "Constant"
+        and image.get_partial_shape().is_static
+        and image.shape[0] == 1
+        and image.get_element_type() == ov.Type.f32
+        and node.get_attributes()["dilations"] == [1, 1]
+    )
+
+
+def _tiling(node: Any) -> Tiling | None:
+    if not _is_plain_convolution(node):
+        return None
+    settings, (image, kernel) = node.get_attributes(), node.input_values()
+    (_, channels, *sides), (filters, _, *window) = image.shape, kernel.shape
+    suits = (
+        window == [3, 3]
+        and settings["strides"] == [1, 1]
+        and list(node.output(0).shape)[2:] == sides
+        and (settings["auto_pad"].startswith("same") or settings["pads_begin"] == [1, 1])
+    )
+    if suits and (tiling := Tiling(sides[0], sides[1], channels, filters, Registers.here())).pays:
+        return tiling
+    return None
+
+
+def _replace(node: Any, tiling: Tiling) -> None:
+    """Along with the bias, the shortcut and the ReLU that follow it."""
+    inputs, (bias, end) = [node.input_value(0)], _with_bias(node)
+    follower, other = _follower(end, "Add")
+    if other and other.get_partial_shape() == end.get_partial_shape():
+        inputs, end = [*inputs, other], follower
+    relu, _ = _follower(end, "Relu")
+    convolution = Convolution(tiling, node.input_value(1).get_node().data, bias, relu is not None)
+    ours = _Node(list(map(_channels_last, inputs)), convolution, [1, tiling.height, tiling.width, len(bias)])
+    (relu or end).replace(ops.transpose(ours, _CHANNELS_FIRST).output(0))
+
+
+def _replace_if_a_stem(node: Any) -> None:
+    settings, (image, kernel) = node.get_attributes(), node.input_values()
+    bias, end = _with_bias(node)
+    relu, _ = _follower(end, "Relu")
+    pooled, _ = _follower(relu, "MaxPool") if relu else (None, None)
+    if not pooled or settings["auto_pad"].startswith("same") or len(set(settings["strides"])) > 1:
+        return
+    pool = pooled.get_node()
+    if any(pool.get_attributes().get(name) != value for name, value in _STEM_POOL.items()) or any(
+        indices.get_target_inputs() for indices in pool.outputs()[1:]
+    ):
+        return
+    before, after = (np.array([0, *settings[name], 0]) for name in ("pads_begin", "pads_end"))
+    _, height, width, channels = (np.array(image.shape)[_CHANNELS_LAST] + before + after).tolist()
+    filters, _, *window = kernel.shape
+    stride = settings["strides"][0]
+    shape = StemShape((height, width, channels), (window[0], window[1]), stride, filters, Registers.here())
+    if shape.pays:
+        bordered = ops.pad(_channels_last(image), before, after, "constant").output(0)
+        ours = _Node([bordered], Stem(shape, kernel.get_node().data, bias), [1, *shape.pooled, filters])
+        pooled.replace(ops.transpose(ours, _CHANNELS_FIRST).output(0))
+
+
+def _with_bias(node: Any) -> tuple[np.ndarray, Any]:
+    """A convolution's bias, and the value that has it added."""
+    end, filters = node.output(0), node.output(0).shape[1]
+    follower, other = _follower(end, "Add")
+    if other and other.get_node().get_type_name() == "Constant" and list(other.shape) == [1, filters, 1, 1]:
+        return other.get_node().data.ravel(), follower
+    return np.zeros(filters, np.float32), end
+
+
+def _follower(value: Any, kind: str) -> tuple[Any, Any]:
+    """If only a node of this kind reads the value: its output, and its other input if it has one."""
+    readers = list(value.get_target_inputs())
+    if len(readers) != 1 or (node := readers[0].get_node()).get_type_name() != kind:
+        return None, None
+    others = (each for at, each in enumerate(node.input_values()) if at != readers[0].get_index())
+    return node.output(0), next(others, None)
+
+
+def _channels_last(value: Any) -> Any:
+    return ops.transpose(value, _CHANNELS_LAST).output(0)

@@ -1,0 +1,131 @@
+"""Selects the engine for a snapshot, on the kind of device that will serve it."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from deployments.contract.errors import LoadError
+from deployments.contract.settings import Precision
+from deployments.engines import engines_for, find_engine
+from deployments.engines.base import Engine, Executor, Unsuitable
+from deployments.engines.compare import difference, tolerance_for
+from deployments.engines.timing import best_seconds
+from deployments.machine.devices import Device
+from deployments.machine.libraries import first_line
+from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
+
+# Timings are noisy, so an engine that is earlier in the list must lose clearly to lose.
+_CLEARLY_SLOWER = 1.5
+_NOISE_SECONDS = 0.0005
+_TIMING_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class _Survivor:
+    candidate: Candidate
+    executor: Executor
+
+
+def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: bool = False) -> Choice:
+    """Lists the candidates, checks each against the stored probes, and times those that pass.
+
+    What the winner built stays in `folder`. After a try that `crashed`, only the reference engine is left.
+    """
+    manifest, settings = snapshot.manifest, snapshot.settings
+    named = None if settings.engine == "auto" else find_engine(settings.engine)
+    reference = find_engine(manifest.reference_engine)
+    engines = engines_for(manifest, settings, device.is_gpu)
+    if named and not engines:
+        return Choice(engine="", reason=f"{named.title} does not run this format. Use `engine: auto`.")
+
+    trial = _Trial(snapshot, device, folder)
+    if crashed:
+        trial.reasons.append("another engine crashed on it")
+    else:
+        trial.enter(engines, settings.precision)
+    tried_reference = not crashed and reference in engines and settings.precision == "full"
+    if not (trial.survivors or tried_reference) and (named is None or named.falls_back):
+        trial.enter([reference], "full")
+    if not trial.survivors:
+        advice = " Use `engine: auto`." if named and not named.falls_back else ""
+        return Choice(engine="", reason=f"No engine may serve it: {'; '.join(trial.reasons)}.{advice}")
+
+    winner = trial.fastest()
+    for built in folder.iterdir():
+        if built.name != winner.engine:
+            shutil.rmtree(built)
+    if not trial.reasons:
+        trial.reasons.append("the settings name it" if named else "no other engine runs it here")
+    if winner.precision != settings.precision:
+        trial.reasons.append(f"precision stays {winner.precision}")
+    return Choice(**winner.model_dump(), reason="; ".join(trial.reasons))
+
+
+class _Trial:
+    def __init__(self, snapshot: Snapshot, device: Device, folder: Path) -> None:
+        self._snapshot = snapshot
+        self._device = device
+        self._folder = folder
+        self.survivors: list[_Survivor] = []
+        self.reasons: list[str] = []
+
+    def enter(self, engines: list[Engine], precision: Precision) -> None:
+        for engine in engines:
+            (folder := self._folder / engine.name).mkdir(exist_ok=True)
+            try:
+                if problem := self._device.is_gpu and engine.claim(self._device):
+                    raise Unsuitable(problem)
+                candidates = engine.build(self._snapshot, self._device, precision, folder)
+            except Exception as error:  # any failure of a converter only rules its engine out
+                self._rule_out(engine.title, error)
+                continue
+            for candidate in candidates:
+                self._check(engine, candidate, folder)
+
+    def fastest(self) -> Candidate:
+        candidates = [each.candidate for each in self.survivors]
+        if len(candidates) == 1:
+            return candidates[0]
+        executors = [each.executor for each in self.survivors]
+        seconds = best_seconds(executors, self._snapshot, self._device.cores, _TIMING_SECONDS)
+        timed = list(zip(seconds, candidates, strict=True))
+        enough = min(seconds) * _CLEARLY_SLOWER + _NOISE_SECONDS
+        engine = next(candidate.engine for taken, candidate in timed if taken <= enough)
+        best, winner = min((each for each in timed if each[1].engine == engine), key=lambda each: each[0])
+        rivals = ", ".join(
+            f"{taken * 1000:.1f} for {each.title}" for taken, each in timed if each is not winner
+        )
+        self.reasons.insert(0, f"{winner.title} takes {best * 1000:.1f} ms a call, against {rivals}")
+        return winner
+
+    def _check(self, engine: Engine, candidate: Candidate, folder: Path) -> None:
+        snapshot, manifest, device = self._snapshot, self._snapshot.manifest, self._device
+        differences: list[str | None] = []
+        is_reference = engine.name == manifest.reference_engine and candidate.precision == "full"
+        tolerance = tolerance_for(candidate.precision, device.is_gpu)
+
+        def compare(rows: int) -> None:
+            for probe in snapshot.probes():
+                got = executor.run(probe.signature, probe.inputs)
+                differences.append(difference(got, probe.outputs, tolerance))
+
+        try:
+            if manifest.why_unverifiable and not is_reference:
+                raise Unsuitable(manifest.why_unverifiable)
+            executor = engine.load(snapshot, device, candidate, folder)
+            # On a CPU the reference engine made the probes.
+            if not manifest.why_unverifiable and (device.is_gpu or not is_reference):
+                executor.exercise(compare, 1)
+        except Exception as error:
+            if is_reference and isinstance(error, MemoryError):  # no verdict: a larger share may do
+                raise LoadError("The model does not fit in its memory. Raise its `gpu` share.") from None
+            self._rule_out(candidate.title, error)
+            return
+        if how := next(filter(None, differences), None):
+            self.reasons.append(f"the answers of {candidate.title} differ: {how}")
+        else:
+            self.survivors.append(_Survivor(candidate, executor))
+
+    def _rule_out(self, title: str, error: Exception) -> None:
+        verdict = "was not tried" if isinstance(error, Unsuitable) else "can't run it"
+        self.reasons.append(f"{title} {verdict}: {first_line(error, 200).rstrip('.')}")

@@ -1,0 +1,79 @@
+"""A snapshot's graph, running in a TensorFlow session as it does in TensorFlow Serving.
+
+A session opens every generation of SavedModel without Keras, and has less overhead per call
+than a `tf.function`.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.signature import Signature, Tensors
+from deployments.machine.libraries import first_line, tensorflow
+
+tf = tensorflow()
+tf.get_logger().setLevel(logging.ERROR)
+from tensorflow.core.protobuf.config_pb2 import CallableOptions  # noqa: E402
+
+_CALLERS_FAULT = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError)
+
+
+class Session:
+    def __init__(self, folder: Path, config: Any = None, rewire: Callable[[], dict[str, Any]] = dict) -> None:
+        """`rewire` builds tensors that take the place of the graph's own, by name."""
+        config = config or tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+        config.allow_soft_placement = True
+        if not config.device_count["GPU"]:
+            # A CPU may have no kernels for channels-first models.
+            rewrite = config.graph_options.rewrite_options
+            rewrite.cpu_layout_conversion, rewrite.min_graph_nodes = rewrite.NCHW_TO_NHWC, -1
+        self.graph = tf.Graph()
+        self._session = tf.compat.v1.Session(graph=self.graph, config=config)
+        self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Any] = {}
+        try:
+            with self.graph.as_default():
+                rewired = rewire()
+                tf.compat.v1.saved_model.load(
+                    self._session, ["serve"], str(folder), input_map=rewired or None
+                )
+        except (ValueError, KeyError, RuntimeError, OSError, tf.errors.OpError) as error:
+            cause = error.__context__ if isinstance(error.__context__, tf.errors.OpError) else error
+            raise LoadError(
+                f"TensorFlow {tf.__version__} can't load the graph with its weights: "
+                f"{first_line(cause)} If files are missing or cut short, copy them again."
+            ) from error
+
+    def run(self, signature: Signature, inputs: Tensors) -> Tensors:
+        feeds = {signature.inputs[name].graph_name: array for name, array in inputs.items()}
+        return self.outputs(signature, feeds)
+
+    def outputs(self, signature: Signature, feeds: Tensors) -> Tensors:
+        values = self.fetch([spec.graph_name for spec in signature.outputs.values()], feeds)
+        return dict(zip(signature.outputs, values, strict=True))
+
+    def fetch(self, names: Sequence[str], feeds: Tensors) -> list[np.ndarray]:
+        """Any tensors of the graph, with feeds under their names in the graph."""
+        key = tuple(feeds), tuple(dict.fromkeys(names))
+        try:
+            if key not in self._calls:
+                # Unlike `Session.run`, this does not hold feeds to their declared shapes.
+                options = CallableOptions(feed=key[0], fetch=key[1])
+                self._calls[key] = self._session._make_callable_from_options(options)
+            values = dict(zip(key[1], self._calls[key](*feeds.values()), strict=True))
+        except tf.errors.ResourceExhaustedError as error:
+            raise MemoryError(first_line(error)) from None
+        except tf.errors.OpError as error:
+            code = "bad_tensor" if isinstance(error, _CALLERS_FAULT) else "model_error"
+            raise TagserveError(code, f"The model failed: {first_line(error)}") from None
+        except UnicodeDecodeError as error:  # TensorFlow's message quotes the bytes that it rejects
+            cause = first_line(ValueError(error.object[: error.start].decode()))
+            raise TagserveError("bad_tensor", f"The model failed: {cause}") from None
+        return [_as_array(values[name]) for name in names]
+
+
+def _as_array(value: Any) -> np.ndarray:
+    return np.array(value, object) if isinstance(value, bytes) else np.asarray(value)

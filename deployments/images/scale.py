@@ -1,0 +1,45 @@
+"""Turns pixels into a model's numbers: colour order, scale and layout."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.manifest import Recipe
+from deployments.images import compiled
+
+RANGES = {"0..255": (0, 255), "0..1": (0, 1), "-1..1": (-1, 1), "raw": (0, 255)}
+AXES = {"hwc": (0, 1, 2, 3), "flat": (0, 1, 2, 3), "chw": (0, 3, 1, 2), "whc": (0, 2, 1, 3)}
+
+
+def gain_and_offset(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
+    """Inverting, scaling and normalising, as one `pixel * gain + offset` per channel."""
+    low, high = RANGES[recipe.scale]
+    if recipe.invert:
+        low, high = high, low
+    mean, std = (np.broadcast_to(part, recipe.channels) for part in (recipe.mean, recipe.std))
+    return ((high - low) / 255 / std).astype(np.float32), ((low - mean) / std).astype(np.float32)
+
+
+def to_input(pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """From RGB pixels as [rows, height, width, channels] to the tensor that the model takes."""
+    if recipe.color == "bgr":
+        pixels = pixels[..., ::-1]
+    rows, height, width, channels = pixels.shape
+    # Whole lines at a time: NumPy is several times slower when it broadcasts over three channels.
+    values: Any = compiled.scale(pixels.reshape(rows * height, width * channels), *_per_line(recipe, width))
+    if np.dtype(recipe.dtype).kind in "iu":
+        limits = np.iinfo(recipe.dtype)
+        values = np.clip(np.rint(values), limits.min, limits.max)
+    shaped = values.reshape(pixels.shape).transpose(AXES[recipe.layout])
+    if recipe.layout == "flat":
+        shaped = shaped.reshape(rows, -1)
+    elif not recipe.channel_axis:
+        shaped = shaped.squeeze(1 if recipe.layout == "chw" else 3)
+    return np.ascontiguousarray(shaped if recipe.batch_axis else shaped[0], recipe.dtype)
+
+
+@lru_cache(maxsize=16)
+def _per_line(recipe: Recipe, width: int) -> tuple[np.ndarray, np.ndarray]:
+    gain, offset = gain_and_offset(recipe)
+    return np.tile(gain, width), np.tile(offset, width)

@@ -1,0 +1,1 @@
+"""This machine: its cores, memory and cards, its processes, and the libraries that are slow to import."""

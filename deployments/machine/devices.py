@@ -1,0 +1,50 @@
+"""What a model computes on: this machine's cores, and perhaps its share of one card."""
+
+import hashlib
+import os
+import platform
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from deployments.machine import hardware
+
+_LEAST_LIMIT_MB = 128
+
+
+@dataclass(frozen=True)
+class Device:
+    cores: int
+    card: str | None = None
+    """Its number or UUID."""
+    memory_limit_mb: int | None = None
+
+    @classmethod
+    def cpu(cls) -> "Device":
+        return cls(hardware.usable_cores())
+
+    @classmethod
+    def gpu(cls, card: str, share: float, card_bytes: int) -> "Device":
+        """The share must also hold the process's CUDA context, which no engine counts."""
+        limit = int(share * card_bytes - hardware.CUDA_CONTEXT_BYTES) // 2**20
+        return cls(hardware.usable_cores(), card, max(_LEAST_LIMIT_MB, limit))
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.card is not None
+
+    @property
+    def kind(self) -> str:
+        """The same wherever an engine's answers and speed would be."""
+        cpu = []
+        with suppress(OSError):
+            cpu = re.findall(r"(?m)^(?:model name|flags|Features).*", Path("/proc/cpuinfo").read_text())
+        card = self.card and (hardware.card_model(self.card) or "unknown")
+        facts = platform.machine(), cpu[:2], hardware.usable_cores(), card
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+    def hide_other_cards(self) -> None:
+        """Call it before any library looks for cards."""
+        os.environ["CUDA_VISIBLE_DEVICES"] = self.card or ""
+        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which NVML numbers cards

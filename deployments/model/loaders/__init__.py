@@ -1,1 +1,0 @@
-"""Every model format, turned into one: a TensorFlow graph with named signatures."""

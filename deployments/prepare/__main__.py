@@ -1,0 +1,44 @@
+"""The process that prepares one model: a crash or a leak here harms no server."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.settings import Settings
+from deployments.engines.selection import select_engine
+from deployments.machine.devices import Device
+from deployments.machine.libraries import first_line
+from deployments.machine.lifeline import on_parent_exit
+from deployments.prepare.build import build_snapshot
+from deployments.snapshots.cache import publish
+from deployments.snapshots.snapshot import Snapshot, write_choice
+
+
+def complete(scratch: Path, snapshot: Snapshot, device: Device) -> None:
+    """`scratch` holds the model's files, unless only the engine is still to be selected."""
+    if (scratch / "settings.json").exists():
+        settings = Settings.model_validate_json((scratch / "settings.json").read_bytes())
+        publish(build_snapshot(scratch, settings, scratch / "snapshot").folder, snapshot.folder)
+    (built := scratch / "engine").mkdir()
+    write_choice(built, select_engine(snapshot, device, built, crashed=(scratch / "crashed").exists()))
+    publish(built, snapshot.engine_folder(device))
+
+
+def main(scratch: Path, snapshot: Snapshot, device: Device) -> None:
+    on_parent_exit(lambda: os._exit(1))
+    os.nice(5)  # serving comes first, but a rollout must still get somewhere under full load
+    device.hide_other_cards()
+    try:
+        complete(scratch, snapshot, device)
+    except Exception as error:
+        unforeseen = f"Preparing the model failed with {type(error).__name__}: {first_line(error)}"
+        problem = error.message if isinstance(error, TagserveError) else unforeseen
+        (scratch / "problem.txt").write_text(problem, "utf-8")
+        raise
+    os._exit(0)  # TensorFlow takes a second to tear down what nobody needs any more
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Snapshot(Path(sys.argv[2])), Device(**json.loads(sys.argv[3])))

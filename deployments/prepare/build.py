@@ -1,0 +1,146 @@
+"""Builds a snapshot from a private copy of a model's files."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from deployments.contract.errors import LoadError, listing, suggestion
+from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.settings import ImageSettings, OutputSettings, Settings
+from deployments.contract.signature import Signature
+from deployments.contract.tensors import count_bytes
+from deployments.prepare import formats
+from deployments.prepare.formats.base import Converted, Facts
+from deployments.prepare.probing import Findings, Prober
+from deployments.snapshots.hooks import Hooks, import_module
+from deployments.snapshots.snapshot import Probe, Snapshot, files
+
+_USUAL_SIGNATURES = ("serving_default", "serve", "predict_images", "predict")
+# A convolutional network's live activations, as a multiple of its input. A GPU that still runs
+# out halves its batches.
+_ACTIVATIONS_PER_INPUT_BYTE = 48
+
+
+def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
+    """Uses up `staged`, which holds model/ and extra/."""
+    snapshot = Snapshot(folder)
+    folder.mkdir()
+    if (staged / "extra").exists():
+        shutil.move(staged / "extra", folder / "extra")
+    module = import_module(folder / settings.module) if settings.module else None
+    user = Hooks.of(module)
+    model_format, converted = formats.convert(staged / "model", settings, module, snapshot.model_folder)
+    model = model_format.open(snapshot.model_folder)
+    signatures = model.signatures
+    _check_constants(settings, signatures, converted)
+    facts = {name: model.facts(each) for name, each in signatures.items()}
+    default = _default_signature(settings, signatures, facts)
+
+    def probe(name: str, settings: Settings, user: Hooks) -> Findings:
+        return Prober(model, facts[name], signatures[name], settings, user).probe(folder)
+
+    found = {default: probe(default, settings, user)}
+    # The settings are written for the default signature; the others use as much of them as fits.
+    bare = settings.model_copy(update={"output": OutputSettings()})
+    attempts = (settings, bare, bare.model_copy(update={"image": ImageSettings()}))
+    for name in (name for name in signatures if name != default):
+        found[name] = Findings(Endpoint(signature=signatures[name]))
+        for attempt in attempts:
+            try:
+                found[name] = probe(
+                    name, attempt, Hooks(user.preprocess if attempt is not attempts[-1] else None)
+                )
+                break
+            except LoadError:
+                continue
+
+    # Updates behind a training switch that is off never run.
+    stateful = any(
+        facts[name].has_state and (each.random or not _has_switch(converted, each))
+        for name, each in found.items()
+    )
+    first = found[default].pairs[0][0] if found[default].pairs else {}
+    manifest = Manifest(
+        format=converted.format,
+        saved_by=converted.saved_by,
+        endpoints={name: _as_served(each.endpoint, stateful) for name, each in sorted(found.items())},
+        default_signature=default,
+        opened_by=model_format.name,
+        reference_engine=model_format.reference_engine,
+        stateful=stateful,
+        why_unverifiable=_why_unverifiable(found, facts, stateful),
+        weight_bytes=sum((snapshot.model_folder / n).stat().st_size for n in files(snapshot.model_folder)),
+        activation_bytes=_ACTIVATIONS_PER_INPUT_BYTE * _row_bytes(first),
+        module=settings.module if user != Hooks() else None,
+        notes=(
+            *(f"{name} is fed {value}." for name, value in converted.fixed.items()),
+            *found[default].notes,
+        ),
+    )
+    probes = [Probe(name, *pair) for name, each in found.items() for pair in each.pairs]
+    model.optimize(manifest, probes)
+    snapshot.write(manifest, settings, probes, model.warmup_requests(manifest))
+    return snapshot
+
+
+def _check_constants(settings: Settings, signatures: dict[str, Signature], converted: Converted) -> None:
+    inputs = {name for signature in signatures.values() for name in signature.inputs}
+    for name in (name.removesuffix(":0") for name in settings.graph.constants):
+        if name not in inputs and name not in converted.fixed:
+            advice = suggestion(name, inputs) or f" Its inputs: {listing(sorted(inputs))}."
+            raise LoadError(f"graph.constants: the model needs no value for {name!r}.{advice}")
+
+
+def _default_signature(settings: Settings, signatures: dict[str, Signature], facts: dict[str, Facts]) -> str:
+    if not signatures:
+        raise LoadError("The model has no signature of dense tensors. Export it with one.")
+    if settings.signature and settings.signature not in signatures:
+        names = listing(signatures)
+        raise LoadError(f"signature: the model has no {settings.signature!r}. It has: {names}.")
+
+    def rank(name: str) -> tuple[bool, int]:
+        # An Estimator's default takes tf.Example records, while its `predict` takes the tensors.
+        examples = facts[name].parses_examples
+        usual = _USUAL_SIGNATURES.index(name) if name in _USUAL_SIGNATURES else len(_USUAL_SIGNATURES)
+        return examples, usual
+
+    return settings.signature or min(signatures, key=rank)
+
+
+def _has_switch(converted: Converted, findings: Findings) -> bool:
+    constants = findings.endpoint.signature.constants.values()
+    values = [*converted.fixed.values(), *(constant.value for constant in constants)]
+    return any(value is False for value in values)
+
+
+def _as_served(endpoint: Endpoint, stateful: bool) -> Endpoint:
+    if not stateful:
+        return endpoint
+    changes = {"why_unbatched": "it has state", "rowwise": False}
+    warnings = tuple(text for text in endpoint.warnings if "at random" not in text)
+    signature = endpoint.signature.model_copy(update=changes)
+    return endpoint.model_copy(update={"signature": signature, "warnings": warnings})
+
+
+def _why_unverifiable(found: dict[str, Findings], facts: dict[str, Facts], stateful: bool) -> str | None:
+    if stateful:
+        return "the model has state"
+    for name, findings in found.items():
+        signature = findings.endpoint.signature
+        specs = [*signature.inputs.values(), *signature.outputs.values()]
+        if any(spec.dtype == "string" for spec in specs):
+            return "the model takes or returns strings"
+        if findings.random:
+            return "the model answers at random"
+        if not findings.pairs:
+            return f"no input could be made up for the signature {name!r}"
+        empty = any(not array.size for _, outputs in findings.pairs for array in outputs.values())
+        if empty or facts[name].result_size_varies:
+            return "the size of its outputs depends on the image, so probes would prove nothing"
+    return None
+
+
+def _row_bytes(inputs: dict[str, Any]) -> int:
+    encoded = any(array.dtype == object for array in inputs.values())
+    numbers = sum(4 * array.size for array in inputs.values())
+    return 4 * 3 * 299**2 if encoded else max(numbers, count_bytes(inputs))

@@ -1,0 +1,143 @@
+"""All that differs between formats. A subclass may leave out whatever has a default."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from deployments.contract.errors import LoadError, listing
+from deployments.contract.manifest import Manifest
+from deployments.contract.settings import Scale, Settings
+from deployments.contract.signature import Signature, Tensors
+from deployments.snapshots.snapshot import Probe
+
+HEAD_BYTES = 4096
+
+LastStep = Literal["softmax", "sigmoid", "tanh", "division"]
+
+_TRAINING_SWITCH = re.compile(r"train|phase", re.IGNORECASE)
+_KEEP_PROBABILITY = re.compile(r"keep_?prob|dropout_?keep", re.IGNORECASE)
+
+
+class Incomplete(LoadError):
+    """These files are only part of a model. Another format may find a whole one beside them."""
+
+
+@dataclass(frozen=True)
+class BatchNorm:
+    """The mean and variance that its input had in training, and that input for the model's inputs."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    input_for: Callable[[Tensors], np.ndarray]
+
+
+class Facts:
+    """What a format can tell of one signature. The defaults mean that it can't tell."""
+
+    has_state = False
+    decodes_images = False
+    decodes_base64 = False
+    decodes_ctc = False
+    parses_examples = False
+    works_on_images = False
+    result_size_varies = False
+    """Whether what is in an image can decide an output's shape, which probes may never show."""
+    layer_names: Collection[str] = ()
+
+    def is_sequence_length(self, name: str) -> bool:
+        return False
+
+    def last_step(self, output: str) -> LastStep | None:
+        return None
+
+    def expected_scale(self, name: str) -> Scale | None:
+        """The range of pixels implied by arithmetic that the model starts with."""
+        return None
+
+    def first_batch_norm(self, name: str) -> BatchNorm | None:
+        return None
+
+    def ctc_scores(self, inputs: Tensors) -> np.ndarray | None:
+        """What the model's own CTC decoder reads, as [time, rows, classes]."""
+        return None
+
+
+class OpenModel(Protocol):
+    """A snapshot's model files, in their reference engine on the CPU."""
+
+    signatures: dict[str, Signature]
+
+    def run(self, signature: Signature, inputs: Tensors) -> Tensors:
+        """Raises `TagserveError` when the model rejects the inputs."""
+
+    def facts(self, signature: Signature) -> Facts:
+        return Facts()
+
+    def optimize(self, manifest: Manifest, probes: list[Probe]) -> None:
+        """May add files that give the probes' answers with less work on any device."""
+
+    def warmup_requests(self, manifest: Manifest) -> Iterable[tuple[str, Tensors]]:
+        """The signature and inputs of each request that the model brings along."""
+        return ()
+
+
+@dataclass
+class Converted:
+    format: str
+    saved_by: str | None
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """Inputs that now hold a value for good."""
+
+
+@dataclass(frozen=True)
+class FolderLayout:
+    """Of a format whose model is a whole folder."""
+
+    main_file: str
+    weights_folder: str
+    other_folders: tuple[str, ...]
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return self.weights_folder, *self.other_folders
+
+
+class Format(Protocol):
+    name: str
+    reference_engine: str
+    layout: FolderLayout | None = None
+
+    def recognises(self, head: bytes) -> bool:
+        """By a file's first bytes, since names lie. The Supervisor asks too, so this imports no library."""
+
+    def convert(
+        self, files: list[Path], settings: Settings, module: ModuleType | None, out: Path
+    ) -> Converted:
+        """Writes a snapshot's model files to `out`. The `files` that it recognised are a private copy."""
+
+    def open(self, folder: Path) -> OpenModel:
+        """Opens what `convert` wrote."""
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def only(paths: list[Path]) -> Path:
+    if len(paths) > 1:
+        names = listing(path.name for path in paths)
+        raise LoadError(f"There are several models here: {names}. Give each its own folder.")
+    return paths[0]
+
+
+def value_for_inference(name: str, dtype: str) -> bool | float | None:
+    """What an input that only matters in training must be when serving; None for other inputs."""
+    if _TRAINING_SWITCH.search(name) and (dtype == "bool" or "learning_phase" in name):
+        return False
+    return 1.0 if _KEEP_PROBABILITY.search(name) and dtype.startswith("float") else None

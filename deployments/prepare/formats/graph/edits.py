@@ -1,0 +1,67 @@
+"""Edits that make a stored graph fit to serve."""
+
+from collections.abc import Collection
+from typing import Any
+
+from deployments.contract.errors import LoadError
+from deployments.machine.libraries import tensorflow
+from deployments.prepare.formats.base import value_for_inference
+from deployments.prepare.formats.graph.view import PLACEHOLDERS, GraphView, node_name
+
+tf = tensorflow()
+
+DENSE_SUFFIX = "/tagserve_dense"
+
+
+def saved_by(meta_graph: Any) -> str | None:
+    version = meta_graph.meta_info_def.tensorflow_version
+    return f"TensorFlow {version}" if version else None
+
+
+def clear_devices(graph_def: Any) -> None:
+    """A graph pinned to its training machine's cards would run on no other."""
+    inner = (node for function in graph_def.library.function for node in function.node_def)
+    for node in (*graph_def.node, *inner):
+        node.device = ""
+        node.attr.pop("_class", None)
+
+
+def fix_placeholders(graph_def: Any, constants: dict[str, Any], leave: Collection[str]) -> dict[str, Any]:
+    """Turns training switches and the placeholders in `constants` into constants of the graph."""
+    given = {node_name(name): value for name, value in constants.items()}
+    fixed = {}
+    for node in graph_def.node:
+        if node.op not in (*PLACEHOLDERS, "PlaceholderWithDefault") or node.name in leave:
+            continue
+        dtype = tf.as_dtype(node.attr["dtype"].type)
+        value = given.get(node.name, value_for_inference(node.name, dtype.name))
+        if value is None:
+            continue
+        try:
+            tensor = tf.make_tensor_proto(value if dtype == tf.string else dtype.as_numpy_dtype(value))
+        except (TypeError, ValueError):
+            message = f"graph.constants: {node.name!r} takes {dtype.name}, not {value!r}."
+            raise LoadError(message) from None
+        node.op = "Const"
+        del node.input[:]
+        node.attr.pop("shape", None)
+        node.attr["value"].tensor.CopyFrom(tensor)
+        fixed[node.name] = value
+    return fixed
+
+
+def add_dense(view: GraphView, indices: str, values: str, shape: str, dtype: Any) -> str:
+    """Adds a dense form of a sparse tensor, padded with -1, and returns its name."""
+    name = node_name(values) + DENSE_SUFFIX
+    if name not in view.nodes:
+        filler = view.graph_def.node.add(name=f"{name}/filler", op="Const")
+        filler.attr["dtype"].type = dtype.as_datatype_enum
+        blank = b"" if dtype == tf.string else -1
+        filler.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(blank, dtype))
+        dense = view.graph_def.node.add(
+            name=name, op="SparseToDense", input=[indices, shape, values, filler.name]
+        )
+        dense.attr["T"].type = dtype.as_datatype_enum
+        dense.attr["Tindices"].type = tf.int64.as_datatype_enum
+        view.nodes |= {name: dense, filler.name: filler}
+    return f"{name}:0"

@@ -1,0 +1,70 @@
+"""Makes a stored SavedModel fit to serve."""
+
+from pathlib import Path
+from typing import Any
+
+from deployments.contract.errors import LoadError, listing
+from deployments.contract.settings import GraphSettings
+from deployments.engines.tensorflow.saved_model import read_meta_graphs, write_meta_graph
+from deployments.machine.libraries import tensorflow
+from deployments.prepare.formats.base import Converted, head_of
+from deployments.prepare.formats.graph import edits as edit
+from deployments.prepare.formats.graph.view import VARIABLES, GraphView, node_name
+from deployments.prepare.formats.saved_model import LAYOUT
+from deployments.prepare.formats.tf1_graph.conversion import add_signature
+
+tf = tensorflow()
+
+# The other collections describe training, and may name classes that TensorFlow no longer has.
+_NEEDED = ("saved_model_main_op", "legacy_init_op", "saved_model_assets", "table_initializer")
+
+
+def convert(path: Path, settings: GraphSettings, out: Path) -> Converted:
+    text = not head_of(path).startswith(b"\x08")
+    meta = _for_serving(read_meta_graphs(path, text), path.name)
+    _check_complete(meta, path.parent)
+    for name in [name for name in meta.collection_def if name not in _NEEDED]:
+        del meta.collection_def[name]
+    edit.clear_devices(meta.graph_def)
+
+    signatures = [each for name, each in meta.signature_def.items() if not name.startswith("__")]
+    inputs = {node_name(info.name) for each in signatures for info in each.inputs.values()}
+    fixed = edit.fix_placeholders(meta.graph_def, settings.constants, leave=inputs)
+    if not signatures and meta.HasField("object_graph_def"):
+        raise LoadError(
+            "This SavedModel has no signature to serve. Save it with `model.export()`, "
+            "or pass `signatures=` to `tf.saved_model.save`."
+        )
+    if settings.outputs or not signatures:
+        fixed |= add_signature(meta, settings)
+    view = GraphView(meta.graph_def)
+    for info in (info for each in signatures for info in each.outputs.values()):
+        if info.HasField("coo_sparse"):
+            parts = info.coo_sparse
+            names = parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name
+            info.name = edit.add_dense(view, *names, tf.as_dtype(info.dtype))
+
+    write_meta_graph(meta, out)
+    for folder in LAYOUT.folders:
+        if (path.parent / folder).is_dir():
+            (path.parent / folder).rename(out / folder)
+    generation = 2 if meta.HasField("object_graph_def") else 1
+    return Converted(f"TensorFlow {generation} SavedModel", edit.saved_by(meta), fixed)
+
+
+def _for_serving(meta_graphs: Any, name: str) -> Any:
+    tagged = [meta for meta in meta_graphs if "serve" in meta.meta_info_def.tags]
+    if not tagged and len(meta_graphs) != 1:
+        tags = listing("+".join(meta.meta_info_def.tags) for meta in meta_graphs)
+        raise LoadError(f"{name} has no graph tagged `serve` (it has: {tags}). Export it again.")
+    return min(tagged or meta_graphs, key=lambda meta: len(meta.meta_info_def.tags))
+
+
+def _check_complete(meta: Any, folder: Path) -> None:
+    needed = [f"assets/{asset.filename}" for asset in meta.asset_file_def]
+    if any(node.op in VARIABLES for node in meta.graph_def.node):
+        needed.append("variables/variables.index")
+    elif not (folder / "variables/variables.index").exists():
+        meta.ClearField("saver_def")
+    if missing := [name for name in needed if not (folder / name).exists()]:
+        raise LoadError(f"This SavedModel lacks {listing(missing)}. Copy the whole folder.")

@@ -1,0 +1,92 @@
+"""Starts the prepare process for whatever a snapshot lacks. Imports no TensorFlow."""
+
+import hashlib
+import json
+import logging
+import signal
+import subprocess
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from deployments.contract.errors import LoadError
+from deployments.contract.settings import Settings
+from deployments.machine.devices import Device
+from deployments.machine.lifeline import python_command
+from deployments.snapshots.cache import Cache
+from deployments.snapshots.snapshot import Choice, Snapshot, is_whole
+
+logger = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 900
+_LIBRARIES = ("tensorflow", "keras", "tf_keras", "openvino")
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
+
+
+def snapshot_key(digests: dict[str, str], settings: Settings) -> str:
+    facts = (sorted(digests.items()), settings.shaping_answers(), code_version())
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def prepare(cache: Cache, key: str, staged: Path, settings: Settings) -> Snapshot:
+    """`staged` is a scratch folder of the cache with a copy of the files, which may be used up."""
+    snapshot = cache.snapshot(key)
+    with cache.building(key):
+        if not is_whole(snapshot.folder):
+            (staged / "settings.json").write_text(settings.shaping_answers(), "utf-8")
+            _run(cache, staged, snapshot, Device.cpu())
+    choice_for(cache, snapshot, Device.cpu())
+    return snapshot
+
+
+def choice_for(cache: Cache, snapshot: Snapshot, device: Device) -> Choice:
+    """Has the engine selected, unless this kind of device has done so. Only a card may be left with none."""
+    with cache.building(snapshot.key):
+        if not is_whole(snapshot.engine_folder(device)):
+            with cache.scratch() as scratch:
+                _run(cache, scratch, snapshot, device)
+    if not (choice := snapshot.choice(device)).engine and not device.is_gpu:
+        raise LoadError(choice.reason)
+    return choice
+
+
+def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device) -> None:
+    arguments = str(scratch), str(snapshot.folder), json.dumps(asdict(device))
+    command, environment = python_command(__package__ or "", *arguments)
+    environment.pop("OMP_NUM_THREADS", None)
+    environment.pop("TF_USE_LEGACY_KERAS", None)  # each file says which Keras it needs
+    log = scratch / "log.txt"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=output, stderr=output
+        ) as process,
+    ):
+        try:
+            status = process.wait(_TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            message = f"Preparing the model took over {_TIMEOUT_SECONDS} s."
+            raise LoadError(f"{message} Check that it answers a call outside the server.") from None
+    if status == 0:
+        return None
+    logger.info("Preparing %s failed:\n%s", snapshot.key, log.read_text(errors="replace")[-8000:])
+    if (scratch / "problem.txt").exists():
+        raise LoadError((scratch / "problem.txt").read_text("utf-8"))
+    if -status in _CRASHES and is_whole(snapshot.folder) and not (scratch / "crashed").exists():
+        with cache.scratch() as again:
+            (again / "crashed").touch()
+            return _run(cache, again, snapshot, device)
+    advice = "It may need more memory." if status == -signal.SIGKILL else "Its files may be damaged."
+    raise LoadError(f"The process that opens the model ended with status {status}. {advice}")
+
+
+@cache
+def code_version() -> str:
+    """A snapshot is only as good as the code that made it, so new code makes new snapshots."""
+    digest = hashlib.sha256()
+    package = Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest() + " ".join(map(version, _LIBRARIES))

@@ -1,0 +1,237 @@
+"""Works out how images could reach a signature, from its shapes, its graph and the settings."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from PIL import ImageColor
+
+from deployments.contract.errors import LoadError, listing
+from deployments.contract.manifest import Recipe
+from deployments.contract.settings import ImageSettings, Layout, OutputSettings, Scale
+from deployments.contract.signature import Shape, Signature, TensorSpec
+from deployments.prepare.formats.base import Facts
+from deployments.prepare.presets import preset, recognise
+
+GUESSED = "guessed"
+_CHANNELS = {"gray": 1, "rgb": 3, "bgr": 3, "rgba": 4}
+_LEAST_SIDE = 8
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the model and the settings give away about one input."""
+
+    facts: Facts
+    scale: Scale | None
+    family: str | None
+    reads_text: bool
+
+    @classmethod
+    def of(cls, facts: Facts, name: str | None, output: OutputSettings) -> "Clues":
+        reads_text = output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc
+        return cls(
+            facts, facts.expected_scale(name) if name else None, recognise(facts.layer_names), reads_text
+        )
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    layout: Layout
+    channels: int | None
+    size: tuple[int | None, int | None] = (None, None)
+    batch_axis: bool = True
+    channel_axis: bool = True
+
+
+def image_input(signature: Signature, settings: ImageSettings, others: list[str]) -> str | None:
+    """The one input that an image would go to; `others` are known to be something else."""
+    if settings.input and settings.input not in signature.inputs:
+        names = listing(signature.inputs)
+        raise LoadError(f"image.input: the model has no input {settings.input!r}. It has: {names}.")
+    free = [name for name in signature.required if name not in others]
+    return free[0] if len(free) == 1 and settings.input in (None, free[0]) else None
+
+
+def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clues) -> list[Recipe]:
+    """The likeliest first. Only running the model can tell which of them it takes."""
+    if spec.dtype == "string":
+        feeds: list[Any] = ["base64", "bytes"] if clues.facts.decodes_base64 else ["bytes"]
+        axes = (True, False) if spec.shape is None else (len(spec.shape) > 0,)
+        origin = "the model, which decodes images itself"
+        return [
+            Recipe(input=name, dtype="string", feed=feed, batch_axis=axis, origin=origin)
+            for feed in (feeds if clues.facts.decodes_images else ())
+            for axis in axes
+        ]
+    stated = bool(settings.model_dump(exclude_none=True))
+    plausible = spec.numpy_dtype.kind == "f" or spec.dtype in ("uint8", "uint16")
+    if not (stated or plausible or len(spec.shape or ()) == 4):
+        return []
+    if spec.shape:
+        shapes = _geometries(spec.shape, settings, stated, clues.reads_text)
+    else:
+        shapes = _unknown_geometries(settings) if stated or clues.facts.works_on_images else []
+    wanted = _CHANNELS[settings.color] if settings.color else None
+    return [
+        _recipe(name, spec, replace(shape, channels=channels), settings, clues)
+        for shape in shapes
+        for channels in ((shape.channels,) if shape.channels else (wanted,) if wanted else (3, 1))
+    ]
+
+
+def hook_recipe(name: str, settings: ImageSettings) -> Recipe:
+    kept = settings.model_dump(exclude_none=True, include={"color", "background"})
+    return Recipe(input=name, feed="hook", resize="none", origin="the module's preprocess", **kept)
+
+
+def warnings_about(recipe: Recipe, clues: Clues) -> list[str]:
+    if recipe.origin == GUESSED:
+        return [
+            f"Preprocessing is guessed: {recipe.color} pixels scaled to {recipe.scale}. A wrong "
+            "guess gives wrong answers. Set `image.scale` or `image.preset` in the model's "
+            "settings, or find them with `tagserve calibrate`."
+        ]
+    scales = recipe.scale not in ("0..255", "raw") or any(recipe.mean) or set(recipe.std) != {1}
+    if clues.scale == "0..255" and scales and recipe.feed == "pixels":
+        return [
+            "The model rescales pixels itself, and the settings scale them too, so it happens "
+            "twice. Unless it was trained that way, set `image.scale: 0..255`."
+        ]
+    return []
+
+
+def _geometries(shape: Shape, settings: ImageSettings, stated: bool, text: bool) -> list[_Geometry]:
+    layout = settings.layout
+    if len(shape) <= 2 and layout in (None, "flat"):
+        flat = _flat(shape[-1], settings) if len(shape) == 2 or stated else []
+        if flat or layout:
+            return [replace(each, batch_axis=len(shape) == 2) for each in flat]
+    if len(shape) == 2:
+        return [_planar(shape, layout, text, batch_axis=False)] if stated else []
+    if len(shape) == 3:
+        first, second, last = shape
+        sequence = first is None and second is not None and not stated
+        if layout != "chw" and last in (1, 3) and first != 1 and not sequence:
+            return [_stacked(shape, layout or "hwc", text, batch_axis=False)]
+        if first == 3 and layout in (None, "chw"):
+            return [_stacked(shape, "chw", text, batch_axis=False)]
+        roomy = all(side is None or side >= _LEAST_SIDE for side in shape[1:])
+        return [_planar(shape[1:], layout, text)] if roomy or stated else []
+    if len(shape) == 4 and layout != "flat":
+        channels_first = shape[3] not in (1, 3, 4) and shape[1] in (1, 3, 4)
+        found = _stacked(shape[1:], layout or ("chw" if channels_first else None), text)
+        return [found] if found.channels in (None, 1, 3, 4) else []
+    return []
+
+
+def _stacked(shape: Shape, layout: Layout | None, text: bool, batch_axis: bool = True) -> _Geometry:
+    if layout == "chw":
+        return _Geometry("chw", shape[0], (shape[1], shape[2]), batch_axis)
+    return replace(_planar(shape[:2], layout, text, batch_axis), channels=shape[2], channel_axis=True)
+
+
+def _planar(shape: Shape, layout: Layout | None, text: bool, batch_axis: bool = True) -> _Geometry:
+    first, second = shape
+    # A line of text is wider than it is high, so a longer or open first axis is its width.
+    if layout == "whc" or (layout is None and text and second and (first or math.inf) > second):
+        return _Geometry("whc", 1, (second, first), batch_axis, channel_axis=False)
+    return _Geometry("hwc", 1, (first, second), batch_axis, channel_axis=False)
+
+
+def _flat(length: int | None, settings: ImageSettings) -> list[_Geometry]:
+    height, width = settings.size or (None, None)
+    if height and width:
+        if length is None:
+            return [_Geometry("flat", None, (height, width))]
+        channels, rest = divmod(length, height * width)
+        return [_Geometry("flat", channels, (height, width))] if not rest and channels in (1, 3) else []
+    for channels in (1, 3):
+        side = math.isqrt((length or 0) // channels)
+        if side * side * channels == length and side >= _LEAST_SIDE:
+            return [_Geometry("flat", channels, (side, side))]
+    return []
+
+
+def _unknown_geometries(settings: ImageSettings) -> list[_Geometry]:
+    layouts: list[Layout] = [settings.layout] if settings.layout else ["hwc", "chw"]
+    return [
+        *(_Geometry(layout, None) for layout in layouts),
+        _Geometry(layouts[0], None, batch_axis=False),
+        *([_Geometry(layouts[0], 1, channel_axis=False)] if settings.color in (None, "gray") else []),
+    ]
+
+
+def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettings, clues: Clues) -> Recipe:
+    given = settings.model_dump(exclude_none=True, exclude={"preset", "input", "layout", "size"})
+    base, origin = _numbers(spec, settings, clues)
+    color = {1: "gray", 4: "rgba"}.get(shape.channels or 3)
+    if color and len(base.get("mean", ())) == 3 and not settings.preset:
+        base, origin = {}, GUESSED  # a colour family's numbers say nothing about a grey variant
+    values: dict[str, Any] = base | ({"color": color} if color else {}) | given
+    size = _size(shape, settings)
+    if size == (None, None):
+        values["resize"] = "none"
+    values.setdefault("pad_color", values.get("background", "black"))
+    recipe = Recipe(
+        input=name,
+        dtype=spec.dtype,
+        size=size,
+        layout=shape.layout,
+        batch_axis=shape.batch_axis,
+        channel_axis=shape.channel_axis,
+        origin=origin,
+        **values,
+    )
+    _check(recipe, shape, spec)
+    return recipe
+
+
+def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> tuple[dict[str, Any], str]:
+    """The scale and colours that apply unless the settings say otherwise, and their origin."""
+    if settings.preset:
+        return preset(settings.preset), f"the preset {settings.preset}"
+    if settings.scale:
+        return {}, "the settings"
+    if settings.mean or settings.std:
+        # Their size shows which range they were measured in.
+        large = max(map(abs, [*(settings.mean or []), *(settings.std or [])])) > 2
+        return {"scale": "0..255" if large else "0..1"}, "the settings"
+    if spec.numpy_dtype.kind in "iu":
+        return {"scale": "raw" if spec.dtype == "uint16" else "0..255"}, f"the {spec.dtype} input"
+    if clues.scale:
+        return {"scale": clues.scale}, "the model's own rescaling"
+    if clues.family:
+        return preset(clues.family), f"the architecture, {clues.family}"
+    return {}, GUESSED
+
+
+def _size(shape: _Geometry, settings: ImageSettings) -> tuple[int | None, int | None]:
+    asked = settings.size or (None, None)
+    if any(fixed and side and fixed != side for fixed, side in zip(shape.size, asked, strict=True)):
+        raise LoadError(
+            f"image.size is {list(asked)}, but the model takes a height and width of "
+            f"{list(shape.size)}. Remove `size`, or set `layout` if its axes are in another order."
+        )
+    return shape.size[0] or asked[0], shape.size[1] or asked[1]
+
+
+def _check(recipe: Recipe, shape: _Geometry, spec: TensorSpec) -> None:
+    if recipe.channels != shape.channels:
+        raise LoadError(
+            f"image.color is {recipe.color}, but the model's input is {spec}, with "
+            f"{shape.channels} per pixel. Remove `color`, or correct `layout`."
+        )
+    for key, values in (("mean", recipe.mean), ("std", recipe.std)):
+        if len(values) not in (1, recipe.channels):
+            message = f"image.{key} has {len(values)} values. Give one, or one per channel"
+            raise LoadError(f"{message} ({recipe.channels}).")
+    for key, color in (("background", recipe.background), ("pad_color", recipe.pad_color)):
+        try:
+            ImageColor.getrgb(color)
+        except ValueError:
+            message = f"image.{key}: {color!r} is not a colour. Write a name, or '#rrggbb' in quotes."
+            raise LoadError(message) from None
+    if spec.numpy_dtype.kind in "iu" and recipe.scale in ("0..1", "-1..1"):
+        message = f"The model's input is {spec.dtype}, which can't hold {recipe.scale}."
+        raise LoadError(f"{message} Remove `image.scale` and `image.preset`.")

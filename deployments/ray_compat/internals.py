@@ -1,0 +1,85 @@
+"""Calls to names that Ray keeps private. They are made on any cluster."""
+
+from typing import Any
+
+import ray
+from ray import serve
+from ray.experimental import internal_kv
+from ray.serve.handle import DeploymentHandle
+
+HEAD_NODE_RESOURCE = "node:__internal_head__"
+
+_NAMESPACE = b"tagserve"
+
+
+def new_handle(deployment: str, app: str) -> Any:
+    """Unlike `serve.get_app_handle`, this doesn't block, and no cache shuts it down under us."""
+    return DeploymentHandle(deployment, app)
+
+
+def over_grpc(handle: Any) -> Any:
+    """gRPC is cheaper per call than an actor call, which is faster for large arguments."""
+    return handle.options(_by_reference=False)
+
+
+def start_deleting(app: str) -> None:
+    serve.delete(app, _blocking=False)
+
+
+def keep_replica_port_on_node_address() -> None:
+    """Call in a replica's constructor, after which Serve opens a port on all interfaces.
+
+    Callers only ever use the node's address, which on an embedded cluster is loopback.
+    """
+    from ray._common.network_utils import build_address  # type: ignore[attr-defined]
+    from ray._common.tls_utils import add_port_to_grpc_server
+    from ray.serve._private import replica
+
+    address = build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)  # type: ignore[attr-defined]
+
+
+def running_replicas(deployment: str) -> dict[str, list[dict[str, Any]]]:
+    """By app: what each running replica's `record_replica_metadata` returned."""
+    from ray.serve.context import _get_global_client
+
+    client: Any = _get_global_client()
+    found = ray.get(client._controller._all_running_replicas.remote(), timeout=10)
+    return {
+        key.app_name: [info.replica_metadata for info in infos]
+        for key, infos in found.items()
+        if key.name == deployment
+    }
+
+
+async def is_batching_alive(batched: Any) -> bool:
+    return bool(await batched._is_batching_task_alive())
+
+
+def save_checkpoint(key: str, value: bytes | None) -> None:
+    if value is None:
+        internal_kv._internal_kv_del(key.encode(), namespace=_NAMESPACE)
+    else:
+        internal_kv._internal_kv_put(key.encode(), value, namespace=_NAMESPACE)
+
+
+def load_checkpoint(key: str) -> bytes | None:
+    value: bytes | None = internal_kv._internal_kv_get(key.encode(), namespace=_NAMESPACE)
+    return value
+
+
+def keep_cluster_messages_off_the_terminal() -> None:
+    """Ray prints some whatever `log_to_driver` says. They are in its own logs as well."""
+    ray._private.worker.print_to_stdstream = lambda *_, **__: None
+
+
+def node_folder() -> str:
+    """A folder that lasts as long as this Ray cluster, and that a node's processes share."""
+    node: Any = ray._private.worker._global_node
+    return str(node.get_session_dir_path())
+
+
+def addresses_of(context: Any) -> tuple[str, str, str | None]:
+    """From what `ray.init` returned: the cluster's address, its folder of logs, and the dashboard's URL."""
+    info, dashboard = context.address_info, context.dashboard_url
+    return info["address"], f"{info['session_dir']}/logs", f"http://{dashboard}" if dashboard else None

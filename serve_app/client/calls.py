@@ -1,0 +1,142 @@
+"""What the two clients say and how they read replies, with no I/O of their own.
+
+Each call is a generator that yields HTTP requests and is sent their replies, so that the
+blocking and the asynchronous client are one piece of logic.
+"""
+
+import os
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+import orjson
+from PIL import Image as Pillow
+
+from deployments.contract import npz
+from deployments.contract.errors import TagserveError
+from deployments.contract.images import as_image, encode, from_pixels
+from serve_app.client.results import Outputs, Prediction, read_predictions
+
+Value = TypeVar("Value")
+Call = Generator[dict[str, Any], httpx.Response, Value]
+ImageLike = str | os.PathLike[str] | bytes | Pillow.Image | np.ndarray
+
+# Longer lists go in several requests, so that memory stays flat and deadlines stay fair.
+_REQUEST_IMAGES = 256
+_REQUEST_BYTES = 64 * 2**20
+
+
+class TensorOptions(TypedDict, total=False):
+    version: int | None
+    version_label: str | None
+    signature: str | None
+    timeout: float | None
+
+
+class ImageOptions(TensorOptions, total=False):
+    top_k: int
+    raw: bool
+
+
+def get(path: str) -> Call[Any]:
+    reply = yield {"method": "GET", "url": path}
+    return orjson.loads(reply.content)
+
+
+def describe(tag: str) -> Call[dict[str, Any]]:
+    return get(f"/models/{quote(tag, safe='')}")
+
+
+def predict(tag: str, image: ImageLike, options: ImageOptions) -> Call[Prediction]:
+    (result,) = yield from predict_many(tag, [image], options)
+    if isinstance(result, TagserveError):
+        raise result
+    return result
+
+
+def predict_many(
+    tag: str, images: Iterable[ImageLike], options: ImageOptions
+) -> Call[list[Prediction | TagserveError]]:
+    if isinstance(images, str | bytes | os.PathLike | Pillow.Image):
+        raise TypeError("predict_many takes several images. For one, call predict.")
+    results: list[Prediction | TagserveError] = []
+    for part in _parts(map(_encoded, images)):
+        files = [each for each in part if isinstance(each, bytes)]
+        answers: Iterator[Prediction | TagserveError] = iter(())
+        try:
+            if files:
+                reply = yield _post(tag, options, ImageOptions) | _multipart(files)
+                answers = iter(read_predictions(orjson.loads(reply.content)))
+        except TagserveError as error:
+            # The server fails a request of one image for what would be that image's error.
+            if len(files) > 1 or error.code not in ("bad_image", "too_large", "model_error"):
+                raise
+            answers = iter([error])
+        results += [next(answers) if isinstance(each, bytes) else each for each in part]
+    return results
+
+
+def predict_tensors(tag: str, tensors: Any, options: TensorOptions) -> Call[Outputs]:
+    from deployments.contract.tensors import as_tensors
+
+    body = {"content": npz.write_npz(as_tensors(tensors)), "headers": {"accept": npz.NPZ_TYPE}}
+    reply = yield _post(tag, options, TensorOptions) | body
+    arrays = {name: np.array(array) for name, array in npz.read_npz(reply.content).items()}
+    return Outputs(arrays, int(reply.headers["tagserve-version"]))
+
+
+def failure(reply: httpx.Response, url: str) -> TagserveError:
+    try:
+        error = orjson.loads(reply.content)["error"]
+        return TagserveError(error["code"], error["message"])
+    except (ValueError, KeyError, TypeError):
+        message = f"{url} answered {reply.status_code}, and not as tagserve does. Check the address."
+        return TagserveError("unavailable", message)
+
+
+def _post(tag: str, options: TensorOptions, known: Any) -> dict[str, Any]:
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    return {"method": "POST", "url": f"/predict/{quote(tag, safe='')}", "params": given}
+
+
+def _multipart(files: list[bytes]) -> dict[str, Any]:
+    """Also for one file, whose bytes the server would otherwise read as JSON or a tensor if they were."""
+    if len(files) == 1 and files[0].startswith(b"\xff\xd8\xff"):
+        return {"content": files[0]}
+    boundary = os.urandom(16).hex()
+    head = f'--{boundary}\r\nContent-Disposition: form-data; name="image"; filename="-"\r\n\r\n'.encode()
+    pieces = [piece for file in files for piece in (head, file, b"\r\n")]
+    return {
+        "content": b"".join([*pieces, f"--{boundary}--\r\n".encode()]),
+        "headers": {"content-type": f"multipart/form-data; boundary={boundary}"},
+    }
+
+
+def _encoded(image: ImageLike) -> bytes | TagserveError:
+    try:
+        if isinstance(image, str | os.PathLike):
+            return Path(image).read_bytes()
+        value = as_image(image)
+        return encode(from_pixels(value)) if isinstance(value, np.ndarray) else value
+    except OSError as error:
+        return TagserveError("bad_image", f"{error.filename} can't be read: {error.strerror}.")
+    except TagserveError as error:
+        return error
+
+
+def _parts(images: Iterable[bytes | TagserveError]) -> Iterator[list[bytes | TagserveError]]:
+    part: list[bytes | TagserveError] = []
+    size = 0
+    for image in images:
+        part.append(image)
+        size += len(image) if isinstance(image, bytes) else 0
+        if len(part) >= _REQUEST_IMAGES or size >= _REQUEST_BYTES:
+            yield part
+            part, size = [], 0
+    if part:
+        yield part

@@ -1,0 +1,1 @@
+"""Builds the Serve graph, gets a Ray cluster for it, and runs the server's process."""

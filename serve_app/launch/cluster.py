@@ -1,0 +1,142 @@
+"""Connects to Ray: an embedded one that talks to nothing outside, or an existing cluster.
+
+Ray reads its switches when it is imported, so this module must come first.
+"""
+
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.options import ServerOptions, Site
+from deployments.machine import hardware
+from deployments.machine.lifeline import python_command
+from deployments.ray_compat import tuning
+from deployments.ray_compat.environment import (
+    BOOTSTRAP_FILE,
+    FIXED_PORTS,
+    LOOPBACK_ONLY,
+    NO_REPORTS_OR_UPLOADS,
+)
+
+_OBJECT_STORE_BYTES = 2 * 2**30
+_EXIT_SECONDS = 3
+_OWN_PORTS = range(20_000, 30_000)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    site: Site
+    address: str
+    logs: str
+
+
+def free_port() -> int:
+    """Not one that the system hands out, which any of Ray's sockets could take before we bind it."""
+    for _ in range(1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := secrets.choice(_OWN_PORTS))):
+            return port
+    raise TagserveError("unavailable", "No free port was found on loopback. Name one.")
+
+
+def set_switches(address: str | None) -> None:
+    local = address is None or address.startswith(("127.", "localhost"))
+    os.environ.update(NO_REPORTS_OR_UPLOADS | (LOOPBACK_ONLY if local else {}))
+    if address is None:
+        tuning.set_variables()
+        for name in FIXED_PORTS:
+            os.environ.setdefault(name, str(free_port()))
+        if "RAY_AUTH_TOKEN" not in os.environ:
+            os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(_token_file()))
+
+
+@contextmanager
+def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Cluster]:
+    import ray
+
+    from deployments.supervisor.local_hardware import card_names, count_cards
+
+    cards = count_cards() if options.gpus is None else options.gpus
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card_names(cards))
+    home = str(Path.home())
+    command, environment = python_command("serve_app.launch.sweeper")
+    sweeper = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
+    with tempfile.TemporaryDirectory(prefix="tagserve-") as private_home:
+        Path(private_home, BOOTSTRAP_FILE).write_text("{}")
+        os.environ["HOME"] = private_home
+        try:
+            context = tuning.start_ray(
+                address="local",
+                num_cpus=hardware.usable_cores(),
+                num_gpus=cards,
+                object_store_memory=min(_OBJECT_STORE_BYTES, hardware.usable_memory() // 8),
+                dashboard_port=dashboard_port,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            os.environ["HOME"] = home
+            # Models and their modules need the real one, for the cache and for credentials.
+            yield _describe(context, Site(environment={"HOME": home}, embedded=True))
+        finally:
+            os.environ["HOME"] = home
+            ours = psutil.Process().children(recursive=True)
+            ray.shutdown()
+            sweeper.kill()
+            sweeper.communicate()
+            for process in psutil.wait_procs(ours, timeout=0.5)[1]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(ours, timeout=_EXIT_SECONDS)
+
+
+@contextmanager
+def joined(address: str) -> Iterator[Cluster]:
+    import ray
+
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        context = ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise TagserveError(
+            "unavailable",
+            f"Can't join a Ray cluster at {address}: {str(error).splitlines()[0].rstrip('.')}. "
+            "Run this on one of its nodes, with its token, and give the head's HOST:PORT or `auto`.",
+        ) from None
+    try:
+        yield _describe(context, Site(home_node=ray.get_runtime_context().get_node_id()))
+    finally:
+        ray.shutdown()
+
+
+def _describe(context: object, site: Site) -> Cluster:
+    from deployments.ray_compat.internals import addresses_of
+
+    address, logs, dashboard = addresses_of(context)
+    return Cluster(site.model_copy(update={"dashboard": dashboard}), address, logs)
+
+
+def _token_file() -> Path:
+    """Ray's usual file, which callers with handles read; under the private HOME it would be lost."""
+    path = Path.home() / ".ray" / "auth_token"
+    try:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
+                draft.write(secrets.token_hex(32))
+                draft.flush()
+                os.link(draft.name, path)  # whole or not at all, even if two servers start at once
+    except OSError as error:
+        message = f"Ray's token can't be written to {path}: {error.strerror}."
+        raise TagserveError("unavailable", f"{message} Set RAY_AUTH_TOKEN instead.") from None
+    return path

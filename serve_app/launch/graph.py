@@ -1,0 +1,81 @@
+"""Builds the Serve graph: a Router, and the Supervisor that deploys the models behind it."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from ray import serve
+from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
+
+from deployments.contract.options import ServerOptions, Site, parse_options
+from deployments.contract.table import ROUTER_DEPLOYMENT, SUPERVISOR_DEPLOYMENT
+from deployments.ray_compat import internals
+from deployments.ray_compat.autoscaling import one_per_node
+from deployments.ray_compat.environment import replica_environment
+from deployments.router.deployment import Router
+from deployments.supervisor.deployment import Supervisor
+from deployments.supervisor.store import absolute
+from serve_app.launch.access import exposure, read_access
+
+_MOST_NODES = 1000
+_UNLIMITED = 100_000  # the router does its own admission
+
+
+def build(args: Mapping[str, Any]) -> serve.Application:
+    """For `serve run serve_app:build models=...`, `serve deploy` and KubeRay.
+
+    `args` holds `models`, and any flag of `tagserve run` that configures the server, spelled
+    with underscores.
+    """
+    options = parse_options(args)
+    if warning := exposure(options, read_access(options)):
+        logging.getLogger("ray.serve").warning(warning)
+    return build_graph(options, Site())
+
+
+def build_graph(options: ServerOptions, site: Site) -> serve.Application:
+    paths = {name: getattr(options, name) for name in ("models", "model_config_file", "access_log")}
+    options = options.model_copy(update={name: absolute(path) for name, path in paths.items() if path})
+    anywhere: dict[str, Any] = {
+        "num_cpus": 0,
+        "runtime_env": {"env_vars": replica_environment() | site.environment},
+    }
+    if site.home_node:
+        at_home = anywhere | {"label_selector": {"ray.io/node-id": site.home_node}}
+    else:
+        at_home = anywhere | {"resources": {internals.HEAD_NODE_RESOURCE: 0.001}}
+    common: dict[str, Any] = {
+        "max_ongoing_requests": _UNLIMITED,
+        "max_constructor_retry_count": 1,
+        "health_check_period_s": 2,
+        "graceful_shutdown_wait_loop_s": 0.1,
+        "logging_config": {"enable_access_log": False},
+    }
+    routers: dict[str, Any] = {"ray_actor_options": at_home}
+    if options.routers == "every-node" and not site.embedded:
+        scaling = AutoscalingConfig(
+            max_replicas=_MOST_NODES,
+            upscale_delay_s=0,
+            downscale_delay_s=0,
+            policy=AutoscalingPolicy(policy_function=one_per_node),
+        )
+        routers = {"ray_actor_options": anywhere, "autoscaling_config": scaling, "max_replicas_per_node": 1}
+
+    supervisor = serve.deployment(
+        Supervisor,
+        name=SUPERVISOR_DEPLOYMENT,
+        ray_actor_options=at_home,
+        graceful_shutdown_timeout_s=options.timeout + 60,  # it outlasts the routers, to clean up
+        **common,
+    )
+    router = serve.deployment(
+        serve.ingress()(Router),
+        name=ROUTER_DEPLOYMENT,
+        graceful_shutdown_timeout_s=options.timeout + 5,
+        **common,
+        **routers,
+    )
+    application: serve.Application = router.bind(
+        options, read_access(options), site, supervisor.bind(options, site)
+    )
+    return application

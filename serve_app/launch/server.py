@@ -1,0 +1,160 @@
+"""Runs the server in this process until a signal asks it to stop."""
+
+import logging
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from deployments.contract.errors import TagserveError, cause_of
+from deployments.contract.options import ServerOptions
+from deployments.contract.replica import marked_reason
+from deployments.contract.table import SUPERVISOR_DEPLOYMENT, Table
+from deployments.machine import switches
+from deployments.ray_compat.controller_interval import QUICK_SECONDS
+from deployments.ray_compat.tuning import set_controller_interval
+from deployments.router.listeners.sockets import bind
+from deployments.supervisor.catalog import configs_in_file
+from deployments.supervisor.store import open_store
+from serve_app.launch import cluster
+from serve_app.launch.access import read_access
+from serve_app.launch.cluster import Cluster
+
+APP_NAME = "tagserve"
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_WATCH_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to get a cluster, and what to be called in it."""
+
+    address: str | None = None
+    dashboard_port: int | None = None
+    name: str = APP_NAME
+    replace: bool = False
+
+
+class Observer(Protocol):
+    def changed(self, table: Table, cluster: Cluster) -> None: ...
+
+    def stopping(self) -> None: ...
+
+
+def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> None:
+    """Call it on the main thread, before anything has imported Ray."""
+    check_launch(options, launch)
+    cluster.set_switches(launch.address)
+    warnings.filterwarnings("ignore", module="ray")
+    stop = threading.Event()
+    _stop_on_signals(stop)
+    ray_context = (
+        cluster.joined(launch.address) if launch.address else cluster.embedded(options, launch.dashboard_port)
+    )
+    with ray_context as connected:
+        from ray import serve
+
+        from deployments.ray_compat import internals
+
+        _stop_on_signals(stop)  # again, because Ray has put in a handler that just exits
+        logging.getLogger("ray.serve").disabled = True
+        internals.keep_cluster_messages_off_the_terminal()
+        if connected.site.embedded:
+            serve.start(proxy_location="Disabled")
+        elif launch.name in serve.status().applications and not launch.replace:
+            message = f"The cluster already has an app named {launch.name!r}."
+            raise TagserveError("unavailable", f"{message} Choose another with --name, or pass --replace.")
+        try:
+            for table in _deploy_and_watch(options, launch.name, connected, stop):
+                observer.changed(table, connected)
+            observer.stopping()
+        finally:
+            with suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the requests in flight
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                _delete(launch.name, connected.site.embedded)
+
+
+def check_launch(options: ServerOptions, launch: Launch) -> None:
+    """What can be told before Ray takes seconds to start."""
+    if options.models:
+        store = open_store(options.models)
+        try:
+            store.entry(store.root)
+        except Exception as error:
+            message = f"The models folder {options.models} can't be read: {cause_of(error)}."
+            raise TagserveError("not_found", f"{message} `tagserve demo` makes one to try.") from None
+    if options.model_config_file:
+        configs_in_file(options)
+    read_access(options)
+    switches.disabled()
+    if not launch.replace:
+        for port in options.ports:
+            bind(options.host, port, shared=False).close()
+    if launch.dashboard_port:
+        bind("127.0.0.1", launch.dashboard_port, shared=False).close()
+
+
+def _stop_on_signals(stop: threading.Event) -> None:
+    for number in _SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, lambda *_: stop.set())
+
+
+def _deploy_and_watch(
+    options: ServerOptions, name: str, connected: Cluster, stop: threading.Event
+) -> Iterator[Table]:
+    from ray import serve
+
+    from serve_app.launch.graph import build_graph
+
+    target = serve.RunTarget(build_graph(options, connected.site), name=name, route_prefix=None)
+    serve.run_many([target], wait_for_applications_running=False)
+    while (app := serve.status().applications[name]).status != "RUNNING":
+        if app.status == "DEPLOY_FAILED":
+            said = " ".join(each.message for each in app.deployments.values())
+            raise TagserveError("unavailable", marked_reason(said) or f"The server failed to start. {said}")
+        if stop.wait(0.1):
+            return
+    supervisor: Any = serve.get_deployment_handle(SUPERVISOR_DEPLOYMENT, name)
+    number = -1
+    while not stop.is_set():
+        answered, table = _wait_for(supervisor.watch_routed.remote(number, _WATCH_SECONDS), stop)
+        if table:
+            number = table.number
+            yield table
+        elif not (answered or stop.is_set()) and name not in serve.status().applications:
+            raise TagserveError("unavailable", f"The app {name!r} was deleted from the cluster.")
+
+
+def _wait_for(response: Any, stop: threading.Event) -> tuple[bool, Table | None]:
+    """Whether the Supervisor answered, and the table if there is a new one."""
+    for _ in range(_WATCH_SECONDS + 5):
+        if stop.is_set():
+            break
+        try:
+            return True, response.result(timeout_s=1)
+        except TimeoutError:
+            continue
+        except Exception:  # the Supervisor is restarting
+            stop.wait(0.5)
+            return False, None
+    response.cancel()  # or the Supervisor would wait for it before it stops
+    return False, None
+
+
+def _delete(name: str, embedded: bool) -> None:
+    """Routers finish their requests, and then the Supervisor deletes the model apps."""
+    from ray import serve
+
+    from deployments.ray_compat import internals
+
+    if embedded:
+        set_controller_interval(QUICK_SECONDS)
+    internals.start_deleting(name)
+    while name in serve.status().applications:
+        time.sleep(0.05)

@@ -1,0 +1,55 @@
+"""Opens models for the commands that need no server, with the code that the server uses."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from deployments.contract.errors import LoadError
+from deployments.contract.source import Source, TagSources
+from deployments.machine.devices import Device
+from deployments.machine.libraries import quietly
+from deployments.model import startup
+from deployments.snapshots.cache import Cache
+from deployments.snapshots.snapshot import Snapshot
+from deployments.supervisor.policy import decide
+from deployments.supervisor.scan import Scanner
+from deployments.supervisor.staging import prepare_source
+from deployments.supervisor.store import open_store
+
+
+def scan(location: str, one_model: bool = False) -> dict[str, TagSources]:
+    scanner = Scanner(open_store(location))
+    try:
+        return scanner.scan_one() if one_model else scanner.scan()
+    except OSError as error:
+        raise LoadError(f"{location} can't be read: {error.strerror or 'it is not there'}.") from None
+
+
+def served_sources(sources: TagSources) -> list[Source]:
+    """The versions that a server would load, newest first."""
+    return decide(sources, [], {}).load
+
+
+def find_source(model: str) -> Source:
+    """`model` is a file, a model's folder or one version's folder."""
+    for sources in scan(model, one_model=True).values():
+        return (served_sources(sources) or [sources.versions[max(sources.versions)]])[0]
+    inside = list(scan(model))
+    advice = (
+        f"It holds {', '.join(inside)}: name one of those." if inside else "Name a model's file or folder."
+    )
+    raise LoadError(f"{model} is not a model. {advice}")
+
+
+@contextmanager
+def prepared(source: Source) -> Iterator[Snapshot]:
+    snapshot, pin = prepare_source(source, Cache())
+    with pin:
+        yield snapshot
+
+
+def start_on_cpu(snapshot: Snapshot, source: Source) -> startup.Started:
+    """Warms it up and runs its examples, as a replica would."""
+    (device := Device.cpu()).hide_other_cards()
+    with quietly():
+        return startup.start(snapshot, device, source.settings.batch.max_size, math.inf)

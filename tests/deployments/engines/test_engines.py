@@ -1,0 +1,162 @@
+"""Which engine runs a model. The GPU's code runs here on the CPU, and on a card where there is one."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from deployments.engines import selection
+from deployments.engines.openvino import executor as vino
+from deployments.engines.tensorflow import TensorFlowEngine
+from deployments.engines.tensorflow.executor import TensorFlowExecutor, session_config
+from deployments.machine.devices import Device
+from deployments.supervisor.local_hardware import count_cards
+from serve_app.offline import gpu_checks
+from tests.support import models
+from tests.support.images import pixels, png
+from tests.support.inprocess import Loaded
+from tests.support.servers import tagserve
+
+
+def saved(tmp_path, settings, seed=0):
+    model = models.classifier(seed)
+    return model, models.save(model, tmp_path / "m.keras", settings)
+
+
+def assert_like_keras(loaded, model, tolerance=1e-5):
+    answers = loaded.together([loaded.item(png(seed), raw=True) for seed in range(5)])
+    got = [each.predictions[0]["outputs"]["output_0"] for each in answers]
+    np.testing.assert_allclose(
+        got, model(np.float32([pixels(seed) for seed in range(5)]) / 255), atol=tolerance
+    )
+
+
+@pytest.mark.parametrize(
+    ("asked", "engine"), [("auto", "openvino"), ("tensorflow", "tensorflow"), ("xla", "xla")]
+)
+def test_every_engine_gives_the_answers_of_keras(tmp_path, asked, engine):
+    model, path = saved(tmp_path, f"engine: {asked}")
+    loaded = Loaded(path, select=True)
+    assert loaded.choice.engine == engine
+    assert_like_keras(loaded, model)
+
+
+def test_reduced_precision_is_used_only_where_the_cpu_has_it(tmp_path):
+    model, path = saved(tmp_path, "precision: reduced")
+    loaded = Loaded(path, select=True)
+    assert (loaded.choice.precision == "reduced") == vino.has_bfloat16()
+    assert_like_keras(loaded, model, 0.03)
+
+
+def test_openvino_is_dropped_when_its_answers_differ(tmp_path, monkeypatch):
+    run = vino.OpenVinoExecutor.run
+    monkeypatch.setattr(
+        vino.OpenVinoExecutor,
+        "run",
+        lambda *call: {name: value * 1.001 for name, value in run(*call).items()},
+    )
+    model, path = saved(tmp_path, None, seed=11)
+    loaded = Loaded(path, select=True)
+    assert loaded.choice.engine == "tensorflow" and "answers of OpenVINO differ" in loaded.choice.reason
+    assert_like_keras(loaded, model)
+
+
+@pytest.mark.parametrize(("seconds", "engine"), [(0.1, "tensorflow"), (0.012, "openvino")])
+def test_openvino_is_dropped_only_when_it_is_clearly_slower(tmp_path, monkeypatch, seconds, engine):
+    monkeypatch.setattr(selection, "best_seconds", lambda *_: [seconds, 0.01])
+    snapshot = Loaded(saved(tmp_path, None)[1]).snapshot
+    (built := tmp_path / "built").mkdir()
+    assert selection.select_engine(snapshot, Device.cpu(), built).engine == engine
+    assert [each.name for each in built.iterdir()] == [engine]
+
+
+def test_openvino_is_dropped_when_it_lacks_an_op(tmp_path):
+    path = models.export(tmp_path, lambda x: {"y": tf.math.digamma(x + 1)}, x=[None, 8, 8, 3])
+    assert "OpenVINO can't run it" in Loaded(path, select=True).choice.reason
+
+
+def test_xla_runs_only_padded_batch_sizes(tmp_path, monkeypatch):
+    loaded = Loaded(saved(tmp_path, "engine: xla")[1], select=True)
+    session, sizes = loaded.executor._wide, []
+    outputs = session.outputs
+    monkeypatch.setattr(
+        session,
+        "outputs",
+        lambda spec, feeds: sizes.append(max(map(len, feeds.values()))) or outputs(spec, feeds),
+    )
+    assert [len(loaded.raw({"": np.zeros((rows, 16, 16, 3))})) for rows in (1, 3, 5, 8)] == [1, 3, 5, 8]
+    assert sizes == [1, 4, 8, 8]
+
+
+def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path, monkeypatch):
+    snapshot = Loaded(saved(tmp_path, "engine: xla\nprecision: reduced")[1]).snapshot
+    monkeypatch.setattr(TensorFlowEngine, "claim", lambda *_: None)
+    run = TensorFlowExecutor.run
+
+    def selected(error):
+        monkeypatch.setattr(
+            TensorFlowExecutor,
+            "run",
+            lambda self, *call: {k: v + error(self) for k, v in run(self, *call).items()},
+        )
+        return selection.select_engine(snapshot, Device(2, "0"), Path(tempfile.mkdtemp(dir=tmp_path)))
+
+    choice = selected(lambda _: 0)
+    assert (choice.engine, choice.precision) == ("xla", "reduced")
+    choice = selected(lambda executor: executor._xla)
+    assert (choice.engine, choice.precision) == ("tensorflow", "full")
+    assert "the answers of XLA with float16 differ" in choice.reason
+    choice = selected(lambda _: 1)
+    assert not choice.engine and "the answers of TensorFlow differ" in choice.reason
+
+
+def test_a_share_becomes_a_memory_limit_that_allows_for_the_cuda_context():
+    assert Device.gpu("0", 0.25, 16 * 2**30).memory_limit_mb == 4096 - 500
+    config = session_config(Device(2, "0", memory_limit_mb=3596))
+    assert list(config.gpu_options.experimental.virtual_devices[0].memory_limit_mb) == [3596]
+    assert session_config(Device(2)).device_count["GPU"] == 0
+
+
+def test_the_limit_is_set_before_the_first_op():
+    """A CPU takes no limit, but goes through the same calls, which TensorFlow refuses after an op."""
+    script = """
+from deployments.machine.devices import Device
+from deployments.engines.tensorflow import limit_memory
+import os, sys
+Device.cpu().hide_other_cards()
+assert os.environ["CUDA_VISIBLE_DEVICES"] == "" and "tensorflow" not in sys.modules
+assert limit_memory("CPU", None)
+import tensorflow as tf
+assert len(tf.config.get_logical_device_configuration(tf.config.list_physical_devices("CPU")[0])) == 1
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_the_doctor_s_checks_can_pass_and_can_fail():
+    checks = {check.name: check.passed for check in gpu_checks.check_engines(Device.cpu())}
+    assert checks["same answers"] and checks["xla"] and "speed" in checks
+    assert not gpu_checks.check_limit(Device(1, memory_limit_mb=16)).passed  # a CPU holds no limit
+
+
+@pytest.mark.skipif(count_cards() > 0, reason="this machine has a GPU")
+def test_the_doctor_without_a_card():
+    assert "no card" in tagserve("doctor").stdout
+    result = tagserve("doctor", "--gpu", 0, check=False)
+    assert result.returncode == 1 and "FAILED  visible" in result.stdout and "`gpu` extra" in result.stdout
+
+
+@pytest.mark.skipif(count_cards() == 0, reason="no GPU")
+@pytest.mark.parametrize(
+    "check", ["visible", "limit held", "same answers", "speed", "xla", "reduced precision"]
+)
+def test_on_a_real_card(check, doctor_report):
+    assert f"ok      {check}:" in doctor_report
+
+
+@pytest.fixture(scope="module")
+def doctor_report():
+    return tagserve("doctor", check=False).stdout

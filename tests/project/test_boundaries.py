@@ -1,0 +1,34 @@
+"""What the architecture page says stays in one folder does."""
+
+import ast
+import re
+
+from deployments.engines import _ENGINES
+from deployments.prepare.formats import _FORMATS
+from tests.support.data import ROOT
+
+
+def sources(*outside):
+    paths = (path for top in ("deployments", "serve_app") for path in (ROOT / top).rglob("*.py"))
+    return [
+        path
+        for path in paths
+        if not any(path.is_relative_to(ROOT / "deployments" / each) for each in outside)
+    ]
+
+
+def test_only_formats_and_engines_branch_on_their_names():
+    names = {each.name for each in (*_ENGINES, *_FORMATS)}
+    for path in sources("engines", "prepare/formats"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Compare | ast.MatchValue | ast.IfExp):
+                words = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+                assert not words & names, f"{path}, line {node.lineno}"
+
+
+def test_only_ray_compat_uses_ray_s_private_names():
+    private = re.compile(
+        r"\b(ray|serve)(\.\w+)*\.(_[a-z]|experimental|dashboard|context)|RAY_(?!AUTH_TOKEN)\w+"
+    )
+    for path in sources("ray_compat"):
+        assert not (found := private.search(path.read_text())), f"{path}: {found[0]}"

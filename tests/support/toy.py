@@ -1,0 +1,87 @@
+"""A format and engines that exist only here, for `TAGSERVE_PLUGINS`. They need no TensorFlow.
+
+A toy model adds a number to the mean of its image, as `models.numbered` does.
+"""
+
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+
+from deployments.contract.signature import Signature, TensorSpec
+from deployments.engines.base import Engine, Executor
+from deployments.prepare.formats.base import Converted, Format, OpenModel, only
+
+ENVIRONMENT = {"TAGSERVE_PLUGINS": __name__, "PYTHONPATH": str(Path(__file__).parents[2])}
+MAGIC = "toy model\n"
+
+
+def write(folder, number, settings="", **more):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "weights").write_text(MAGIC + json.dumps({"number": number, **more}))
+    if settings:
+        (folder / "model.yaml").write_text(settings)
+    return folder
+
+
+def read(folder):
+    return json.loads((folder / "weights").read_text().removeprefix(MAGIC))
+
+
+class ToyModel(OpenModel, Executor):
+    def __init__(self, number):
+        self.number = number
+        image = TensorSpec(dtype="float32", shape=(None, 16, 16, 3), graph_name="image")
+        output = TensorSpec(dtype="float32", shape=(None, 1), graph_name="output_0")
+        self.signatures = {"serve": Signature(inputs={"image": image}, outputs={"output_0": output})}
+
+    def run(self, signature, inputs, pixels=False):
+        return {"output_0": inputs["image"].mean(axis=(1, 2, 3))[:, None] + np.float32(self.number)}
+
+
+class ToyFormat(Format):
+    name = reference_engine = "toy"
+
+    def recognises(self, head):
+        return head.startswith(MAGIC.encode())
+
+    def convert(self, files, settings, module, out):
+        out.mkdir()
+        shutil.move(only(files), out / "weights")
+        return Converted("Toy", None)
+
+    def open(self, folder):
+        return ToyModel(read(folder)["number"])
+
+
+class ToyEngine(Engine):
+    name, title, process_bytes = "toy", "Toy", 250 * 2**20
+
+    def runs(self, manifest, settings, on_gpu):
+        return manifest.reference_engine == "toy" and not on_gpu
+
+    def load(self, snapshot, device, candidate, folder):
+        return ToyModel(read(snapshot.model_folder)["number"])
+
+
+class RivalEngine(ToyEngine):
+    """Runs the models whose `rival` says how it is to behave."""
+
+    name, title = "rival", "Rival"
+
+    def build(self, snapshot, device, precision, folder):
+        fate = read(snapshot.model_folder).get("rival")
+        if fate == "crashes":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        (folder / "error").write_text(str(int(fate == "is wrong")))
+        return super().build(snapshot, device, precision, folder) if fate else []
+
+    def load(self, snapshot, device, candidate, folder):
+        return ToyModel(read(snapshot.model_folder)["number"] + int((folder / "error").read_text()))
+
+
+FORMATS = [ToyFormat()]
+ENGINES = [RivalEngine(), ToyEngine()]
