@@ -1,6 +1,8 @@
 """All that differs between engines. A subclass may leave out the methods that have a body."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -56,3 +58,24 @@ class Engine(Protocol):
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
         """Raises `LoadError`, or any error of its library."""
+
+
+class CoreUse:
+    """For executors on a CPU."""
+
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+        self._running = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def computing(self, calls: int) -> Iterator[bool]:
+        """Gives whether so little runs that each call should get every core. Else one each is faster."""
+        with self._lock:
+            self._running += calls
+            quiet = 2 * self._running <= self.cores
+        try:
+            yield quiet
+        finally:
+            with self._lock:
+                self._running -= calls

@@ -1,9 +1,14 @@
-"""Whether two sets of outputs are the same answer."""
+"""Compares executors: whether their answers are the same, and how fast they are."""
+
+import time
 
 import numpy as np
 
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Tensors
+from deployments.contract.tensors import join_rows
+from deployments.engines.base import Executor
+from deployments.snapshots.snapshot import Snapshot
 
 # As fractions of an output's largest value.
 _TOLERANCES: dict[Precision, float] = {"full": 1e-4, "reduced": 0.15}
@@ -31,3 +36,20 @@ def difference(got: Tensors, expected: Tensors, tolerance: float = _TOLERANCES["
             worst = float(np.nan_to_num(np.abs(have - want), nan=np.inf).max())
             return f"{name!r} is off by {worst:.2g} on values of up to {peak:.2g}"
     return None
+
+
+def best_seconds(executors: list[Executor], snapshot: Snapshot, rows: int, budget: float) -> list[float]:
+    """Each one's best of several alternating calls, which is the figure that other work disturbs least."""
+    name = snapshot.manifest.default_signature
+    row = next(probe.inputs for probe in snapshot.probes() if probe.signature == name)
+    inputs = join_rows([row] * rows) if snapshot.manifest.default.signature.batchable else row
+
+    def timed(executor: Executor) -> float:
+        start = time.perf_counter()
+        executor.run(name, inputs)
+        return time.perf_counter() - start
+
+    rounds: list[list[float]] = []
+    while len(rounds) < 3 or (len(rounds) < 30 and sum(map(sum, rounds[1:])) < budget):
+        rounds.append(list(map(timed, executors)))
+    return [min(times) for times in zip(*rounds, strict=True)]

@@ -1,15 +1,13 @@
 """Selects the engine for a snapshot, on the kind of device that will serve it."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import Precision
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Engine, Executor, Unsuitable
-from deployments.engines.compare import difference, tolerance_for
-from deployments.engines.timing import best_seconds
+from deployments.engines.compare import best_seconds, difference, tolerance_for
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
@@ -18,12 +16,6 @@ from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
 _CLEARLY_SLOWER = 1.5
 _NOISE_SECONDS = 0.0005
 _TIMING_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class _Survivor:
-    candidate: Candidate
-    executor: Executor
 
 
 def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: bool = False) -> Choice:
@@ -66,7 +58,7 @@ class _Trial:
         self._snapshot = snapshot
         self._device = device
         self._folder = folder
-        self.survivors: list[_Survivor] = []
+        self.survivors: list[tuple[Candidate, Executor]] = []
         self.reasons: list[str] = []
 
     def enter(self, engines: list[Engine], precision: Precision) -> None:
@@ -83,10 +75,10 @@ class _Trial:
                 self._check(engine, candidate, folder)
 
     def fastest(self) -> Candidate:
-        candidates = [each.candidate for each in self.survivors]
+        candidates = [candidate for candidate, _ in self.survivors]
         if len(candidates) == 1:
             return candidates[0]
-        executors = [each.executor for each in self.survivors]
+        executors = [executor for _, executor in self.survivors]
         seconds = best_seconds(executors, self._snapshot, self._device.cores, _TIMING_SECONDS)
         timed = list(zip(seconds, candidates, strict=True))
         enough = min(seconds) * _CLEARLY_SLOWER + _NOISE_SECONDS
@@ -124,7 +116,7 @@ class _Trial:
         if how := next(filter(None, differences), None):
             self.reasons.append(f"the answers of {candidate.title} differ: {how}")
         else:
-            self.survivors.append(_Survivor(candidate, executor))
+            self.survivors.append((candidate, executor))
 
     def _rule_out(self, title: str, error: Exception) -> None:
         verdict = "was not tried" if isinstance(error, Unsuitable) else "can't run it"

@@ -1,7 +1,4 @@
-"""Resizing and scaling: by our compiled kernels once they are loaded, else by Pillow and NumPy.
-
-The numbers are the same either way.
-"""
+"""Resizing: by our compiled kernels once they are loaded, else by Pillow. The pixels are the same."""
 
 import logging
 import os
@@ -21,7 +18,7 @@ Box = tuple[float, float, float, float]
 
 _FILTERS = ("bilinear", "bicubic")
 # Numba costs a replica half a second and 40 MB, which thumbnails would not repay.
-LEAST_SIDE = 64
+_LEAST_SIDE = 64
 
 _kernels: Any = None
 
@@ -29,8 +26,9 @@ _kernels: Any = None
 def load_for(recipe: Recipe) -> None:
     """Does nothing for a recipe that would not gain by them."""
     global _kernels
-    large = max(side or 0 for side in recipe.size) >= LEAST_SIDE
-    if _kernels or not (large and _suits(recipe) and is_on("compiled-resize")):
+    large = max(side or 0 for side in recipe.size) >= _LEAST_SIDE
+    resizes = recipe.feed == "pixels" and recipe.resize != "none" and recipe.filter in _FILTERS
+    if _kernels or not (large and resizes and recipe.channels == 3 and is_on("compiled-resize")):
         return
     cache = Cache()
     os.environ.setdefault("NUMBA_CACHE_DIR", str(cache.folder / "kernels"))
@@ -38,7 +36,6 @@ def load_for(recipe: Recipe) -> None:
         from deployments.images import kernels
 
         with cache.building("kernels"):  # the first calls compile, which one replica does for all
-            kernels.scale(np.zeros((1, 1), np.uint8), *np.zeros((2, 1), np.float32))
             agrees = _agrees_with_pillow(kernels)
         if agrees:
             _kernels = kernels
@@ -48,47 +45,24 @@ def load_for(recipe: Recipe) -> None:
         logger.exception("The resizing kernels can't be compiled, so Pillow does the resizing.")
 
 
-def takes_rgbx(recipe: Recipe) -> bool:
-    """Whether `resize_rgbx` may be called, for an image with no side under `LEAST_SIDE`."""
-    return bool(_kernels) and _suits(recipe)
-
-
-def resize_rgbx(pixels: np.ndarray, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
-    return _with_kernels(_kernels, pixels, box, size, name)
-
-
 def resize(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
-    if _kernels and name in _FILTERS and image.mode == "RGB" and min(image.size) >= LEAST_SIDE:
-        return resize_rgbx(_as_rgbx(image), box, size, name)
+    if _kernels and name in _FILTERS and image.mode == "RGB" and min(image.size) >= _LEAST_SIDE:
+        return _with_kernels(_kernels, image, box, size, name)
     return _with_pillow(image, box, size, name)
-
-
-def scale(lines: np.ndarray, gain: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """`lines * gain + offset` in float32."""
-    if _kernels and lines.dtype == np.uint8 and lines.flags.carray and lines.shape[1:] == gain.shape:
-        return np.asarray(_kernels.scale(lines, gain, offset))
-    values = lines.astype(np.float32)
-    values *= gain
-    values += offset
-    return values
-
-
-def _suits(recipe: Recipe) -> bool:
-    resizes = recipe.feed == "pixels" and recipe.resize != "none"
-    return resizes and recipe.filter in _FILTERS and recipe.channels == 3
 
 
 def _as_rgbx(image: Pillow.Image) -> np.ndarray:
     """Pillow keeps four bytes for each pixel. This copies them once, where `tobytes` would twice."""
-    pixels: Any = np.empty((image.height, image.width, 4), np.uint8)
+    pixels: Any = np.empty((image.height, image.width), np.uint32)
     mapped = Pillow.frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1)
     mapped.im.paste(image.im, (0, 0, *image.size))
     return np.asarray(pixels)
 
 
-def _with_kernels(kernels: Any, pixels: np.ndarray, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
-    whole_pixels = pixels.view(np.uint32).reshape(pixels.shape[:2])
-    return np.asarray(kernels.resize(whole_pixels, tuple(map(float, box)), *size, name == "bicubic"))
+def _with_kernels(
+    kernels: Any, image: Pillow.Image, box: Box, size: tuple[int, int], name: str
+) -> np.ndarray:
+    return np.asarray(kernels.resize(_as_rgbx(image), tuple(map(float, box)), *size, name == "bicubic"))
 
 
 def _with_pillow(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
@@ -98,7 +72,7 @@ def _with_pillow(image: Pillow.Image, box: Box, size: tuple[int, int], name: str
 def _agrees_with_pillow(kernels: Any) -> bool:
     noise = np.random.default_rng(0).integers(0, 256, (150, 150, 3), np.uint8)
     return all(
-        np.array_equal(_with_kernels(kernels, _as_rgbx(image), *case), _with_pillow(image, *case))
+        np.array_equal(_with_kernels(kernels, image, *case), _with_pillow(image, *case))
         for image in map(Pillow.fromarray, (noise[:70], noise[:, :70]))
         for case in (((0.3, 1.6, image.width, image.height), (64, 80), name) for name in _FILTERS)
     )

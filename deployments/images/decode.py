@@ -4,7 +4,6 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
-import simplejpeg
 from PIL import Image as Pillow
 from PIL import ImageOps
 
@@ -17,8 +16,6 @@ from deployments.contract.request import Image
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
 _ORIENTATION = 0x0112
-_START_OF_SCAN = b"\xff\xda"
-_USUAL_SEGMENTS = 64
 
 Pillow.MAX_IMAGE_PIXELS = None  # `open_image` applies our own limit, with a useful message
 
@@ -74,41 +71,6 @@ def decode(source: Image, recipe: Recipe, max_pixels: float) -> Decoded:
     except Exception as error:
         message = f"The {image.format} image is damaged or cut short ({error}). Send it again."
         raise TagserveError("bad_image", message) from None
-
-
-def plain_jpeg_size(source: Image) -> tuple[int, int] | None:
-    """The width and height of a colour JPEG that says nothing of its orientation."""
-    if not isinstance(source, bytes) or not source.startswith(b"\xff\xd8\xff"):
-        return None
-    header = _jpeg_header(source)
-    if b"Exif\0\0" in header or b"tiff:Orientation" in header:
-        return None
-    try:
-        height, width, colors, _ = simplejpeg.decode_jpeg_header(source)
-    except (ValueError, KeyError):  # it has no name for some kinds of subsampling
-        return None
-    return (width, height) if colors == "YCbCr" else None
-
-
-def decode_plain_jpeg(source: Image) -> np.ndarray | None:
-    """Pillow's pixels as RGBX, without its reading in Python. None for a file with any flaw."""
-    try:
-        return np.asarray(simplejpeg.decode_jpeg(source, "RGBX"))
-    except ValueError:
-        return None
-
-
-def _jpeg_header(data: bytes) -> bytes:
-    """The segments before the pixels; or all of it, if they don't follow one another as usual."""
-    at = 2
-    for _ in range(_USUAL_SEGMENTS):
-        marker = data[at : at + 2]
-        if marker == _START_OF_SCAN:
-            return data[:at]
-        if not (b"\xff\xc0" <= marker < b"\xff\xd0" or b"\xff\xdb" <= marker < b"\xff\xff"):
-            break
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return data
 
 
 def _formats(data: bytes) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from deployments.contract.request import Image
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import check_tensors
 from deployments.images.decode import decode, open_image
-from deployments.images.resize import Frame, decode_and_fit
+from deployments.images.resize import Frame, fit
 from deployments.images.scale import to_input
 from deployments.snapshots import hooks
 
@@ -39,7 +39,7 @@ def feed_image(
     if recipe.feed == "hook" and user.preprocess:
         decoded = decode(image, recipe, max_pixels)
         return ImageFeed(_from_hook(hooks.call(user.preprocess, decoded.image), signature, recipe))
-    pixels, frame = decode_and_fit(image, recipe, max_pixels)
+    pixels, frame = fit(decode(image, recipe, max_pixels), recipe, max_pixels)
     if as_pixels and pixels.dtype == np.uint8:
         return ImageFeed({recipe.input: pixels[None]}, frame, pixels=True)
     return ImageFeed({recipe.input: to_input(pixels[None], recipe)}, frame)

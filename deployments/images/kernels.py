@@ -1,4 +1,4 @@
-"""Pillow's bilinear and bicubic resizing, to the bit, and scaling, arranged for Numba to vectorise.
+"""Pillow's bilinear and bicubic resizing, to the bit, arranged for Numba to vectorise.
 
 One pass blends rows and the other columns. Only blending rows runs over memory in order, so for the
 columns a strip of the image at a time is turned on its side.
@@ -107,12 +107,3 @@ def resize(
         for channel in range(3):
             rgb[3 * at + channel] = rgbx[4 * at + channel]
     return rgb.reshape(height, width, 3)
-
-
-@_compiled
-def scale(lines: np.ndarray, gain: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    values = np.empty(lines.shape, np.float32)
-    for line in range(len(lines)):
-        for at in range(len(gain)):
-            values[line, at] = np.float32(lines[line, at]) * gain[at] + offset[at]
-    return values

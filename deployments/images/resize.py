@@ -1,18 +1,15 @@
 """Fits an image to a model's size, pixel for pixel as Pillow, OpenCV or TensorFlow would."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageColor
 
 from deployments.contract.manifest import Recipe
-from deployments.contract.request import Image
 from deployments.images import compiled
 from deployments.images.compiled import Box
-from deployments.images.decode import Decoded, check_pixels, decode, decode_plain_jpeg, plain_jpeg_size
+from deployments.images.decode import Decoded, check_pixels
 
 
 @dataclass(slots=True)
@@ -54,34 +51,15 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
     return Frame(original, kept, (want_width, want_height), placed)
 
 
-def decode_and_fit(source: Image, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:
-    """What `decode` and `fit` give, by a shorter way for the most common kind of file."""
-    size = plain_jpeg_size(source) if compiled.takes_rgbx(recipe) and not recipe.fast_decode else None
-    if size and min(size) >= compiled.LEAST_SIDE:
-        check_pixels(size, max_pixels)
-        if (rgbx := decode_plain_jpeg(source)) is not None:
-            return _fit(partial(compiled.resize_rgbx, rgbx), size, size, recipe, max_pixels)
-    return fit(decode(source, recipe, max_pixels), recipe, max_pixels)
-
-
 def fit(decoded: Decoded, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:
     """[height, width, channels] in RGB order: uint8, or float32 where rounding would lose some."""
-    return _fit(partial(_resample, decoded.image), decoded.image.size, decoded.size, recipe, max_pixels)
-
-
-def _fit(
-    resample: Callable[[Box, tuple[int, int], str], np.ndarray],
-    size: tuple[int, int],
-    original: tuple[int, int],
-    recipe: Recipe,
-    max_pixels: float,
-) -> tuple[np.ndarray, Frame]:
+    size, original = decoded.image.size, decoded.size
     frame = plan_frame(original, recipe)
     check_pixels(frame.target, max_pixels)  # a thin strip, stretched to a height, can be vast
     left, top, right, bottom = frame.placed
     kept, x, y = frame.kept, size[0] / original[0], size[1] / original[1]
     box = (kept[0] * x, kept[1] * y, min(kept[2] * x, size[0]), min(kept[3] * y, size[1]))
-    pixels = resample(box, (right - left, bottom - top), recipe.filter)
+    pixels = _resample(decoded.image, box, (right - left, bottom - top), recipe.filter)
     pixels = pixels.reshape(*pixels.shape[:2], -1)
     if pixels.shape[2] < recipe.channels:
         alpha = [np.full_like(pixels, 255)] * (recipe.channels - 3)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from deployments.contract.manifest import Recipe
-from deployments.images import compiled
 
 RANGES = {"0..255": (0, 255), "0..1": (0, 1), "-1..1": (-1, 1), "raw": (0, 255)}
 AXES = {"hwc": (0, 1, 2, 3), "flat": (0, 1, 2, 3), "chw": (0, 3, 1, 2), "whc": (0, 2, 1, 3)}
@@ -27,7 +26,10 @@ def to_input(pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
         pixels = pixels[..., ::-1]
     rows, height, width, channels = pixels.shape
     # Whole lines at a time: NumPy is several times slower when it broadcasts over three channels.
-    values: Any = compiled.scale(pixels.reshape(rows * height, width * channels), *_per_line(recipe, width))
+    gain, offset = _per_line(recipe, width)
+    values: Any = pixels.reshape(rows * height, width * channels).astype(np.float32)
+    values *= gain
+    values += offset
     if np.dtype(recipe.dtype).kind in "iu":
         limits = np.iinfo(recipe.dtype)
         values = np.clip(np.rint(values), limits.min, limits.max)

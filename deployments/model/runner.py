@@ -27,9 +27,8 @@ from deployments.engines.base import Executor
 from deployments.images.feeds import feed_image, with_constants
 from deployments.images.resize import Frame
 from deployments.images.scale import to_input
-from deployments.outputs import read_row
+from deployments.outputs import read_row, row_of, unpadded
 from deployments.outputs.preview import preview
-from deployments.outputs.rows import row_of, unpadded
 from deployments.snapshots import hooks
 
 logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows

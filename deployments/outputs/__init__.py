@@ -1,8 +1,10 @@
-"""Turns one row of a model's outputs into a prediction."""
+"""Takes one row of a model's outputs, and turns it into a prediction."""
+
+import numpy as np
 
 from deployments.contract.manifest import Endpoint
 from deployments.contract.request import Prediction
-from deployments.contract.signature import Tensors
+from deployments.contract.signature import Signature, Tensors
 from deployments.images.resize import Frame
 from deployments.outputs.boxes import read_boxes
 from deployments.outputs.classes import read_classes
@@ -26,3 +28,20 @@ def read_row(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | No
             bgr = endpoint.recipe is not None and endpoint.recipe.color == "bgr"
             return {"image": read_image(outputs[readout.tensor], readout, bgr)}
     return {"outputs": outputs}
+
+
+def row_of(outputs: Tensors, signature: Signature, index: int) -> Tensors:
+    row = {
+        name: array[index, ...] if name in signature.row_outputs else array for name, array in outputs.items()
+    }
+    return unpadded(row, signature)
+
+
+def unpadded(outputs: Tensors, signature: Signature) -> Tensors:
+    """Drops padding that only other requests' rows needed, so that no answer depends on them."""
+    trimmed = dict(outputs)
+    for name, array in outputs.items():
+        if signature.outputs[name].padded:
+            used = np.flatnonzero((np.atleast_2d(array) != -1).any(axis=0))
+            trimmed[name] = array[..., : used[-1] + 1 if used.size else 0]
+    return trimmed

@@ -16,22 +16,18 @@ from deployments.snapshots.cache import publish
 from deployments.snapshots.snapshot import Snapshot, write_choice
 
 
-def complete(scratch: Path, snapshot: Snapshot, device: Device) -> None:
-    """`scratch` holds the model's files, unless only the engine is still to be selected."""
-    if (scratch / "settings.json").exists():
-        settings = Settings.model_validate_json((scratch / "settings.json").read_bytes())
-        publish(build_snapshot(scratch, settings, scratch / "snapshot").folder, snapshot.folder)
-    (built := scratch / "engine").mkdir()
-    write_choice(built, select_engine(snapshot, device, built, crashed=(scratch / "crashed").exists()))
-    publish(built, snapshot.engine_folder(device))
-
-
 def main(scratch: Path, snapshot: Snapshot, device: Device) -> None:
+    """`scratch` holds the model's files, unless only the engine is still to be selected."""
     on_parent_exit(lambda: os._exit(1))
     os.nice(5)  # serving comes first, but a rollout must still get somewhere under full load
     device.hide_other_cards()
     try:
-        complete(scratch, snapshot, device)
+        if (scratch / "settings.json").exists():
+            settings = Settings.model_validate_json((scratch / "settings.json").read_bytes())
+            publish(build_snapshot(scratch, settings, scratch / "snapshot").folder, snapshot.folder)
+        (built := scratch / "engine").mkdir()
+        write_choice(built, select_engine(snapshot, device, built, crashed=(scratch / "crashed").exists()))
+        publish(built, snapshot.engine_folder(device))
     except Exception as error:
         unforeseen = f"Preparing the model failed with {type(error).__name__}: {first_line(error)}"
         problem = error.message if isinstance(error, TagserveError) else unforeseen

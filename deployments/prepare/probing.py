@@ -13,7 +13,7 @@ from deployments.contract.signature import Constant, Frozen, Signature, Tensors
 from deployments.contract.tensors import join_rows, pad_rows
 from deployments.engines.compare import difference
 from deployments.images.feeds import feed_image, with_constants
-from deployments.outputs.rows import row_of
+from deployments.outputs import row_of
 from deployments.prepare import recipes
 from deployments.prepare.constants import find_sequence_length, given_constants
 from deployments.prepare.formats.base import Facts, OpenModel

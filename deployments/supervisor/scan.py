@@ -227,7 +227,7 @@ class Scanner:
         folders = [entry for entry in entries if entry.is_folder]
         layouts = [each.layout for each in all_formats() if each.layout]
         # Its weights show such a model even when its main file is missing or damaged.
-        by_weights = (each for each in layouts if any(entry.name == each.weights_folder for entry in folders))
+        by_weights = (each for each in layouts if any(entry.name == each.folders[0] for entry in folders))
         if layout := self._layout(entries) or next(by_weights, None):
             for folder in (entry for entry in folders if entry.name in layout.folders):
                 files |= self._tree(folder, folder.name)

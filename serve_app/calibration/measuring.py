@@ -9,8 +9,8 @@ from deployments.contract.manifest import Recipe
 from deployments.contract.tensors import pad_rows
 from deployments.images.feeds import with_constants
 from deployments.images.scale import to_input
+from deployments.outputs import row_of
 from deployments.outputs.classes import activate
-from deployments.outputs.rows import row_of
 from deployments.prepare.formats import find_format
 from deployments.prepare.presets import CONVENTIONS
 from deployments.snapshots.snapshot import Snapshot

@@ -1,6 +1,7 @@
 """`tagserve plan`"""
 
 import json
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -72,17 +73,11 @@ def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
             plan: dict[str, Any] = {"tag": source.tag, "version": source.version}
             try:
                 manifest, engine = looking.result()
-                facts = (
-                    f"{source.tag} v{source.version}",
-                    manifest,
-                    source.settings,
-                    engine,
-                    hardware,
-                    len(tags),
-                )
+                name = f"{source.tag} v{source.version}"
+                beside = partial(place, name, manifest, source.settings, engine, hardware, len(tags))
                 optional = source.settings.replicas.min == 0 and not manifest.stateful
                 try:
-                    placement = place(*facts, placed)
+                    placement = beside(placed)
                     placed.append(placement)
                 except DoesNotFit:
                     if not optional:
@@ -90,7 +85,7 @@ def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
                     fixed = {
                         f"{each.tag} v{each.version}" for each in sources if each.settings.replicas.min != 0
                     }
-                    placement = place(*facts, [each for each in placed if each.name in fixed])
+                    placement = beside([each for each in placed if each.name in fixed])
                     plan["on_demand"] = True
             except LoadError as error:
                 plans.append(plan | {"reason": error.message})

@@ -4,8 +4,8 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any, Self, Unpack
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any, Self, Unpack, cast
 
 import httpx
 import numpy as np
@@ -21,6 +21,7 @@ DEFAULT_URL = "http://127.0.0.1:8501"
 
 Path = str | os.PathLike[str]
 
+_NOT_YET = ("overloaded", "not_ready")
 _CONNECT_SECONDS = 10
 _LONGEST_SILENCE_SECONDS = 3600  # deadlines are the server's to keep; this only ends a dead link
 _FIRST_PAUSE_SECONDS = 0.05
@@ -28,34 +29,48 @@ _LONGEST_PAUSE_SECONDS = 2.0
 
 
 class _Connection:
-    def __init__(self, url: str, retries: int, api_key: str | None, ca_file: Path | None) -> None:
+    _http_class: type
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        retries: int = 12,
+        api_key: str | None = None,
+        ca_file: Path | None = None,
+    ) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._retries = retries
-        self._headers = key_headers(api_key)
-        self._ca_file = ca_file
-
-    def _http_options(self) -> dict[str, Any]:
-        address = httpx.URL(self.url)
-        return {
-            "base_url": self.url,
-            "timeout": httpx.Timeout(_LONGEST_SILENCE_SECONDS, connect=_CONNECT_SECONDS),
-            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60),
+        self._http = self._http_class(
+            base_url=self.url,
+            timeout=httpx.Timeout(_LONGEST_SILENCE_SECONDS, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60),
             # A proxy from the environment could not reach this machine's loopback.
-            "trust_env": address.host not in ("localhost", "127.0.0.1", "::1"),
-            "headers": self._headers,
-            "verify": trusted(self.url, self._ca_file),
-        }
+            trust_env=httpx.URL(self.url).host not in ("localhost", "127.0.0.1", "::1"),
+            headers=key_headers(api_key),
+            verify=trusted(self.url, ca_file),
+        )
 
-    def _pause_or_raise(self, outcome: httpx.Response | httpx.TransportError, attempt: int) -> float:
-        """Only what the server has certainly not run is sent again."""
-        if isinstance(outcome, httpx.Response):
-            error = calls.failure(outcome, self.url)
-            again = error.code in ("overloaded", "not_ready")
-        else:
-            error, again = no_answer(self.url, outcome), False
-        if not again or attempt >= self._retries:
-            raise error
-        return min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2.0**attempt) * random.uniform(0.5, 1.5)
+    __iter__ = None  # or `in` would ask for the tags 0, 1, 2, ... for ever
+
+    def _steps(self, call: Call[Value]) -> Generator[dict[str, Any] | float, Any, Value]:
+        """Yields each request to send, or seconds to wait. Only what has certainly not run is sent again."""
+        try:
+            request, attempt = next(call), 0
+            while True:
+                outcome = yield request
+                if isinstance(outcome, httpx.TransportError):
+                    request, attempt = call.throw(no_answer(self.url, outcome)), 0
+                elif outcome.is_success:
+                    request, attempt = call.send(outcome), 0
+                elif (error := calls.failure(outcome, self.url)).code in _NOT_YET and attempt < self._retries:
+                    pause = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2.0**attempt)
+                    yield pause * random.uniform(0.5, 1.5)
+                    attempt += 1
+                else:
+                    request, attempt = call.throw(error), 0
+        except StopIteration as finished:
+            return cast(Value, finished.value)
 
 
 class Client(_Connection):
@@ -66,21 +81,11 @@ class Client(_Connection):
     `ca_file` is a certificate to trust, for a server whose own is not publicly signed.
     """
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        *,
-        retries: int = 12,
-        api_key: str | None = None,
-        ca_file: Path | None = None,
-    ) -> None:
-        super().__init__(url, retries, api_key, ca_file)
-        self._http = SharedHttp(**self._http_options())
+    _http_class = SharedHttp
+    _http: SharedHttp
 
     def __getitem__(self, tag: str) -> "Model":
         return Model(self, tag)
-
-    __iter__ = None  # or `in` would ask for the tags 0, 1, 2, ... for ever
 
     def models(self) -> dict[str, dict[str, Any]]:
         """By tag, what `GET /models` says of each."""
@@ -96,31 +101,17 @@ class Client(_Connection):
         self.close()
 
     def _run(self, call: Call[Value]) -> Value:
-        try:
-            request = next(call)
-            while True:
-                try:
-                    reply = self._send(request)
-                except TagserveError as error:
-                    request = call.throw(error)
-                else:
-                    request = call.send(reply)
-        except StopIteration as finished:
-            result: Value = finished.value
-            return result
-
-    def _send(self, request: dict[str, Any]) -> httpx.Response:
-        attempt = 0
+        steps, outcome = self._steps(call), cast(Any, None)
         while True:
-            outcome: httpx.Response | httpx.TransportError
             try:
-                outcome = self._http.request(**request)
-                if outcome.is_success:
-                    return outcome
+                if isinstance(step := steps.send(outcome), dict):
+                    outcome = self._http.request(**step)
+                else:
+                    time.sleep(step)
             except httpx.TransportError as error:
                 outcome = error
-            time.sleep(self._pause_or_raise(outcome, attempt))
-            attempt += 1
+            except StopIteration as finished:
+                return cast(Value, finished.value)
 
 
 class Model:
@@ -158,21 +149,11 @@ class Model:
 class AsyncClient(_Connection):
     """`Client`, for asyncio."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        *,
-        retries: int = 12,
-        api_key: str | None = None,
-        ca_file: Path | None = None,
-    ) -> None:
-        super().__init__(url, retries, api_key, ca_file)
-        self._http = httpx.AsyncClient(**self._http_options())
+    _http_class = httpx.AsyncClient
+    _http: httpx.AsyncClient
 
     def __getitem__(self, tag: str) -> "AsyncModel":
         return AsyncModel(self, tag)
-
-    __iter__ = None
 
     async def models(self) -> dict[str, dict[str, Any]]:
         return {each["tag"]: each for each in (await self._run(calls.get("/models")))["models"]}
@@ -187,31 +168,17 @@ class AsyncClient(_Connection):
         await self.close()
 
     async def _run(self, call: Call[Value]) -> Value:
-        try:
-            request = next(call)
-            while True:
-                try:
-                    reply = await self._send(request)
-                except TagserveError as error:
-                    request = call.throw(error)
-                else:
-                    request = call.send(reply)
-        except StopIteration as finished:
-            result: Value = finished.value
-            return result
-
-    async def _send(self, request: dict[str, Any]) -> httpx.Response:
-        attempt = 0
+        steps, outcome = self._steps(call), cast(Any, None)
         while True:
-            outcome: httpx.Response | httpx.TransportError
             try:
-                outcome = await self._http.request(**request)
-                if outcome.is_success:
-                    return outcome
+                if isinstance(step := steps.send(outcome), dict):
+                    outcome = await self._http.request(**step)
+                else:
+                    await asyncio.sleep(step)
             except httpx.TransportError as error:
                 outcome = error
-            await asyncio.sleep(self._pause_or_raise(outcome, attempt))
-            attempt += 1
+            except StopIteration as finished:
+                return cast(Value, finished.value)
 
 
 class AsyncModel:

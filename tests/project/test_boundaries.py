@@ -19,7 +19,8 @@ def sources(*outside):
 
 def test_only_formats_and_engines_branch_on_their_names():
     names = {each.name for each in (*_ENGINES, *_FORMATS)}
-    for path in sources("engines", "prepare/formats"):
+    # In TensorFlow Serving's config, "tensorflow" is that protocol's own word for a platform.
+    for path in sources("engines", "prepare/formats", "contract/model_config.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Compare | ast.MatchValue | ast.IfExp):
                 words = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}

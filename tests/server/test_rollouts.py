@@ -1,6 +1,7 @@
 """Models change under load. `Traffic` keeps 16 clients sending, and fails on any failed request."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def server(tmp_path_factory, numbered):
 @pytest.fixture
 def tag(server, numbered, request):
     """A new tag with version 1 serving, removed again afterwards."""
-    folder = server.models / request.node.name[5:40]
+    folder = server.models / re.sub(r"\W", "_", request.node.name[5:40])
     numbered(1, folder / "1")
     server.wait_for(folder.name, (1, "ready"))
     yield folder
@@ -39,15 +40,15 @@ def reason(server, tag):
     return wait_until(lambda: server.model(tag.name)["reason"])
 
 
-@pytest.mark.slow
-def test_ten_version_swaps(server, tag, numbered):
+@pytest.mark.parametrize("last", [3, pytest.param(11, marks=pytest.mark.slow)], ids=["two", "ten"])
+def test_version_swaps(server, tag, numbered, last):
     with Traffic(server.url, tag.name) as traffic:
-        for version in range(2, 12):
+        for version in range(2, last + 1):
             old = [psutil.Process(pid) for pid in server.pids(tag.name)]
             numbered(version % 3 + 1, tag / str(version))
             wait_until(lambda version=version: server.model(tag.name)["version"] == version)
             assert set(traffic.next_answers(8)) == {(version, version % 3 + 1)}
-        server.wait_for(tag.name, (11, "ready"))
+        server.wait_for(tag.name, (last, "ready"))
         wait_until(lambda: not alive(old))
     assert all(number == (version % 3 + 1 if version > 1 else 1) for version, number in traffic.answers)
 

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from serve_app.launch.cluster import free_port
-from tests.support import models
+from tests.support import models, toy
+from tests.support.clusters import RayCluster
 from tests.support.images import png
 from tests.support.servers import Server, Watched, end, wait_until
 from tests.support.traffic import Traffic
@@ -96,6 +97,19 @@ def test_two_models_each_spread_over_four_gpus(tmp_path):
                 late.resume()
             assert {each.data["result"] for each in reply.result()} == {"0", "1", "2", "3"}
         assert max(loads(server).values()) <= 1
+
+
+def test_on_a_joined_cluster_a_worker_fetches_the_model_and_nothing_is_left_behind(tmp_path):
+    toy.write(tmp_path / "m", 1)
+    with RayCluster() as cluster:
+        cluster.start_head("--num-cpus=0", **toy.ENVIRONMENT)
+        cluster.env |= toy.ENVIRONMENT
+        worker, _ = cluster.add_worker("--num-cpus=1")
+        flags = "--address", cluster.address, "--routers", "one"
+        with Server(tmp_path, *flags, env=cluster.env) as server, Traffic(server.url, "m") as traffic:
+            assert set(traffic.next_answers()) == {(1, 1)}
+            assert [each["node"] for each in server.model("m")["replicas"]] == [worker]
+        assert cluster.apps() == {}
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from pathlib import Path
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
 from deployments.engines.base import Engine, Executor, Unsuitable
+from deployments.engines.compare import best_seconds
 from deployments.engines.tensorflow import TensorFlowEngine
-from deployments.engines.timing import best_seconds
 from deployments.machine.devices import Device
 from deployments.machine.switches import is_on
 from deployments.snapshots.snapshot import Candidate, Snapshot
@@ -35,11 +35,10 @@ class OpenVinoEngine(Engine):
             each.recipe for each in manifest.endpoints.values()
         ):
             raise Unsuitable("the model takes no images, and its tensors may not have the declared shapes")
-        from deployments.engines.openvino import conversion, executor, rewrites
+        from deployments.engines.openvino import conversion, executor
 
         for name in manifest.endpoints:
             model = conversion.convert(snapshot.model_folder, manifest, name)
-            rewrites.fold_pool_padding(model)
             executor.ov.save_model(model, executor.model_file(folder, manifest, name), compress_to_fp16=False)
         plain = Candidate(engine=self.name, title=self.title)
         if precision == "reduced" and executor.has_bfloat16():

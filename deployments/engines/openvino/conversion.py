@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from deployments.contract.manifest import Manifest
-from deployments.engines.tensorflow.saved_model import read_meta_graph, write_meta_graph
+from deployments.engines.tensorflow.session import read_meta_graph, write_meta_graph
 from deployments.machine.libraries import openvino
 
 ov = openvino()

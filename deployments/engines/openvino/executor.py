@@ -14,8 +14,7 @@ from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import divisible_rows, in_parts, join_outputs
-from deployments.engines.base import Executor
-from deployments.engines.cores import CoreUse
+from deployments.engines.base import CoreUse, Executor
 from deployments.images.scale import to_input
 from deployments.machine.libraries import first_line, openvino
 

@@ -21,8 +21,7 @@ from deployments.contract.tensors import (
     pad_rows,
     take_rows,
 )
-from deployments.engines.base import Executor
-from deployments.engines.cores import CoreUse
+from deployments.engines.base import CoreUse, Executor
 from deployments.engines.tensorflow.session import Session, tf
 from deployments.images.scale import AXES, gain_and_offset
 from deployments.machine.devices import Device

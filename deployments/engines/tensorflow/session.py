@@ -1,4 +1,4 @@
-"""A snapshot's graph, running in a TensorFlow session as it does in TensorFlow Serving.
+"""A snapshot's graph: its file, and the session that runs it as TensorFlow Serving would.
 
 A session opens every generation of SavedModel without Keras, and has less overhead per call
 than a `tf.function`.
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.signature import Signature, Tensors
@@ -18,6 +20,7 @@ from deployments.machine.libraries import first_line, tensorflow
 tf = tensorflow()
 tf.get_logger().setLevel(logging.ERROR)
 from tensorflow.core.protobuf.config_pb2 import CallableOptions  # noqa: E402
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel  # noqa: E402
 
 _CALLERS_FAULT = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError)
 
@@ -77,3 +80,28 @@ class Session:
 
 def _as_array(value: Any) -> np.ndarray:
     return np.array(value, object) if isinstance(value, bytes) else np.asarray(value)
+
+
+def parse(path: Path, message: Any, text: bool = False) -> Any:
+    try:
+        if text:
+            return text_format.Parse(path.read_text("utf-8-sig"), message)
+        message.ParseFromString(path.read_bytes())
+    except (DecodeError, text_format.ParseError, UnicodeDecodeError):
+        raise LoadError(f"{path.name} is damaged or cut short. Copy it again.") from None
+    return message
+
+
+def read_meta_graphs(path: Path, text: bool = False) -> Any:
+    return parse(path, SavedModel(), text).meta_graphs
+
+
+def read_meta_graph(folder: Path) -> Any:
+    return read_meta_graphs(folder / "saved_model.pb")[0]
+
+
+def write_meta_graph(meta_graph: Any, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    meta_graph.meta_info_def.tags[:] = ["serve"]
+    saved = SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString())

@@ -6,14 +6,12 @@ from types import ModuleType
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import Settings
 from deployments.machine.switches import plugged_in
+from deployments.prepare.formats import keras, saved_model, tf1_graph
 from deployments.prepare.formats.base import Converted, Format, Incomplete, head_of
-from deployments.prepare.formats.keras import KerasFormat
 from deployments.prepare.formats.names import why_nothing_opens
-from deployments.prepare.formats.saved_model import SavedModelFormat
-from deployments.prepare.formats.tf1_graph import Tf1GraphFormat
 
 # Export tools leave several forms of one model side by side, so the most complete comes first.
-_FORMATS: list[Format] = [SavedModelFormat(), KerasFormat(), Tf1GraphFormat()]
+_FORMATS: list[Format] = [saved_model.FORMAT, keras.FORMAT, tf1_graph.FORMAT]
 
 
 def all_formats() -> list[Format]:

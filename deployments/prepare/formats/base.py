@@ -99,12 +99,8 @@ class FolderLayout:
     """Of a format whose model is a whole folder."""
 
     main_file: str
-    weights_folder: str
-    other_folders: tuple[str, ...]
-
-    @property
-    def folders(self) -> tuple[str, ...]:
-        return self.weights_folder, *self.other_folders
+    folders: tuple[str, ...]
+    """The first holds the weights."""
 
 
 class Format(Protocol):

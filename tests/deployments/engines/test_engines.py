@@ -160,3 +160,10 @@ def test_on_a_real_card(check, doctor_report):
 @pytest.fixture(scope="module")
 def doctor_report():
     return tagserve("doctor", check=False).stdout
+
+
+def test_tensorflow_puts_the_parts_of_a_large_batch_together_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("deployments.engines.tensorflow.executor._CACHE_BYTES_PER_CORE", 1)
+    loaded = Loaded(models.save(model := models.classifier(), tmp_path / "m.keras"))
+    inputs = np.random.default_rng(0).normal(size=(31, 16, 16, 3)).astype(np.float32)
+    np.testing.assert_allclose(loaded.raw({"image": inputs}), model(inputs), atol=1e-5)

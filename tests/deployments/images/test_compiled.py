@@ -6,10 +6,7 @@ from PIL import Image
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Recipe
-from deployments.images import compiled, resize
-from deployments.images.decode import decode
-from deployments.images.scale import to_input
-from tests.support.images import encoded, pixels
+from deployments.images import compiled
 
 PHOTOS = Recipe(input="x", size=(224, 224))
 
@@ -39,48 +36,13 @@ def test_any_size_and_crop_is_pillow_s_to_the_bit(monkeypatch):
         np.testing.assert_array_equal(compiled.resize(image, box, size, name), expected)
 
 
-def outcome(work, *arguments):
-    try:
-        fitted, frame = work(*arguments)
-    except TagserveError as error:
-        return error.message
-    return fitted.tobytes(), frame
-
-
-def by_pillow(data, recipe, max_pixels):
-    return resize.fit(decode(data, recipe, max_pixels), recipe, max_pixels)
-
-
-@pytest.mark.parametrize("fitting", ["stretch", "crop", "pad"])
-def test_a_jpeg_s_shorter_way_ends_as_pillow_s_does_whatever_the_file(monkeypatch, fitting):
-    photo, turned = Image.fromarray(pixels(0, 91, 130)), Image.Exif()
-    turned[0x0112] = 6
-    plain = [encoded(photo, "JPEG", subsampling=kind, progressive=on) for kind in (0, 1, 2) for on in (0, 1)]
-    others = [encoded(photo.convert(mode), "JPEG") for mode in ("L", "CMYK")]
-    others += [encoded(photo, "JPEG", **how) for how in ({"exif": turned}, {"keep_rgb": True})]
-    others += [
-        encoded(photo, "JPEG", xmp=b'<x tiff:Orientation="6"/>'),
-        encoded(photo.resize((200, 200)), "JPEG"),
-    ]
-    others += [plain[0][:cut] for cut in (3, 200, 5000, -2)] + [plain[1][:-900], plain[0] + b"more"]
-    others += [plain[0][:at] + b"\xff\xd3" + plain[0][at:] for at in (20, 3000)]
-    exif = b"\xff\xe1" + (len(turned.tobytes()) + 2).to_bytes(2) + turned.tobytes()
-    for before in (b"\xff\xfe\0\4\xff\xda", b"\xff\xff", b"\xff\xfe\0\2" * 70):  # which might hide it
-        others.append(plain[0][:20] + before + exif + plain[0][20:])
-    cases = [(data, PHOTOS.model_copy(update={"resize": fitting}), 30_000) for data in plain + others]
-    expected = [outcome(by_pillow, *case) for case in cases]
+def test_they_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("TAGSERVE_DISABLE", "winograd, compiled-resize")
     compiled.load_for(PHOTOS)
-    assert [outcome(resize.decode_and_fit, *case) for case in cases] == expected
-    monkeypatch.delattr(resize, "decode")
-    assert [outcome(resize.decode_and_fit, *case) for case in cases[: len(plain)]] == expected[: len(plain)]
-
-
-@pytest.mark.parametrize("color", ["rgb", "bgr"])
-def test_scaling_is_numpy_s_to_the_bit(color):
-    recipe = PHOTOS.model_copy(update={"mean": (0.4, 0.5, 0.6), "std": (0.21, 0.22, 0.23), "color": color})
-    expected = to_input(batch := np.stack([pixels(0), pixels(1)]), recipe)
-    compiled.load_for(recipe)
-    np.testing.assert_array_equal(to_input(batch, recipe), expected, strict=True)
+    assert compiled._kernels is None
+    monkeypatch.setenv("TAGSERVE_DISABLE", "resizing")
+    with pytest.raises(TagserveError, match=r"names 'resizing'. It takes any of: winograd, compiled-resize"):
+        compiled.load_for(PHOTOS)
 
 
 @pytest.mark.parametrize(

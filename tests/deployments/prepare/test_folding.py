@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from deployments.engines.tensorflow import FOLDED
-from deployments.engines.tensorflow.saved_model import read_meta_graph
+from deployments.engines.tensorflow.session import read_meta_graph
 from deployments.prepare.formats.graph import folding
 from tests.support import models
 from tests.support.images import pixels, png

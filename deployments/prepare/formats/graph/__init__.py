@@ -3,14 +3,35 @@
 Each writes a plain SavedModel, so that one walk of the graph finds the facts of them all.
 """
 
+import re
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
+from deployments.contract.settings import Settings
 from deployments.engines.tensorflow import TensorFlowEngine
-from deployments.prepare.formats.base import Format, OpenModel
+from deployments.prepare.formats.base import Converted, FolderLayout, Format, OpenModel
 
 
+@dataclass(eq=False)
 class GraphFormat(Format):
-    reference_engine = TensorFlowEngine.name
+    name: str
+    """Also its folder, whose `conversion` module imports TensorFlow."""
+    head: bytes
+    """A pattern for its files' first bytes."""
+    layout: FolderLayout | None = None
+    reference_engine: str = TensorFlowEngine.name
+
+    def recognises(self, head: bytes) -> bool:
+        return bool(re.match(self.head, head, re.DOTALL))
+
+    def convert(
+        self, files: list[Path], settings: Settings, module: ModuleType | None, out: Path
+    ) -> Converted:
+        conversion = import_module(f"deployments.prepare.formats.{self.name}.conversion")
+        converted: Converted = conversion.convert(files, settings, module, out)
+        return converted
 
     def open(self, folder: Path) -> OpenModel:
         from deployments.prepare.formats.graph.opened import OpenGraph

@@ -26,6 +26,21 @@ def clear_devices(graph_def: Any) -> None:
         node.attr.pop("_class", None)
 
 
+def optimized(graph: Any, kept: Collection[str], *passes: str) -> Any:
+    from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
+
+    meta = tf.compat.v1.MetaGraphDef(graph_def=graph)
+    meta.collection_def["train_op"].node_list.value.extend(kept)  # where Grappler looks for the outputs
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    config.graph_options.rewrite_options.optimizers.extend(passes)
+    config.graph_options.rewrite_options.min_graph_nodes = -1
+    result = OptimizeGraph(config, meta)
+    clear_devices(result)
+    for node in result.node:
+        node.attr.pop("_output_shapes", None)  # declared shapes can be wrong
+    return result
+
+
 def fix_placeholders(graph_def: Any, constants: dict[str, Any], leave: Collection[str]) -> dict[str, Any]:
     """Turns training switches and the placeholders in `constants` into constants of the graph."""
     given = {node_name(name): value for name, value in constants.items()}

@@ -11,6 +11,7 @@ from deployments.contract.settings import Scale
 from deployments.contract.signature import Signature, Tensors
 from deployments.engines.tensorflow.session import Session, tf
 from deployments.prepare.formats.base import BatchNorm, Facts, LastStep
+from deployments.prepare.formats.graph.edits import optimized
 from deployments.prepare.formats.graph.view import (
     CTC_DECODERS,
     SHAPE_OPS,
@@ -51,7 +52,7 @@ class GraphFacts(Facts):
         self._view = GraphView(meta_graph.graph_def)
         self._inlined = any(node.op in _CALLS for node in self._view.upstream(ends, starts))
         if self._inlined:
-            self._view = GraphView(_inline(meta_graph, ends + starts))
+            self._view = GraphView(optimized(meta_graph.graph_def, ends + starts, "function"))
         self._nodes = self._view.upstream(ends, starts)
         self._decoder = next((node for node in self._nodes if node.op in CTC_DECODERS), None)
         ops = {node.op for node in self._view.with_functions(self._nodes)}
@@ -183,14 +184,3 @@ class GraphFacts(Facts):
         with graph.as_default():
             tf.graph_util.import_graph_def(self._view.graph_def, shared, name=scope)
         return f"{scope}/"
-
-
-def _inline(meta_graph: Any, keep: list[str]) -> Any:
-    from tensorflow.python.grappler import tf_optimizer
-
-    config = tf.compat.v1.ConfigProto()
-    config.graph_options.rewrite_options.optimizers.append("function")
-    config.graph_options.rewrite_options.min_graph_nodes = -1
-    bare = tf.compat.v1.MetaGraphDef(graph_def=meta_graph.graph_def)
-    bare.collection_def["train_op"].node_list.value.extend(keep)
-    return tf_optimizer.OptimizeGraph(config, bare)

@@ -16,9 +16,8 @@ import numpy as np
 from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature
 from deployments.engines.compare import difference
-from deployments.engines.tensorflow.saved_model import write_meta_graph
-from deployments.engines.tensorflow.session import Session, tf
-from deployments.prepare.formats.graph.edits import clear_devices
+from deployments.engines.tensorflow.session import Session, tf, write_meta_graph
+from deployments.prepare.formats.graph.edits import optimized
 from deployments.prepare.formats.graph.view import PLACEHOLDERS, VARIABLES, GraphView, data_inputs, node_name
 from deployments.snapshots.snapshot import Probe
 
@@ -62,9 +61,9 @@ def _write_folded(graph: Any, session: Session, signatures: Collection[Signature
     # Any other input has a value of its own, which would be taken for a constant.
     if any(view.nodes[name].op not in PLACEHOLDERS for name in fed):
         return False
-    graph = _optimized(graph, kept, "function")
+    graph = optimized(graph, kept, "function")
     weights = _read_variables(GraphView(graph), session)
-    view = GraphView(graph := _optimized(graph, kept, "constfold", "dependency"))
+    view = GraphView(graph := optimized(graph, kept, "constfold", "dependency"))
     folded = [_fold_into(view, node, weights, kept) for node in list(graph.node) if node.op in _LINEAR]
     nodes = GraphView(graph).upstream(kept)
     if not any(folded) or any(node.op in VARIABLES or "Table" in node.op for node in nodes):
@@ -72,21 +71,6 @@ def _write_folded(graph: Any, session: Session, signatures: Collection[Signature
     graph = tf.compat.v1.GraphDef(node=nodes, versions=graph.versions, library=graph.library)
     _write(graph, {node.name: weights[node.name] for node in nodes if node.name in weights}, out)
     return True
-
-
-def _optimized(graph: Any, kept: Collection[str], *passes: str) -> Any:
-    from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
-
-    meta = tf.compat.v1.MetaGraphDef(graph_def=graph)
-    meta.collection_def["train_op"].node_list.value.extend(kept)  # where Grappler looks for the outputs
-    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-    config.graph_options.rewrite_options.optimizers.extend(passes)
-    config.graph_options.rewrite_options.min_graph_nodes = -1
-    optimized = OptimizeGraph(config, meta)
-    clear_devices(optimized)
-    for node in optimized.node:
-        node.attr.pop("_output_shapes", None)  # declared shapes can be wrong
-    return optimized
 
 
 def _read_variables(view: GraphView, session: Session) -> Weights:

@@ -10,8 +10,7 @@ import numpy as np
 from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Constant, Signature, Tensors, TensorSpec
 from deployments.engines.tensorflow import FOLDED
-from deployments.engines.tensorflow.saved_model import read_meta_graph
-from deployments.engines.tensorflow.session import Session, tf
+from deployments.engines.tensorflow.session import Session, read_meta_graph, tf
 from deployments.prepare.formats.base import Facts, OpenModel
 from deployments.prepare.formats.graph.edits import DENSE_SUFFIX
 from deployments.prepare.formats.graph.facts import GraphFacts

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from deployments.contract.errors import LoadError, listing
-from deployments.contract.settings import GraphSettings
-from deployments.engines.tensorflow.saved_model import read_meta_graphs, write_meta_graph
+from deployments.contract.settings import Settings
+from deployments.engines.tensorflow.session import read_meta_graphs, write_meta_graph
 from deployments.machine.libraries import tensorflow
-from deployments.prepare.formats.base import Converted, head_of
+from deployments.prepare.formats.base import Converted, head_of, only
 from deployments.prepare.formats.graph import edits as edit
 from deployments.prepare.formats.graph.view import VARIABLES, GraphView, node_name
 from deployments.prepare.formats.saved_model import LAYOUT
@@ -19,8 +19,8 @@ tf = tensorflow()
 _NEEDED = ("saved_model_main_op", "legacy_init_op", "saved_model_assets", "table_initializer")
 
 
-def convert(path: Path, settings: GraphSettings, out: Path) -> Converted:
-    text = not head_of(path).startswith(b"\x08")
+def convert(files: list[Path], settings: Settings, module: object, out: Path) -> Converted:
+    text = not head_of(path := only(files)).startswith(b"\x08")
     meta = _for_serving(read_meta_graphs(path, text), path.name)
     _check_complete(meta, path.parent)
     for name in [name for name in meta.collection_def if name not in _NEEDED]:
@@ -29,14 +29,14 @@ def convert(path: Path, settings: GraphSettings, out: Path) -> Converted:
 
     signatures = [each for name, each in meta.signature_def.items() if not name.startswith("__")]
     inputs = {node_name(info.name) for each in signatures for info in each.inputs.values()}
-    fixed = edit.fix_placeholders(meta.graph_def, settings.constants, leave=inputs)
+    fixed = edit.fix_placeholders(meta.graph_def, settings.graph.constants, leave=inputs)
     if not signatures and meta.HasField("object_graph_def"):
         raise LoadError(
             "This SavedModel has no signature to serve. Save it with `model.export()`, "
             "or pass `signatures=` to `tf.saved_model.save`."
         )
-    if settings.outputs or not signatures:
-        fixed |= add_signature(meta, settings)
+    if settings.graph.outputs or not signatures:
+        fixed |= add_signature(meta, settings.graph)
     view = GraphView(meta.graph_def)
     for info in (info for each in signatures for info in each.outputs.values()):
         if info.HasField("coo_sparse"):

@@ -1,14 +1,15 @@
 """Gives a frozen graph or a checkpoint a signature, and writes it as a SavedModel."""
 
 import glob
+import re
 from pathlib import Path
 from typing import Any
 
 from deployments.contract.errors import LoadError, listing, suggestion
-from deployments.contract.settings import GraphSettings
-from deployments.engines.tensorflow.saved_model import parse, write_meta_graph
+from deployments.contract.settings import GraphSettings, Settings
+from deployments.engines.tensorflow.session import parse, write_meta_graph
 from deployments.machine.libraries import first_line, tensorflow
-from deployments.prepare.formats.base import Converted
+from deployments.prepare.formats.base import Converted, head_of, only
 from deployments.prepare.formats.graph import edits as edit
 from deployments.prepare.formats.graph.view import (
     CTC_DECODERS,
@@ -18,6 +19,7 @@ from deployments.prepare.formats.graph.view import (
     node_name,
     tensor_name,
 )
+from deployments.prepare.formats.tf1_graph import GRAPH, TEXT_GRAPH
 from deployments.prepare.formats.tf1_graph.ends import find_outputs
 
 tf = tensorflow()
@@ -32,7 +34,21 @@ _WITHOUT_VARIABLE = {
 }
 
 
-def convert_frozen(path: Path, is_text: bool, settings: GraphSettings, out: Path) -> Converted:
+def convert(files: list[Path], settings: Settings, module: object, out: Path) -> Converted:
+    frozen, texts = (
+        [path for path in files if re.match(head, head_of(path))] for head in (GRAPH, TEXT_GRAPH)
+    )
+    metas = [path for path in files if path not in frozen + texts]
+    # A text graph beside a checkpoint is the training graph, with no weights in it.
+    if frozen or not metas:
+        return _convert_frozen(only(frozen or texts), not frozen, settings.graph, out)
+    # Training leaves one checkpoint per step, numbered at the end of the name.
+    if len({re.sub(r"\d+$", "", path.stem) for path in metas}) == 1:
+        metas = [max(metas, key=lambda path: (len(path.stem), path.stem))]
+    return _convert_checkpoint(only(metas), settings.graph, out)
+
+
+def _convert_frozen(path: Path, is_text: bool, settings: GraphSettings, out: Path) -> Converted:
     meta = tf.compat.v1.MetaGraphDef()
     parse(path, meta.graph_def, is_text)
     edit.clear_devices(meta.graph_def)
@@ -48,7 +64,7 @@ def convert_frozen(path: Path, is_text: bool, settings: GraphSettings, out: Path
     return Converted("TensorFlow 1 frozen graph", None, fixed)
 
 
-def convert_checkpoint(path: Path, settings: GraphSettings, out: Path) -> Converted:
+def _convert_checkpoint(path: Path, settings: GraphSettings, out: Path) -> Converted:
     stored = parse(path, tf.compat.v1.MetaGraphDef())
     prefix = path.stem
     parts = [

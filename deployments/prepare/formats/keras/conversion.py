@@ -11,7 +11,7 @@ from deployments.contract.errors import LoadError, listing
 from deployments.contract.settings import Settings
 from deployments.machine.libraries import first_line, tensorflow
 from deployments.prepare.formats.base import Converted
-from deployments.prepare.formats.keras.files import KerasFile, layers, layers_with_code
+from deployments.prepare.formats.keras.files import KerasFile, layers, layers_with_code, read_model
 
 tf = tensorflow()
 
@@ -22,7 +22,8 @@ _UNKNOWN = re.compile(
 )
 
 
-def convert(file: KerasFile, settings: Settings, module: ModuleType | None, out: Path) -> Converted:
+def convert(files: list[Path], settings: Settings, module: ModuleType | None, out: Path) -> Converted:
+    file = read_model(files)
     saved_by = f"Keras {file.version or file.major}"
     if file.major < 2:
         raise LoadError(
