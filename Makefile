@@ -38,7 +38,7 @@ $(VENV)-triton/installed: | $(BIN)/python
 	@touch $@
 
 test-quick: lint
-	$(BIN)/pytest -n 2 --dist loadgroup --ignore tests/server --ignore tests/cluster
+	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup --ignore tests/server --ignore tests/cluster
 
 test:
 	@$(MAKE) --no-print-directory -j2 lint $(VENV)-triton/installed

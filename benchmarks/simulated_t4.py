@@ -1,14 +1,17 @@
 """How well real decoding, routing and batching feed a card. The card is simulated: it only sleeps."""
 
 import os
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import harness, models, wrk
-from benchmarks.sleeping_card import SECONDS
+from tests.support import toy
+from tests.support.simulated_card import SECONDS, Cards
 
 _CLIENTS = 128
+_SETTINGS = "image: {scale: 0..1}\noutput: {activation: softmax}"
 
 
 def main() -> bool:
@@ -16,21 +19,29 @@ def main() -> bool:
     photos = [file.read_bytes() for file in models.photos_for("resnet50", arguments.photos)]
     best = max(rows / seconds for rows, seconds in SECONDS.items())
     with tempfile.TemporaryDirectory() as scratch:
-        model = models.copy("resnet50", Path(scratch, "m"))
-        environment = os.environ | {
-            "PYTHONPATH": str(Path(__file__).parents[1]),
-            "TAGSERVE_PLUGINS": "benchmarks.sleeping_card",
-        }
-        with harness.running(
-            harness.tagserve_run(model, "--model-name", "m", "--gpus", 1), environment
-        ) as server:
+        cards = Cards(Path(scratch, "cards"))
+        for number in range(6):
+            toy.write(Path(scratch, f"models/m{number}"), number, _SETTINGS, side=224, outputs=1000)
+        command = harness.tagserve_run(Path(scratch, "models"))
+        with harness.running(command, os.environ | cards.environment) as server:
 
-            def rate() -> float:
-                return wrk.load(server.url, ["/predict/m"], photos, _CLIENTS, arguments.seconds).rate
+            def measure(tags: int) -> tuple[float, float]:
+                before, paths = len(cards.events("ran")), [f"/predict/m{number}" for number in range(tags)]
+                load = wrk.load(server.url, paths, photos, _CLIENTS, arguments.seconds)
+                busy = sum(each["seconds"] for each in cards.events("ran")[before:])
+                return load.rate, 100 * busy * load.rate / load.requests
 
-            title = f"Images per second on a simulated T4, whose best is {best:.0f}, {_CLIENTS} clients"
-            served = harness.in_turns(arguments.rounds, title, {"tagserve": rate})["tagserve"]
-    return harness.verdict("served / the simulated card's best", served / best, at_least=0.8)
+            met = True
+            for tags in (1, 6):
+                rates, busy = zip(*(measure(tags) for _ in range(arguments.rounds)), strict=True)
+                print(f"\n{tags} ResNet-50s, {_CLIENTS} clients; the card's best is {best:.0f}")
+                print(f"  images/s {harness.spread(rates)}, per cent busy {harness.spread(busy)}")
+                met &= harness.verdict("the card is busy", statistics.median(busy) / 100, at_least=0.9)
+                if tags == 1:
+                    met &= harness.verdict(
+                        "served / the card's best", statistics.median(rates) / best, at_least=0.8
+                    )
+    return met
 
 
 if __name__ == "__main__":

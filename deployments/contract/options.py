@@ -129,3 +129,5 @@ class Site(BaseModel):
     dashboard: str | None = None
     embedded: bool = False
     """The Ray cluster is one node, and ours alone."""
+    cards: tuple[str, ...] = ()
+    """Of that node, as CUDA names them."""

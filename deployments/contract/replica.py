@@ -19,8 +19,9 @@ class ReplicaSpec:
     threads: int | None
     share: float
     card_bytes: int
-    leasable_cards: tuple[str, ...]
-    """The node's cards, when they are ours alone to hand out."""
+    embedded: bool
+    """Then the Supervisor picks its card. Otherwise Ray does."""
+    leaves_siblings: bool
 
 
 def mark_reason(reason: str) -> str:

@@ -17,20 +17,37 @@ class Unsuitable(Exception):
     """Why an engine is not worth trying on a model."""
 
 
+class EngineBroken(Exception):
+    """No call in this process will work again, as after a fatal CUDA error."""
+
+
 class Executor(Protocol):
     """A model that an engine has loaded. Safe to call from several threads at once."""
 
+    tunes_each_shape: bool = False
+    """Its first call with a shape is slow, so it is given only a few batch sizes, each warmed beforehand."""
+
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
-        """Raises `TagserveError` when the model rejects the inputs, and `MemoryError` when it is full."""
+        """Raises `TagserveError` when the model rejects the inputs, `MemoryError`, or `EngineBroken`."""
 
     def takes_pixels(self, signature: str) -> bool:
         """Whether the image input may be uint8 RGB pixels, which `run` then scales itself."""
         return False
 
+    def peak_bytes(self) -> int | None:
+        """The most that this process has held on its card, less its CUDA context."""
+        return None
+
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
         """Has `run` send a batch of some rows down each path that it computes by, to check or warm it."""
-        for rows in range(1, min(2, max_rows) + 1):
+        # Twice, because XLA compiles a shape only when it comes again.
+        for rows in 2 * batch_sizes(max_rows) if self.tunes_each_shape else range(1, min(2, max_rows) + 1):
             run(rows)
+
+
+def batch_sizes(max_rows: int) -> list[int]:
+    """For an executor that tunes each shape."""
+    return [*(2**power for power in range((max_rows - 1).bit_length())), max_rows]
 
 
 class Engine(Protocol):

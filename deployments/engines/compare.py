@@ -27,7 +27,8 @@ def difference(got: Tensors, expected: Tensors, tolerance: float = _TOLERANCES["
         if have.shape != want.shape:
             return f"{name!r} has shape {list(have.shape)} instead of {list(want.shape)}"
         if want.dtype.kind != "f":
-            if not np.array_equal(have, want):
+            # Where arithmetic may differ, so may a few of a mask's pixels on which two classes tie.
+            if np.count_nonzero(have != want) > (0.01 * want.size if tolerance > _TOLERANCES["full"] else 0):
                 return f"{name!r} has other values"
             continue
         peak = float(np.abs(want[np.isfinite(want)]).max(initial=0))

@@ -32,11 +32,12 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
 
     trial = _Trial(snapshot, device, folder)
     if crashed:
-        trial.reasons.append("another engine crashed on it")
+        trial.reasons.append(f"{named.title if named else 'another engine'} crashed on it")
     else:
         trial.enter(engines, settings.precision)
     tried_reference = not crashed and reference in engines and settings.precision == "full"
-    if not (trial.survivors or tried_reference) and (named is None or named.falls_back):
+    may_fall_back = (named is None or named.falls_back) and reference.runs(manifest, settings, device.is_gpu)
+    if may_fall_back and not (trial.survivors or tried_reference):
         trial.enter([reference], "full")
     if not trial.survivors:
         advice = " Use `engine: auto`." if named and not named.falls_back else ""
@@ -49,7 +50,7 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     if not trial.reasons:
         trial.reasons.append("the settings name it" if named else "no other engine runs it here")
     if winner.precision != settings.precision:
-        trial.reasons.append(f"precision stays {winner.precision}")
+        trial.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
     return Choice(**winner.model_dump(), reason="; ".join(trial.reasons))
 
 
@@ -79,7 +80,7 @@ class _Trial:
         if len(candidates) == 1:
             return candidates[0]
         executors = [executor for _, executor in self.survivors]
-        seconds = best_seconds(executors, self._snapshot, self._device.cores, _TIMING_SECONDS)
+        seconds = best_seconds(executors, self._snapshot, _rows_to_time(self._device), _TIMING_SECONDS)
         timed = list(zip(seconds, candidates, strict=True))
         enough = min(seconds) * _CLEARLY_SLOWER + _NOISE_SECONDS
         engine = next(candidate.engine for taken, candidate in timed if taken <= enough)
@@ -108,6 +109,8 @@ class _Trial:
             # On a CPU the reference engine made the probes.
             if not manifest.why_unverifiable and (device.is_gpu or not is_reference):
                 executor.exercise(compare, 1)
+            if not is_reference:  # so that a failure at the size that is timed is this candidate's alone
+                best_seconds([executor], snapshot, _rows_to_time(device), 0)
         except Exception as error:
             if is_reference and isinstance(error, MemoryError):  # no verdict: a larger share may do
                 raise LoadError("The model does not fit in its memory. Raise its `gpu` share.") from None
@@ -121,3 +124,8 @@ class _Trial:
     def _rule_out(self, title: str, error: Exception) -> None:
         verdict = "was not tried" if isinstance(error, Unsuitable) else "can't run it"
         self.reasons.append(f"{title} {verdict}: {first_line(error, 200).rstrip('.')}")
+
+
+def _rows_to_time(device: Device) -> int:
+    """One for each core. A card's share may hold no more than one."""
+    return 1 if device.is_gpu else device.cores

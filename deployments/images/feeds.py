@@ -38,7 +38,7 @@ def feed_image(
         return _encoded(image, recipe, max_pixels)
     if recipe.feed == "hook" and user.preprocess:
         decoded = decode(image, recipe, max_pixels)
-        return ImageFeed(_from_hook(hooks.call(user.preprocess, decoded.image), signature, recipe))
+        return ImageFeed(_from_hook(user.preprocess(decoded.image), signature, recipe))
     pixels, frame = fit(decode(image, recipe, max_pixels), recipe, max_pixels)
     if as_pixels and pixels.dtype == np.uint8:
         return ImageFeed({recipe.input: pixels[None]}, frame, pixels=True)
@@ -85,8 +85,7 @@ def _from_hook(result: object, signature: Signature, recipe: Recipe) -> Tensors:
     try:
         inputs = {}
         for name, value in named.items():
-            # A copy, since a hook may fill the same array again for the next caller's image.
-            array, spec = np.array(value), signature.inputs.get(name)
+            array, spec = np.asarray(value), signature.inputs.get(name)
             whole = spec is not None and spec.shape is not None and len(spec.shape) == array.ndim
             inputs[name] = array if whole else array[None]
         return check_tensors(inputs, signature)

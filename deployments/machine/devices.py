@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from deployments.machine import hardware
+from deployments.machine.cards import CUDA_CONTEXT_BYTES, find_card
 
 _LEAST_LIMIT_MB = 128
 
@@ -27,7 +28,7 @@ class Device:
     @classmethod
     def gpu(cls, card: str, share: float, card_bytes: int) -> "Device":
         """The share must also hold the process's CUDA context, which no engine counts."""
-        limit = int(share * card_bytes - hardware.CUDA_CONTEXT_BYTES) // 2**20
+        limit = int(share * card_bytes - CUDA_CONTEXT_BYTES) // 2**20
         return cls(hardware.usable_cores(), card, max(_LEAST_LIMIT_MB, limit))
 
     @property
@@ -40,7 +41,7 @@ class Device:
         cpu = []
         with suppress(OSError):
             cpu = re.findall(r"(?m)^(?:model name|flags|Features).*", Path("/proc/cpuinfo").read_text())
-        card = self.card and (hardware.card_model(self.card) or "unknown")
+        card = self.card and getattr(find_card(self.card), "model", "unknown")
         facts = platform.machine(), cpu[:2], hardware.usable_cores(), card
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 

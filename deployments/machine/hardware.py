@@ -1,20 +1,13 @@
-"""What this machine has: cores, memory and cards."""
+"""What this machine has: cores and memory."""
 
 import math
 import os
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
 
 import psutil
 
-Value = TypeVar("Value")
-
 _CGROUP = Path("/sys/fs/cgroup")
-
-# What each process takes on a card before TensorFlow allocates anything.
-CUDA_CONTEXT_BYTES = 500 * 2**20
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
@@ -39,27 +32,6 @@ def usable_memory(cgroup: Path = _CGROUP) -> int:
     files.append(cgroup / "memory/memory.limit_in_bytes")
     limits = [int(word) for file in files for word in _words(file) if word.isdecimal()]
     return min([psutil.virtual_memory().total, *limits])
-
-
-def card_memory(card: str = "0") -> int | None:
-    """Bytes on the card with this number or UUID; None where no NVIDIA driver knows it."""
-    return _ask_driver(card, lambda nvml, handle: int(nvml.nvmlDeviceGetMemoryInfo(handle).total))
-
-
-def card_model(card: str) -> str | None:
-    return _ask_driver(card, lambda nvml, handle: str(nvml.nvmlDeviceGetName(handle)))
-
-
-def _ask_driver(card: str, question: Callable[[Any, Any], Value]) -> Value | None:
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-        if card.isdecimal():
-            return question(pynvml, pynvml.nvmlDeviceGetHandleByIndex(int(card)))
-        return question(pynvml, pynvml.nvmlDeviceGetHandleByUUID(card))
-    except pynvml.NVMLError:
-        return None
 
 
 def _own_groups(cgroup: Path) -> list[Path]:

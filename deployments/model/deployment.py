@@ -5,7 +5,6 @@ import logging
 import os
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,20 +14,23 @@ from deployments.contract.errors import LoadError
 from deployments.contract.replica import ReplicaSpec, mark_reason
 from deployments.contract.request import Item
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT
+from deployments.engines.base import EngineBroken
 from deployments.machine import hardware
+from deployments.machine.cards import as_reported, card_memory
 from deployments.machine.devices import Device
 from deployments.model import startup
 from deployments.model.batching import Batcher
-from deployments.model.leases import lease_card
 from deployments.model.runner import Outcome
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import BACKLOG
+from deployments.ray_compat.spreading import card_without_sibling
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.fetch import fetch_snapshot
 
 logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
 
 _BACKLOG_FRESH_SECONDS = 2
+_LEASE_RETRY_SECONDS = 1
 
 
 class Model:
@@ -41,13 +43,11 @@ class Model:
         try:
             self._pin = cache.pin(spec.snapshot)
             supervisor = internals.new_handle(SUPERVISOR_DEPLOYMENT, spec.owner)
+            card, reserved = await self._take_card(app, supervisor)
             await fetch_snapshot(cache, spec.snapshot, supervisor)
             await supervisor.shutdown_async()
-            card = self._take_card(app)
             device = (
-                Device.gpu(card, spec.share, hardware.card_memory(card) or spec.card_bytes)
-                if card
-                else Device.cpu()
+                Device.gpu(card, spec.share, card_memory(card) or spec.card_bytes) if card else Device.cpu()
             )
             device = replace(device, cores=min(device.cores, spec.threads or device.cores))
             snapshot = cache.snapshot(spec.snapshot)
@@ -63,7 +63,8 @@ class Model:
             "address": ray.util.get_node_ip_address(),
             "cores": hardware.usable_cores(),
             "pid": os.getpid(),
-            "gpu": int(card) if card and card.isdecimal() else card,
+            "gpu": card and as_reported(card),
+            "reserved": reserved,
             "gpu_share": spec.share or None,
             "gpu_memory_limit_mb": device.memory_limit_mb,
             "device": "gpu" if device.is_gpu else "cpu",
@@ -80,6 +81,11 @@ class Model:
         self._open_calls += 1
         try:
             return await self._batcher.run(items)
+        except EngineBroken:
+            # Only a new process gets a working card again. Routers then send its requests elsewhere.
+            logger.exception("The engine is broken, so this replica ends.")
+            logging.shutdown()
+            os._exit(1)
         finally:
             self._open_calls -= 1
 
@@ -97,12 +103,17 @@ class Model:
             self._backlogs = {key: each for key, each in self._backlogs.items() if each[1] > since}
         return {BACKLOG: sum(rows for rows, _ in self._backlogs.values())}
 
-    def _take_card(self, app: str) -> str | None:
-        spec = self._spec
+    async def _take_card(self, app: str, supervisor: Any) -> tuple[str | None, list[str]]:
+        """Its card, and on a joined cluster those on which Ray holds a share for it."""
+        spec, node = self._spec, ray.get_runtime_context().get_node_id()
         if not spec.share:
-            return None
-        if not spec.leasable_cards:
-            return str(ray.get_gpu_ids()[0])
-        folder = Path(internals.node_folder(), "tagserve-cards")
-        card, self._lease = lease_card(folder, spec.leasable_cards, app, spec.share)
-        return card
+            return None, []
+        if spec.embedded:
+            while not (leased := await supervisor.lease_card.remote(app, os.getpid())):
+                await asyncio.sleep(_LEASE_RETRY_SECONDS)
+            return leased, []
+        card = given = str(ray.get_gpu_ids()[0])
+        await supervisor.lease_card.remote(app, os.getpid(), f"{node}/{given}")
+        if spec.leaves_siblings:
+            card = await asyncio.to_thread(card_without_sibling, app, spec.share, given)
+        return card, sorted(f"{node}/{each}" for each in {given, card})

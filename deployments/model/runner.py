@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -18,18 +19,19 @@ from deployments.contract.tensors import (
     check_rows,
     common_rows,
     count_rows,
-    in_parts,
     join_rows,
     pad_rows,
     take_rows,
 )
-from deployments.engines.base import Executor
+from deployments.engines.base import EngineBroken, Executor
 from deployments.images.feeds import feed_image, with_constants
 from deployments.images.resize import Frame
 from deployments.images.scale import to_input
+from deployments.model.batch_limits import BatchLimits
 from deployments.outputs import read_row, row_of, unpadded
 from deployments.outputs.preview import preview
 from deployments.snapshots import hooks
+from deployments.snapshots.snapshot import Probe
 
 logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
 
@@ -54,6 +56,15 @@ class Feed:
         """Counted from the arrays, so that it can't differ from what joins a batch. 0 unless `by_rows`."""
         return common_rows(self.inputs) if self.by_rows else 0
 
+    @property
+    def shape(self) -> Hashable:
+        """The same for feeds whose rows can be joined."""
+        return (
+            self.item.signature,
+            self.pixels,
+            tuple((name, each.shape[1:]) for name, each in self.inputs.items()),
+        )
+
 
 class Runner:
     """Safe to call from several threads at once."""
@@ -65,13 +76,16 @@ class Runner:
         user: hooks.Hooks,
         max_batch: int,
         max_pixels: float,
+        probe: Probe | None = None,
     ) -> None:
+        """After a failure `probe` is run, to tell a bad input from a broken engine."""
+        self._probe = probe
+        self._limits = BatchLimits(max_batch, executor.tunes_each_shape)
         self._endpoints = manifest.endpoints
         self._executor = executor
         self._user = user
         self._max_pixels = max_pixels
         self.max_batch = max_batch
-        """Shrinks for good when the device runs out of memory."""
 
     def decode(self, item: Item) -> Feed | TagserveError:
         start = time.perf_counter()
@@ -99,9 +113,8 @@ class Runner:
         alike: dict[object, list[Feed]] = defaultdict(list)
         now = time.perf_counter()
         for feed in (feed for feed in feeds if feed.deadline > now):
-            shapes = tuple((name, array.shape[1:]) for name, array in feed.inputs.items())
-            shares = feed.by_rows and self._endpoints[feed.item.signature].signature.batchable
-            alike[(feed.item.signature, feed.pixels, shapes) if shares else id(feed)].append(feed)
+            batchable = feed.by_rows and self._endpoints[feed.item.signature].signature.batchable
+            alike[feed.shape if batchable else id(feed)].append(feed)
         outcomes = {
             id(feed): outcome
             for batch in alike.values()
@@ -124,11 +137,14 @@ class Runner:
         try:
             outputs, batch_rows = self._compute(first, join_rows([feed.inputs for feed in batch]))
             own_outputs = _split(outputs, batch)
+        except EngineBroken:
+            raise
         except Exception as raised:
             if len(batch) > 1:
                 # Halving finds the culprit in few calls, and its neighbours get their answers.
                 half = len(batch) // 2
                 return self._run_batch(batch[:half]) + self._run_batch(batch[half:])
+            self._check_engine()
             error = _as_outcome(raised)
             blames_image = not isinstance(first.item.payload, dict) and error.code == "bad_tensor"
             return [TagserveError("bad_image", error.message) if blames_image else error]
@@ -142,32 +158,39 @@ class Runner:
                 outcomes.append(_as_outcome(error))
         return outcomes
 
+    def _check_engine(self) -> None:
+        try:
+            if self._probe:
+                self._executor.run(self._probe.signature, self._probe.inputs)
+        except MemoryError:  # another batch may hold it just now
+            return
+        except Exception as error:
+            raise EngineBroken("It fails on an input that it ran when it started.") from error
+
     def _compute(self, first: Feed, inputs: Tensors) -> tuple[Tensors, int]:
         """The outputs, and the most rows that ran in one call."""
         signature = self._endpoints[first.item.signature].signature
-        while True:
-            step = min(common_rows(inputs), signature.fixed_rows or self.max_batch) if first.by_rows else 1
+        fixed = signature.fixed_rows
+        if not first.by_rows:
+            is_image = not isinstance(first.item.payload, dict)
+            return self._call(first, pad_rows(inputs, fixed) if fixed and is_image else inputs), 1
+        parts, done, total = [], 0, common_rows(inputs)
+        while done < total:
+            size = fixed or self._limits.next_size(first.shape, total - done)
+            part = take_rows(inputs, done, done + size)
             try:
-                if not first.by_rows:
-                    return self._call(first, inputs), step
-                parts = []
-                for part in in_parts(inputs, step):
-                    rows = common_rows(part)
-                    outputs = check_rows(self._call(first, part), signature.fixed_rows or rows)
-                    parts.append(take_rows(outputs, 0, rows))
-                return join_rows(parts, signature.outputs), step
+                outputs = check_rows(self._call(first, pad_rows(part, size)), size)
             except MemoryError:
-                if step <= 1 or signature.fixed_rows:
-                    message = "The model ran out of memory on this input alone. Send a smaller one"
-                    raise TagserveError("too_large", f"{message}, or raise its `gpu` share.") from None
-                self.max_batch = min(self.max_batch, step // 2)
+                if size == 1 or fixed:
+                    raise
+                self._limits.shrink(first.shape, size)
+                continue
+            parts.append(take_rows(outputs, 0, common_rows(part)))
+            done += common_rows(part)
+        return join_rows(parts, signature.outputs), max(map(common_rows, parts))
 
     def _call(self, feed: Feed, inputs: Tensors) -> Tensors:
-        endpoint = self._endpoints[feed.item.signature]
-        fixed = endpoint.signature.fixed_rows
-        if fixed and (feed.by_rows or not isinstance(feed.item.payload, dict)):
-            inputs = pad_rows(inputs, fixed)
-        inputs = with_constants(inputs, endpoint, feed.pixels)
+        inputs = with_constants(inputs, self._endpoints[feed.item.signature], feed.pixels)
         return self._executor.run(feed.item.signature, inputs, feed.pixels)
 
     def _read(self, feed: Feed, outputs: Tensors) -> list[Prediction]:
@@ -187,7 +210,7 @@ class Runner:
         if feed.item.raw:
             return {"outputs": row}
         if endpoint.readout.kind == "hook" and self._user.postprocess:
-            return _as_prediction(hooks.call(self._user.postprocess, row))
+            return _as_prediction(self._user.postprocess(row))
         try:
             return read_row(row, endpoint, feed.item.top_k, feed.frame)
         except (ValueError, TypeError, IndexError) as error:
@@ -208,6 +231,9 @@ def _as_outcome(error: Exception) -> TagserveError:
     """Whatever one item raises is that item's alone."""
     if isinstance(error, TagserveError):
         return error
+    if isinstance(error, MemoryError):
+        message = "The model ran out of memory on this input alone."
+        return TagserveError("too_large", f"{message} Send a smaller one, or raise its `gpu` share.")
     logger.error("The model failed on an item.", exc_info=error)
     message = f"The model failed on this input with {type(error).__name__}."
     return TagserveError("model_error", f"{message} The replica's log says why.")

@@ -1,6 +1,7 @@
 """Loads a snapshot onto a device, and makes it earn its readiness."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.request import Item
@@ -9,16 +10,17 @@ from deployments.engines.base import Executor
 from deployments.images import compiled
 from deployments.machine.devices import Device
 from deployments.model.runner import Runner
-from deployments.prepare.launch import choice_for
+from deployments.prepare.launch import select_once
 from deployments.prepare.samples import sample_image
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.hooks import Hooks, import_module
-from deployments.snapshots.snapshot import Choice, Snapshot
+from deployments.snapshots.snapshot import Choice, Probe, Snapshot
 
 
 @dataclass(frozen=True)
 class Started:
     runner: Runner
+    executor: Executor
     choice: Choice
     batches_at_once: int
 
@@ -32,11 +34,14 @@ def take_device(snapshot: Snapshot, device: Device) -> tuple[Device, str | None]
         problems = [engine.claim(device) for engine in engines]
         if all(problems):
             warning = f"{problems[0]} Until then, this model runs on the CPU."
-        elif (choice := choice_for(Cache(), snapshot, device)).engine:
-            return device, None
         else:
-            warning = f"This model runs on the CPU, not on GPU {device.card}. {choice.reason}"
-    choice_for(Cache(), snapshot, Device.cpu())
+            select_once(Cache(), snapshot, device)
+            try:
+                snapshot.choice(device)
+                return device, None
+            except LoadError as error:
+                warning = f"This model runs on the CPU, not on GPU {device.card}. {error}"
+    select_once(Cache(), snapshot, Device.cpu())
     return Device(device.cores), warning
 
 
@@ -50,40 +55,49 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
         folder = snapshot.engine_folder(device) / choice.engine
         return find_engine(choice.engine).load(snapshot, device, choice, folder)
 
-    runner = Runner(manifest, executor := load(), user, max_batch, max_pixels)
+    # A probe would change the state of a model that has one.
+    probe = None if manifest.stateful else _first_probes(snapshot).get(manifest.default_signature)
+    runner = Runner(manifest, executor := load(), user, max_batch, max_pixels, probe)
     _warm_up(snapshot, runner, executor)
     _replay_warmup_file(snapshot, runner)
     _check_examples(snapshot, runner)
     if manifest.stateful:
         # Those calls changed its state, so a fresh copy serves.
-        return Started(Runner(manifest, load(), user, max_batch, max_pixels), choice, 1)
+        return Started(Runner(manifest, executor := load(), user, max_batch, max_pixels), executor, choice, 1)
     # Two, so that one batch is put together or read while the other is computed.
     at_once = 2 if manifest.default.signature.batchable or device.is_gpu else max(2, device.cores)
-    return Started(runner, choice, at_once)
+    return Started(runner, executor, choice, at_once)
+
+
+def _first_probes(snapshot: Snapshot) -> dict[str, Probe]:
+    return {probe.signature: probe for probe in reversed(snapshot.probes())}
 
 
 def _warm_up(snapshot: Snapshot, runner: Runner, executor: Executor) -> None:
     """Runs each path that a request can take, so that no caller pays for its first run."""
-    name, endpoint = snapshot.manifest.default_signature, snapshot.manifest.default
-    probes = [probe for probe in snapshot.probes() if probe.signature == name][:1]
-    image = sample_image(0, *endpoint.probe_size)
+    manifest = snapshot.manifest
 
-    def run(rows: int) -> None:
-        for probe in probes if rows == 1 else ():
+    def run(probe: Probe, rows: int) -> None:
+        name, endpoint = probe.signature, manifest.endpoints[probe.signature]
+        if rows == 1:
             executor.run(name, probe.inputs)
-        if endpoint.recipe:
-            feed = runner.decode(Item(name, image, 1, raw=False, rows=1, size=len(image)))
-            if isinstance(feed, TagserveError):
-                raise feed
-            outcome = runner.run([feed] * rows)[0]
-            # What a hook makes of a made-up image's outputs says nothing about real ones.
-            if isinstance(outcome, TagserveError) and endpoint.readout.kind != "hook":
-                raise outcome
+        tensors = {key: probe.inputs[key] for key in endpoint.signature.required}
+        payload = sample_image(0, *endpoint.probe_size) if endpoint.recipe else tensors
+        if isinstance(feed := runner.decode(Item(name, payload, 1, False, rows=1, size=0)), TagserveError):
+            raise feed
+        outcome = runner.run([feed] * rows)[0]
+        # What a hook makes of a made-up image's outputs says nothing about real ones.
+        if isinstance(outcome, TagserveError) and endpoint.recipe and endpoint.readout.kind != "hook":
+            raise outcome
 
-    try:
-        executor.exercise(run, runner.max_batch if endpoint.signature.batchable else 1)
-    except (TagserveError, MemoryError) as error:
-        raise LoadError(f"The warm-up call failed. {error}") from None
+    for name, probe in _first_probes(snapshot).items():
+        is_default, signature = name == manifest.default_signature, manifest.endpoints[name].signature
+        try:
+            if is_default or executor.tunes_each_shape:
+                executor.exercise(partial(run, probe), runner.max_batch if signature.batchable else 1)
+        except (TagserveError, MemoryError) as error:
+            if is_default:
+                raise LoadError(f"The warm-up call failed. {error}") from None
 
 
 def _replay_warmup_file(snapshot: Snapshot, runner: Runner) -> None:

@@ -126,10 +126,8 @@ def _why_unverifiable(found: dict[str, Findings], facts: dict[str, Facts], state
     if stateful:
         return "the model has state"
     for name, findings in found.items():
-        signature = findings.endpoint.signature
-        specs = [*signature.inputs.values(), *signature.outputs.values()]
-        if any(spec.dtype == "string" for spec in specs):
-            return "the model takes or returns strings"
+        if any(spec.dtype == "string" for spec in findings.endpoint.signature.outputs.values()):
+            return "the model returns strings"
         if findings.random:
             return "the model answers at random"
         if not findings.pairs:

@@ -5,6 +5,7 @@ import json
 import logging
 import signal
 import subprocess
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from deployments.contract.settings import Settings
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.snapshots.cache import Cache
-from deployments.snapshots.snapshot import Choice, Snapshot, is_whole
+from deployments.snapshots.snapshot import Snapshot, is_whole
 
 logger = logging.getLogger(__name__)
 
@@ -36,19 +37,19 @@ def prepare(cache: Cache, key: str, staged: Path, settings: Settings) -> Snapsho
         if not is_whole(snapshot.folder):
             (staged / "settings.json").write_text(settings.shaping_answers(), "utf-8")
             _run(cache, staged, snapshot, Device.cpu())
-    choice_for(cache, snapshot, Device.cpu())
+    select_once(cache, snapshot, Device.cpu())
     return snapshot
 
 
-def choice_for(cache: Cache, snapshot: Snapshot, device: Device) -> Choice:
-    """Has the engine selected, unless this kind of device has done so. Only a card may be left with none."""
+def select_once(cache: Cache, snapshot: Snapshot, device: Device) -> None:
+    """Has the engine selected, unless this kind of device has done so."""
     with cache.building(snapshot.key):
-        if not is_whole(snapshot.engine_folder(device)):
-            with cache.scratch() as scratch:
-                _run(cache, scratch, snapshot, device)
-    if not (choice := snapshot.choice(device)).engine and not device.is_gpu:
-        raise LoadError(choice.reason)
-    return choice
+        if is_whole(snapshot.engine_folder(device)):
+            with suppress(LoadError):  # what made a card fail may have passed, so it is tried again
+                if not device.is_gpu or snapshot.choice(device):
+                    return
+        with cache.scratch() as scratch:
+            _run(cache, scratch, snapshot, device)
 
 
 def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device) -> None:

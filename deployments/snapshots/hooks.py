@@ -1,13 +1,17 @@
 """The user's own Python module: custom layers, `preprocess` and `postprocess`."""
 
+import copy
 import importlib.util
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.machine.libraries import without_folders
@@ -20,7 +24,8 @@ class Hooks:
 
     @classmethod
     def of(cls, module: ModuleType | None) -> "Hooks":
-        return cls(getattr(module, "preprocess", None), getattr(module, "postprocess", None))
+        found = (getattr(module, name, None) for name in ("preprocess", "postprocess"))
+        return cls(*(hook and _guarded(hook) for hook in found))
 
 
 def import_module(path: Path) -> ModuleType:
@@ -36,12 +41,32 @@ def import_module(path: Path) -> ModuleType:
     return module
 
 
-def call(hook: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return hook(value)
-    except (Exception, SystemExit) as error:
-        file = getattr(getattr(hook, "__code__", None), "co_filename", "the module")
-        raise TagserveError("model_error", f"{_describe(error, file)}.") from error
+def _guarded(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A hook that fills one object again for each image would hand callers each other's data. If its first
+    two results show that, its calls run one at a time and each result is copied."""
+    lock, first_two = threading.Lock(), list[Any]()
+
+    def call(value: Any) -> Any:
+        try:
+            if len(first_two) == 2 and not _overlap(*first_two):
+                return hook(value)
+            with lock:
+                result = hook(value)
+                first_two[:] = [*first_two, result][:2]
+                return copy.deepcopy(result)
+        except (Exception, SystemExit) as error:
+            file = getattr(getattr(hook, "__code__", None), "co_filename", "the module")
+            raise TagserveError("model_error", f"{_describe(error, file)}.") from error
+
+    return call
+
+
+def _overlap(one: Any, other: Any) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one is other or any(map(_overlap, one.values(), other.values()))
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        return bool(np.may_share_memory(one, other))
+    return isinstance(one, list) and one is other
 
 
 def _describe(error: BaseException, file: str) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from deployments.contract.errors import LoadError
 from deployments.contract.manifest import Manifest
 from deployments.contract.npz import read_npz, write_npz
 from deployments.contract.settings import Precision, Settings
@@ -69,7 +70,10 @@ class Snapshot:
         return Settings.model_validate_json((self.folder / "settings.json").read_bytes())
 
     def choice(self, device: Device) -> Choice:
-        return Choice.model_validate_json((self.engine_folder(device) / "choice.json").read_bytes())
+        choice = Choice.model_validate_json((self.engine_folder(device) / "choice.json").read_bytes())
+        if not choice.engine:
+            raise LoadError(choice.reason)
+        return choice
 
     def probes(self) -> list[Probe]:
         signatures = json.loads((self.folder / "probes/signatures.json").read_bytes())

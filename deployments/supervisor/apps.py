@@ -14,8 +14,7 @@ from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import replicas_for_backlog
 from deployments.ray_compat.environment import replica_environment
 from deployments.ray_compat.least_busy import LeastBusy
-from deployments.supervisor.local_hardware import card_names
-from deployments.supervisor.placement import Hardware
+from deployments.supervisor.placement import Hardware, gpus_to_ask_of_ray
 from deployments.supervisor.revisions import Revision
 from deployments.supervisor.survey import survey
 
@@ -38,7 +37,7 @@ class ServeApps:
         self._site = site
 
     def hardware(self) -> Hardware:
-        return survey(self._options, self._site.embedded)
+        return survey(self._options, self._site)
 
     def deploy(self, revision: Revision, hardware: Hardware) -> None:
         """Returns before the replicas have started."""
@@ -54,7 +53,8 @@ class ServeApps:
             threads=self._options.threads,
             share=placement.share,
             card_bytes=hardware.card_bytes,
-            leasable_cards=card_names(hardware.cards) if hardware.embedded else (),
+            embedded=hardware.embedded,
+            leaves_siblings=placement.leaves_siblings,
         )
         environment = replica_environment() | self._site.environment
         deployment = serve.deployment(
@@ -63,7 +63,7 @@ class ServeApps:
             ray_actor_options={
                 # Next to nothing, since replicas share cores; but enough to keep off a bare head.
                 "num_cpus": 0.01,
-                "num_gpus": placement.num_gpus,
+                "num_gpus": gpus_to_ask_of_ray(placement, hardware),
                 "runtime_env": {"env_vars": environment},
             },
             max_ongoing_requests=max(64, settings.batch.max_size * 2),

@@ -108,6 +108,9 @@ class Supervisor:
         ]
         return self._table.number, LoadError(" ".join(failed)) if failed else None
 
+    async def lease_card(self, app: str, pid: int, given: str | None = None) -> str | None:
+        return await self._rollout.lease(app, pid, given)
+
     async def snapshot_files(self, key: str) -> dict[str, int]:
         for revision in self._rollout.records.revisions.values():
             if revision.snapshot == key:

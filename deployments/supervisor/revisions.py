@@ -16,7 +16,7 @@ from deployments.supervisor.placement import Placement
 from deployments.supervisor.policy import Known
 
 
-@dataclass
+@dataclass(eq=False)
 class Revision:
     """One version with particular files and settings, from first sight to retirement."""
 
@@ -31,6 +31,8 @@ class Revision:
     app: str | None = None
     placement: Placement | None = None
     replicas: list[dict[str, Any]] = field(default_factory=list)
+    leases: dict[int, str] = field(default_factory=dict)
+    """By process, the cards that its replicas hold."""
     since: float = 0
     """When it entered its state."""
     last_used: float = 0
@@ -49,30 +51,34 @@ class Revision:
         return Known(self.source.revision, self.source.version, self.proven, self.state == "failed")
 
     @property
+    def has_state(self) -> bool:
+        """Which unloading would lose."""
+        return self.manifest is not None and self.manifest.stateful
+
+    @property
     def may_unload(self) -> bool:
-        """Unloading a model with state would lose it."""
-        stateful = self.manifest is not None and self.manifest.stateful
-        return self.source.settings.replicas.min == 0 and not stateful
+        return self.source.settings.replicas.min == 0 and not self.has_state
 
     def enter(self, state: State, now: float, reason: str | None = None) -> None:
         self.state, self.since, self.reason = state, now, reason
 
-    def holding(self, embedded_cards: tuple[str, ...]) -> Placement | None:
-        """Its placement, corrected by what its replicas really hold."""
-        placement = self.placement
-        if placement is None or len(self.replicas) < placement.min_replicas:
-            return placement
-        count, cards = len(self.replicas), placement.cards
-        if cards and embedded_cards:
-            cards = tuple(embedded_cards.index(str(each["gpu"])) for each in self.replicas)
-        elif cards:
-            cards += tuple(cards[-1] + 1 + extra for extra in range(count - len(cards)))
-        return replace(placement, min_replicas=count, cards=cards)
+    @property
+    def holding(self) -> Placement:
+        """Its placement, with what its replicas really hold."""
+        assert self.placement
+        planned = Counter(self.placement.cards)
+        if self.placement.is_ray_s_choice:
+            held = [card for each in self.replicas for card in each["reserved"]] or list(self.leases.values())
+            cards = (*held, *self.placement.cards[len(held) :])
+        else:
+            cards = tuple((planned | Counter(self.leases.values())).elements())
+        count = max(self.placement.min_replicas, len(self.replicas))
+        return replace(self.placement, min_replicas=count, cards=cards)
 
 
 @dataclass
 class Draining:
-    """An app that takes no new requests. It holds its room until its processes have ended."""
+    """An app that takes no new requests. It keeps its placement until its processes have ended."""
 
     tag: str
     version: int
@@ -91,6 +97,20 @@ class Records:
     control: Control = field(default_factory=Control)
     load_failures: dict[str, Counter[int]] = field(default_factory=dict)
     """By tag and version."""
+
+    @property
+    def loaded(self) -> list[Revision]:
+        return [each for each in self.revisions.values() if each.placement]
+
+    @property
+    def leaving(self) -> list[Placement]:
+        return [each.placement for each in self.draining.values() if each.placement]
+
+    @property
+    def waiting(self) -> list[Revision]:
+        """For a place, in the order of their claims to one."""
+        found = (each for each in self.revisions.values() if each.state == "loading" and not each.app)
+        return sorted(found, key=lambda each: (each.since * each.may_unload, not each.proven, each.name))
 
     @property
     def apps(self) -> list[str]:

@@ -7,7 +7,8 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+
+import psutil
 
 from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import TagSources
@@ -15,9 +16,9 @@ from deployments.contract.table import RouterReport, Table
 from deployments.machine.devices import Device
 from deployments.prepare.launch import code_version
 from deployments.supervisor.apps import AppStatus, ServeApps
-from deployments.supervisor.eviction import IDLE_SECONDS, Tenant, Wait, place_or_evict
-from deployments.supervisor.local_hardware import card_names
-from deployments.supervisor.placement import place
+from deployments.supervisor.eviction import IDLE_SECONDS, make_way
+from deployments.supervisor.leases import free_card
+from deployments.supervisor.placement import Hardware, Placement, demand, has_room_for, plan
 from deployments.supervisor.policy import Decision, decide
 from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.revisions import Draining, Records, Revision, app_name
@@ -32,10 +33,12 @@ _RETRY_SECONDS = 5
 _START_ATTEMPTS = 3
 _START_TIMEOUT_SECONDS = 1800  # a cloud may take this long to bring up a node
 _SIBLINGS_TIMEOUT_SECONDS = 60
+_PLAN_TOGETHER_SECONDS = 180
+_SCHEDULING_SECONDS = 30
 
 
 class Rollout:
-    """Only `step` changes the records, apart from what a finished prepare fills in."""
+    """Only `step` changes the records, apart from leases and what a finished prepare fills in."""
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Rollout:
         self._preparer = preparer
         self._nudge = nudge
         self._clock = clock
+        self._saving = asyncio.Lock()
         self._saved = apps.load()
         self.records = Records.load(self._saved, code_version()) if self._saved else Records()
         self._reports: dict[str, tuple[RouterReport, float]] = {}
@@ -73,6 +77,28 @@ class Rollout:
                 if not idle and revision.state == "idle":
                     self._nudge()
 
+    async def lease(self, app: str, pid: int, given: str | None) -> str | None:
+        """The card for a replica that is starting; None while there is none. Ray may have `given` it one."""
+        hardware = None if given else await asyncio.to_thread(self._apps.hardware)
+        revision = next((each for each in self.records.loaded if each.app == app), None)
+        if revision is None:
+            raise LoadError("This version has been retired.")
+        self._forget_ended_replicas(revision)
+        if card := revision.leases.get(pid) or (
+            free_card(revision, self.records, hardware) if hardware else given
+        ):
+            revision.leases[pid] = card
+            await self._save()
+            self._nudge()
+        return card
+
+    def _forget_ended_replicas(self, revision: Revision) -> None:
+        assert revision.placement
+        if not revision.placement.is_ray_s_choice:
+            revision.leases = {pid: card for pid, card in revision.leases.items() if psutil.pid_exists(pid)}
+        elif revision.state == "ready":  # they are on other nodes, and now report their own cards
+            revision.leases = {}
+
     async def step(self, wanted: dict[str, TagSources] | None, problem: str | None) -> None:
         """`wanted` is None until the folder has been read."""
         records = self.records
@@ -81,7 +107,7 @@ class Rollout:
         now = self._clock()
         decisions = self._decide(now)
         self._wake_and_unload(now)
-        await self._start_waiting(decisions, now)
+        await self._start_waiting(len(decisions) or 1, now)
         self._preparer.keep_only({each.snapshot for each in records.revisions.values() if each.snapshot})
         await self._publish(decisions, problem)
         await self._delete_drained(now)
@@ -100,6 +126,7 @@ class Rollout:
         running = await asyncio.to_thread(self._apps.replicas)
         for app, revision in deployed.items():
             revision.replicas = sorted(running.get(app, []), key=lambda each: (each["node"], each["pid"]))
+            self._forget_ended_replicas(revision)
             for first in revision.replicas[:1]:
                 revision.engine, revision.engine_reason = first["engine"], first["engine_reason"]
         if not self.busy and all(each.replicas for each in deployed.values()):
@@ -159,8 +186,8 @@ class Rollout:
     async def _prepare(self, name: str, revision: Revision) -> None:
         try:
             snapshot = await self._preparer.prepare(revision.source)
-            revision.snapshot, revision.manifest = snapshot.key, snapshot.manifest
             choice = snapshot.choice(Device.cpu())
+            revision.snapshot, revision.manifest = snapshot.key, snapshot.manifest
             revision.engine, revision.engine_reason = choice.engine, choice.reason
             revision.enter("loading", self._clock())
         except LoadError as error:
@@ -202,50 +229,66 @@ class Rollout:
             for other in self.records.revisions.values()
         )
 
-    async def _start_waiting(self, decisions: dict[str, Decision], now: float) -> None:
+    async def _start_waiting(self, tags: int, now: float) -> None:
         records = self.records
-        waiting = [each for each in records.revisions.values() if each.state == "loading" and not each.app]
-        if not waiting:
+        if not records.waiting:
             return
         hardware = await asyncio.to_thread(self._apps.hardware)
-        cards = card_names(hardware.cards) if hardware.embedded else ()
-        for revision in sorted(waiting, key=lambda each: each.since):
+
+        def demand_of(revision: Revision) -> Placement:
             assert revision.manifest and revision.engine
-            source = revision.source
-            tenants = [
-                Tenant(each, held) for each in records.revisions.values() if (held := each.holding(cards))
-            ]
+            return demand(revision.source, revision.manifest, revision.engine, hardware, tags)
+
+        # The models found at start are planned together, as `tagserve plan` does it.
+        preparing = any(each.state == "preparing" for each in records.revisions.values())
+        early = preparing and not records.table.started and now - self._began < _PLAN_TOGETHER_SECONDS
+        demands = {}
+        for revision in records.waiting:
             try:
-                outcome = place_or_evict(
-                    revision,
-                    partial(
-                        place,
-                        revision.name,
-                        revision.manifest,
-                        source.settings,
-                        revision.engine,
-                        hardware,
-                        len(decisions) or 1,
-                    ),
-                    tenants,
-                    [each.placement for each in records.draining.values() if each.placement],
-                    self._replaced_by(revision),
-                    now,
-                )
+                if not ((wanted := demand_of(revision)).share and early):
+                    demands[revision] = wanted
             except LoadError as error:
                 self._fail(revision, error.message, again=True)
-                continue
-            if isinstance(outcome, Wait):
-                revision.reason = outcome.reason
-                for other in outcome.unload:
+        outcomes = plan(list(demands.values()), hardware, tags, [each.holding for each in records.loaded])
+        planned = dict(zip(demands, outcomes, strict=True))
+        for revision in sorted(planned, key=lambda each: -demands[each].share):
+            if isinstance(placement := planned[revision], Placement):
+                if not self._may_start(placement, hardware, now):
+                    revision.reason = "It is waiting for other replicas to start or stop."
+                    continue
+                revision.placement, revision.made_way = placement, False
+                revision.app = app_name(self._owner, revision.source, os.urandom(8).hex())
+                revision.enter("loading", now)
+                await self._save()  # first, so that no restart can leave an app that nobody owns
+                await asyncio.to_thread(self._apps.deploy, revision, hardware)
+        for revision, refusal in planned.items():
+            if isinstance(refusal, LoadError):
+                replaced = self._replaced_by(revision)
+                gone = make_way(revision, records.loaded, replaced, demand_of, hardware, now)
+                if gone is None:
+                    self._fail(revision, refusal.message, again=True)
+                    continue
+                revision.reason = f"It is waiting for room. {refusal.message}"
+                for other in gone:
                     self._unload(other, now)
-                    other.made_way = other.source.tag == source.tag
-                continue
-            revision.placement, revision.made_way = outcome, False
-            revision.app = app_name(self._owner, source, os.urandom(8).hex())
-            revision.enter("loading", now)
-            await self._save()  # first, so that no restart can leave an app that nobody owns
-            await asyncio.to_thread(self._apps.deploy, revision, hardware)
+                    other.made_way = other in replaced
+
+    def _may_start(self, placement: Placement, hardware: Hardware, now: float) -> bool:
+        records = self.records
+        # Somebody else's Ray packs in order of arrival, so there the largest shares go first, one at a time.
+        if placement.share and not hardware.embedded and len(hardware.cards) > 1:
+            unscheduled = (
+                each
+                for each in records.loaded
+                if each.holding.cards and len(each.leases) < each.holding.min_replicas
+            )
+            if any(
+                each.state == "loading" and now - each.since < _SCHEDULING_SECONDS for each in unscheduled
+            ):
+                return False
+        return has_room_for(
+            placement, hardware, [*records.leaving, *(each.holding for each in records.loaded)]
+        )
 
     def _replaced_by(self, newcomer: Revision) -> list[Revision]:
         """What the policy will retire once the newcomer is proven."""
@@ -260,17 +303,17 @@ class Rollout:
 
     def _unload(self, revision: Revision, now: float) -> None:
         self._release(revision)
-        revision.enter("idle", now)
+        revision.enter("idle" if revision.proven else "loading", now)
 
     def _release(self, revision: Revision) -> None:
         if revision.app:
             self.records.draining[revision.app] = Draining(
                 tag=revision.source.tag,
                 version=revision.source.version,
-                placement=revision.holding(()),
+                placement=revision.holding,
                 table_number=self.records.table.number + 1 if revision.state == "ready" else 0,
             )
-        revision.app, revision.placement, revision.replicas = None, None, []
+        revision.app, revision.placement, revision.replicas, revision.leases = None, None, [], {}
 
     async def _publish(self, decisions: dict[str, Decision], problem: str | None) -> None:
         records, before = self.records, self.records.table
@@ -308,4 +351,5 @@ class Rollout:
         return [report for report, _ in self._reports.values()]
 
     async def _save(self) -> None:
-        await asyncio.to_thread(self._apps.save, self.records.dump(code_version()))
+        async with self._saving:  # so that an older state never overwrites a newer
+            await asyncio.to_thread(self._apps.save, self.records.dump(code_version()))

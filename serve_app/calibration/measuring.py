@@ -14,12 +14,12 @@ from deployments.outputs.classes import activate
 from deployments.prepare.formats import find_format
 from deployments.prepare.presets import CONVENTIONS
 from deployments.snapshots.snapshot import Snapshot
-from serve_app.calibration.ranking import Candidate, Measurement
+from serve_app.calibration.ranking import Measurement, RecipeOption
 
 _LEAST_PROBABILITY = 1e-9
 
 
-def candidates(recipe: Recipe) -> Iterator[Candidate]:
+def candidates(recipe: Recipe) -> Iterator[RecipeOption]:
     scalings: dict[str, dict[str, Any]] = {"0..255": {"scale": "0..255"}}
     if np.dtype(recipe.dtype).kind == "f":
         scalings |= {scale: {"scale": scale} for scale in ("0..1", "-1..1")}
@@ -29,12 +29,12 @@ def candidates(recipe: Recipe) -> Iterator[Candidate]:
             scalings["0..255 less ImageNet mean"] = {"scale": caffe["scale"], "mean": caffe["mean"][::-1]}
     for scaling, values in scalings.items():
         if recipe.channels != 3:
-            yield Candidate(scaling, scaling, values | {"invert": False})
-            yield Candidate(scaling, f"{scaling}, inverted", values | {"invert": True})
+            yield RecipeOption(scaling, scaling, values | {"invert": False})
+            yield RecipeOption(scaling, f"{scaling}, inverted", values | {"invert": True})
             continue
         reversed_values = {key: value[::-1] for key, value in values.items() if key != "scale"}
-        yield Candidate(scaling, f"rgb, {scaling}", values | {"color": "rgb"})
-        yield Candidate(scaling, f"bgr, {scaling}", values | reversed_values | {"color": "bgr"})
+        yield RecipeOption(scaling, f"rgb, {scaling}", values | {"color": "rgb"})
+        yield RecipeOption(scaling, f"bgr, {scaling}", values | reversed_values | {"color": "bgr"})
 
 
 class Measurer:
@@ -45,7 +45,9 @@ class Measurer:
         self._batch_norm = norm = self._model.facts(self._endpoint.signature).first_batch_norm(recipe.input)
         self.trained = (norm.mean, norm.variance) if norm else None
 
-    def measure(self, candidate: Candidate, photos: list[np.ndarray], truth: list[int] | None) -> Measurement:
+    def measure(
+        self, candidate: RecipeOption, photos: list[np.ndarray], truth: list[int] | None
+    ) -> Measurement:
         recipe = self._recipe.model_copy(update=candidate.settings)
         moments, scores = zip(*(self._run(pixels, recipe) for pixels in photos), strict=True)
         likelihoods = accuracy = None

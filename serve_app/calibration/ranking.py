@@ -18,7 +18,7 @@ _STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RecipeOption:
     scaling: str
     """Names the scale with its mean and deviation; candidates that share it differ in colour."""
     name: str
@@ -27,7 +27,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Measurement:
-    candidate: Candidate
+    candidate: RecipeOption
     moments: np.ndarray | None
     """[photo, (mean, mean square), channel] at the first batch norm."""
     log_likelihoods: np.ndarray | None
@@ -37,7 +37,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Ranked:
-    candidate: Candidate
+    candidate: RecipeOption
     distance: float | None
     log_likelihood: float | None
     accuracy: float | None

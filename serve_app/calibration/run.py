@@ -18,7 +18,7 @@ from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
 from serve_app.bulk.photos import find_photos
 from serve_app.calibration import truth as truths
-from serve_app.calibration.ranking import Candidate, Ranked, rank
+from serve_app.calibration.ranking import Ranked, RecipeOption, rank
 from serve_app.calibration.saving import REPLACED
 
 _LEAST_PHOTOS = 4
@@ -51,7 +51,7 @@ def calibrate(
     folder: Path,
     labels: Path | None,
     limit: int,
-    progress: Callable[[list[Candidate]], Iterable[Candidate]],
+    progress: Callable[[list[RecipeOption]], Iterable[RecipeOption]],
 ) -> Calibration:
     found = list(find_photos([folder]))
     _check_enough(len(found), folder)

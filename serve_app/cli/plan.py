@@ -1,17 +1,16 @@
 """`tagserve plan`"""
 
 import json
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, TagserveError
 from serve_app.cli import flags
 from serve_app.cli.terminal import say, size, table
 
 if TYPE_CHECKING:
-    from deployments.supervisor.placement import Hardware
+    from serve_app.offline.planning import Planned
 
 
 @click.command("plan")
@@ -24,84 +23,57 @@ def command(as_json: bool, **options: Any) -> None:
     Exits with 1 if a model can't load or does not fit.
     """
     from deployments.contract.options import parse_options
+    from deployments.machine.cards import as_reported, given_cards
     from deployments.supervisor.local_hardware import this_machine
+    from serve_app.offline.planning import plan_folder
 
     parsed = parse_options(flags.given(options), as_flags=True)
-    hardware = this_machine(parsed)
-    plans = _plan(options["models"], hardware)
+    try:
+        names = given_cards(parsed.gpus)
+    except TagserveError:
+        if parsed.gpus is None:
+            raise
+        names = tuple(map(str, range(parsed.gpus)))  # then the flags describe another machine
+    hardware = this_machine(parsed, names)
+    plans = list(map(_described, plan_folder(options["models"], hardware)))
     loads = [
-        round(sum(each.get("gpu_share", 0) * each.get("cards", ()).count(card) for each in plans), 4)
-        for card in range(hardware.cards)
+        round(
+            sum(each.get("gpu_share", 0) * each.get("cards", ()).count(as_reported(card)) for each in plans),
+            4,
+        )
+        for card in names
     ]
     if as_json:
-        machine = {"cores": hardware.cores, "gpus": hardware.cards, "gpu_memory": hardware.card_bytes}
+        machine = {"cores": hardware.cores, "gpus": len(names), "gpu_memory": hardware.card_bytes}
         click.echo(json.dumps(machine | {"gpu_shares": loads, "models": plans}, indent=2))
     else:
-        cards = f"{hardware.cards} x GPU of {size(hardware.card_bytes)}" if hardware.cards else "no GPU"
+        cards = f"{len(names)} x GPU of {size(hardware.card_bytes)}" if hardware.cards else "no GPU"
         say(f"{hardware.cores} cores, {size(hardware.memory_bytes)} of memory for models, {cards}\n")
         titles = ("TAG", "VERSION", "ENGINE", "REPLICAS", "GPU SHARE", "STARTS ON", "MEMORY")
         say(table([titles, *(_row(each) for each in plans if "reason" not in each)]))
-        for card, load in enumerate(loads):
-            say(("\n" if card == 0 else "") + f"GPU {card}: {load:.2f} taken, {1 - load:.2f} free")
+        for card, load in zip(names, loads, strict=True):
+            say(("\n" if card == names[0] else "") + f"GPU {card}: {load:.2f} taken, {1 - load:.2f} free")
     if problems := [
         f"{each['tag']} v{each['version']}: {each['reason']}" for each in plans if "reason" in each
     ]:
         raise LoadError("\n".join(problems))
 
 
-def _plan(location: str, hardware: "Hardware") -> list[dict[str, Any]]:
-    from concurrent.futures import ThreadPoolExecutor
+def _described(planned: "Planned") -> dict[str, Any]:
+    from deployments.machine.cards import as_reported
 
-    from deployments.contract.manifest import Manifest
-    from deployments.contract.source import Source
-    from deployments.machine.devices import Device
-    from deployments.supervisor.placement import DoesNotFit, Placement, place
-    from serve_app import offline
-
-    def look_at(source: Source) -> tuple[Manifest, str]:
-        with offline.prepared(source) as snapshot:
-            return snapshot.manifest, snapshot.choice(Device.cpu()).engine
-
-    tags = offline.scan(location)
-    sources = [source for each in tags.values() for source in offline.served_sources(each)]
-    # Models that unload when idle make way for the others.
-    sources.sort(key=lambda source: source.settings.replicas.min == 0)
-    placed: list[Placement] = []
-    plans = []
-    with ThreadPoolExecutor(min(4, hardware.cores)) as pool:
-        for source, looking in [(source, pool.submit(look_at, source)) for source in sources]:
-            plan: dict[str, Any] = {"tag": source.tag, "version": source.version}
-            try:
-                manifest, engine = looking.result()
-                name = f"{source.tag} v{source.version}"
-                beside = partial(place, name, manifest, source.settings, engine, hardware, len(tags))
-                optional = source.settings.replicas.min == 0 and not manifest.stateful
-                try:
-                    placement = beside(placed)
-                    placed.append(placement)
-                except DoesNotFit:
-                    if not optional:
-                        raise
-                    fixed = {
-                        f"{each.tag} v{each.version}" for each in sources if each.settings.replicas.min != 0
-                    }
-                    placement = beside([each for each in placed if each.name in fixed])
-                    plan["on_demand"] = True
-            except LoadError as error:
-                plans.append(plan | {"reason": error.message})
-                continue
-            plans.append(
-                plan
-                | {
-                    "engine": placement.engine,
-                    "min_replicas": 0 if optional else placement.min_replicas,
-                    "max_replicas": placement.max_replicas,
-                    "gpu_share": placement.share,
-                    "cards": [] if "on_demand" in plan else list(placement.cards),
-                    "memory": placement.memory_bytes,
-                }
-            )
-    return sorted(plans, key=lambda each: (each["tag"], -each["version"]))
+    about, placement = {"tag": planned.source.tag, "version": planned.source.version}, planned.outcome
+    if isinstance(placement, LoadError):
+        return about | {"reason": placement.message}
+    return about | {
+        "engine": placement.engine,
+        "min_replicas": 0 if planned.may_unload else placement.min_replicas,
+        "max_replicas": placement.max_replicas,
+        "gpu_share": placement.share,
+        "cards": list(map(as_reported, placement.cards)),
+        "memory": placement.memory_bytes,
+        **({"on_demand": True} if planned.on_demand else {}),
+    }
 
 
 def _row(plan: dict[str, Any]) -> tuple[object, ...]:

@@ -19,6 +19,7 @@ import psutil
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions, Site
 from deployments.machine import hardware
+from deployments.machine.cards import given_cards
 from deployments.machine.lifeline import python_command
 from deployments.ray_compat import tuning
 from deployments.ray_compat.environment import (
@@ -63,10 +64,8 @@ def set_switches(address: str | None) -> None:
 def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Cluster]:
     import ray
 
-    from deployments.supervisor.local_hardware import card_names, count_cards
-
-    cards = count_cards() if options.gpus is None else options.gpus
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(card_names(cards))
+    cards = given_cards(options.gpus)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
     home = str(Path.home())
     command, environment = python_command("serve_app.launch.sweeper")
     sweeper = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
@@ -77,7 +76,7 @@ def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Clu
             context = tuning.start_ray(
                 address="local",
                 num_cpus=hardware.usable_cores(),
-                num_gpus=cards,
+                num_gpus=len(cards),
                 object_store_memory=min(_OBJECT_STORE_BYTES, hardware.usable_memory() // 8),
                 dashboard_port=dashboard_port,
                 logging_level=logging.ERROR,
@@ -85,7 +84,7 @@ def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Clu
             )
             os.environ["HOME"] = home
             # Models and their modules need the real one, for the cache and for credentials.
-            yield _describe(context, Site(environment={"HOME": home}, embedded=True))
+            yield _describe(context, Site(environment={"HOME": home}, embedded=True, cards=cards))
         finally:
             os.environ["HOME"] = home
             ours = psutil.Process().children(recursive=True)

@@ -5,7 +5,7 @@ import pytest
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings_file import merge_settings, read_settings
-from serve_app.calibration.ranking import Candidate, Measurement, rank
+from serve_app.calibration.ranking import Measurement, RecipeOption, rank
 from serve_app.calibration.saving import write_recipe
 from serve_app.calibration.truth import Classes, from_csv, from_folders
 
@@ -62,7 +62,7 @@ def ranked(rows, batch_norm=True, labelled=False):
     random = np.random.default_rng(0)
     measurements = [
         Measurement(
-            Candidate(scaling, f"{scaling} {colour}", {}),
+            RecipeOption(scaling, f"{scaling} {colour}", {}),
             np.stack([np.zeros((40, 4)), (deviation * random.uniform(0.9, 1.1, (40, 4))) ** 2], axis=1),
             likelihood + random.normal(0, 0.1, 40),
         )

@@ -71,7 +71,9 @@ def test_plan_for_imagined_hardware(numbered, tmp_path):
     numbered(1, tmp_path / "a")
     numbered(2, tmp_path / "b")
     plan = json.loads(tagserve("plan", tmp_path, "--gpus", 4, "--gpu-memory", "16GiB", "--json").stdout)
-    assert [each["cards"] for each in plan["models"]] == [[0, 1], [2, 3]] and max(plan["gpu_shares"]) < 0.2
+    assert [each["cards"] for each in plan["models"]] == [[0, 1], [2, 3]] and 0.3 < max(
+        plan["gpu_shares"]
+    ) < 0.5
     assert "openvino  1" in tagserve("plan", tmp_path, "--gpus", 0).stdout
     for tag in "ab":
         models.write(tmp_path / tag / "model.yaml", "gpu: 0.6")

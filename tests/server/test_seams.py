@@ -9,13 +9,14 @@ from tests.support.servers import Server
 
 def test_a_toy_format_is_served_by_the_engine_that_earns_it(tmp_path):
     rivals = {"alone": None, "agreeing": "agrees", "wrong": "is wrong", "crashing": "crashes"}
+    rivals["untimeable"] = "takes only probes"
     for tag, rival in rivals.items():
         toy.write(tmp_path / tag, 5, rival=rival)
     toy.write(tmp_path / "named", 5, "engine: tensorflow")
     with Server(tmp_path, env=toy.ENVIRONMENT) as server:
         about = server.client.models()
         assert [(about[tag]["format"], about[tag]["engine"]) for tag in rivals] == [
-            ("Toy", engine) for engine in ("toy", "rival", "toy", "toy")
+            ("Toy", engine) for engine in ("toy", "rival", "toy", "toy", "toy")
         ]
         assert "the answers of Rival differ" in about["wrong"]["engine_reason"]
         assert "crashed" in about["crashing"]["engine_reason"]

@@ -3,6 +3,7 @@
 A toy model adds a number to the mean of its image, as `models.numbered` does.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -21,9 +22,9 @@ MAGIC = "toy model\n"
 
 def write(folder, number, settings="", **more):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "weights").write_text(MAGIC + json.dumps({"number": number, **more}))
     if settings:
         (folder / "model.yaml").write_text(settings)
+    (folder / "weights").write_text(MAGIC + json.dumps({"number": number, **more}))
     return folder
 
 
@@ -32,14 +33,15 @@ def read(folder):
 
 
 class ToyModel(OpenModel, Executor):
-    def __init__(self, number):
-        self.number = number
-        image = TensorSpec(dtype="float32", shape=(None, 16, 16, 3), graph_name="image")
-        output = TensorSpec(dtype="float32", shape=(None, 1), graph_name="output_0")
+    def __init__(self, number, side=16, outputs=1, **others):
+        self.offsets = np.arange(outputs, dtype=np.float32) + np.float32(number)
+        image = TensorSpec(dtype="float32", shape=(None, side, side, 3), graph_name="image")
+        output = TensorSpec(dtype="float32", shape=(None, outputs), graph_name="output_0")
         self.signatures = {"serve": Signature(inputs={"image": image}, outputs={"output_0": output})}
 
     def run(self, signature, inputs, pixels=False):
-        return {"output_0": inputs["image"].mean(axis=(1, 2, 3))[:, None] + np.float32(self.number)}
+        means = inputs["image"].mean(axis=(1, 2, 3), dtype=np.float64) / (255 if pixels else 1)
+        return {"output_0": np.float32(means)[:, None] + self.offsets}
 
 
 class ToyFormat(Format):
@@ -51,10 +53,12 @@ class ToyFormat(Format):
     def convert(self, files, settings, module, out):
         out.mkdir()
         shutil.move(only(files), out / "weights")
+        with (out / "padding").open("wb") as padding:  # so that it counts as a model of that size
+            padding.truncate(read(out).get("megabytes", 0) * 2**20)
         return Converted("Toy", None)
 
     def open(self, folder):
-        return ToyModel(read(folder)["number"])
+        return ToyModel(**read(folder))
 
 
 class ToyEngine(Engine):
@@ -64,7 +68,7 @@ class ToyEngine(Engine):
         return manifest.reference_engine == "toy" and not on_gpu
 
     def load(self, snapshot, device, candidate, folder):
-        return ToyModel(read(snapshot.model_folder)["number"])
+        return ToyModel(**read(snapshot.model_folder))
 
 
 class RivalEngine(ToyEngine):
@@ -80,7 +84,11 @@ class RivalEngine(ToyEngine):
         return super().build(snapshot, device, precision, folder) if fate else []
 
     def load(self, snapshot, device, candidate, folder):
-        return ToyModel(read(snapshot.model_folder)["number"] + int((folder / "error").read_text()))
+        model = ToyModel(read(snapshot.model_folder)["number"] + int((folder / "error").read_text()))
+        if read(snapshot.model_folder)["rival"] == "takes only probes":
+            run, calls = model.run, itertools.count()
+            model.run = lambda name, inputs: run(name, inputs) if next(calls) < 4 else 1 / 0
+        return model
 
 
 FORMATS = [ToyFormat()]

@@ -1,6 +1,7 @@
 """OpenVINO: the fast engine on a CPU. Running it needs no TensorFlow."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 from deployments.contract.manifest import Manifest
@@ -35,6 +36,9 @@ class OpenVinoEngine(Engine):
             each.recipe for each in manifest.endpoints.values()
         ):
             raise Unsuitable("the model takes no images, and its tensors may not have the declared shapes")
+        specs = (spec for each in manifest.endpoints.values() for spec in each.signature.inputs.values())
+        if any(spec.dtype == "string" for spec in specs):
+            raise Unsuitable("the model takes strings")
         from deployments.engines.openvino import conversion, executor
 
         for name in manifest.endpoints:
@@ -47,12 +51,13 @@ class OpenVinoEngine(Engine):
         rows = math.ceil(_WORTH_A_CALL_SECONDS / seconds)
         candidates = [plain.model_copy(update={"options": {"rows_per_call": rows}})]
         if plain.precision == "full" and rows == 1 and is_on("winograd"):
-            from deployments.engines.openvino.winograd.rewrite import suits_winograd
+            with suppress(Exception):  # LLVM may not load here, and OpenVINO's own convolutions still serve
+                from deployments.engines.openvino.winograd.rewrite import suits_winograd
 
-            path = executor.model_file(folder, manifest, manifest.default_signature)
-            if suits_winograd(executor.read_model(path, manifest.default.signature.batchable)):
-                title = f"{self.title} with Winograd convolutions"
-                candidates.append(Candidate(engine=self.name, title=title, options={"winograd": True}))
+                path = executor.model_file(folder, manifest, manifest.default_signature)
+                if suits_winograd(executor.read_model(path, manifest.default.signature.batchable)):
+                    title = f"{self.title} with Winograd convolutions"
+                    candidates.append(Candidate(engine=self.name, title=title, options={"winograd": True}))
         return candidates
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:

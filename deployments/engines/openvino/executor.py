@@ -1,6 +1,7 @@
 """A model that OpenVINO has loaded."""
 
 import queue
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -126,7 +127,15 @@ class OpenVinoExecutor(Executor):
                 streams = 1 if quiet and self._rows_per_call == 1 else self._cores
                 return self._compile(signature, streams, one_row).run(parts, scaled, self._cores)
         except RuntimeError as error:
-            raise TagserveError("bad_tensor", f"The model failed: {first_line(error)}") from None
+            # OpenVINO has one type for every error, and names its own source files in each.
+            if re.search(r"bad_alloc|[Ff]ailed to allocate", cause := re.sub(r"\S*/\S+", "", str(error))):
+                raise MemoryError(first_line(error)) from None
+            code = (
+                "bad_tensor"
+                if re.search(r"(?i)shape|dimension|index|indices|range", cause)
+                else "model_error"
+            )
+            raise TagserveError(code, f"The model failed: {first_line(error)}") from None
 
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
         super().exercise(run, max_rows)

@@ -14,12 +14,9 @@ from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import (
-    check_rows,
     divisible_rows,
     in_parts,
     join_outputs,
-    pad_rows,
-    take_rows,
 )
 from deployments.engines.base import CoreUse, Executor
 from deployments.engines.tensorflow.session import Session, tf
@@ -40,7 +37,8 @@ class TensorFlowExecutor(Executor):
         self, folder: Path, manifest: Manifest, device: Device, xla: bool, precision: Precision
     ) -> None:
         self._endpoints = manifest.endpoints
-        self._xla = xla
+        self._is_gpu = device.is_gpu
+        self.tunes_each_shape = device.is_gpu or xla
         self._placeholders: dict[str, tuple[str, str]] = {}
         """By an image input's name in the graph: the placeholders for numbers and for pixels."""
         # A card's share holds only one batch.
@@ -63,11 +61,6 @@ class TensorFlowExecutor(Executor):
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
         spec = self._endpoints[signature].signature
         rows = divisible_rows(inputs, spec)
-        if rows and self._xla:
-            # XLA compiles once per shape, so only powers of two are ever run.
-            padded = 1 << (rows - 1).bit_length()
-            outputs = self._call(self._wide, spec, pixels, pad_rows(inputs, padded))
-            return take_rows(check_rows(outputs, padded), 0, rows)
         parts = in_parts(inputs, self._rows_per_call) if self._pool and rows else [inputs]
         with self._cores.computing(len(parts)) as quiet:
             call = partial(self._call, self._wide if quiet else self._narrow, spec, pixels)
@@ -75,9 +68,11 @@ class TensorFlowExecutor(Executor):
                 return join_outputs(parts, list(self._pool.map(call, parts)), spec)
             return call(inputs)
 
+    def peak_bytes(self) -> int | None:
+        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"]) if self._is_gpu else None
+
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
-        for power in range(((max_rows if self._xla else min(2, max_rows)) - 1).bit_length() + 1):
-            run(min(2**power, max_rows))
+        super().exercise(run, max_rows)
         if self._narrow is not self._wide:
             with self._cores.computing(self._cores.cores):
                 run(1)

@@ -5,6 +5,7 @@ than a `tf.function`.
 """
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from google.protobuf.message import DecodeError
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.signature import Signature, Tensors
+from deployments.engines.base import EngineBroken
 from deployments.machine.libraries import first_line, tensorflow
 
 tf = tensorflow()
@@ -23,6 +25,16 @@ from tensorflow.core.protobuf.config_pb2 import CallableOptions  # noqa: E402
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel  # noqa: E402
 
 _CALLERS_FAULT = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError)
+# cuDNN, cuBLAS and copies to the card report these as internal, unknown or not-found errors.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)out.of.memory|STATUS_ALLOC_FAILED|ALLOCATION_FAILED|CUBLAS_STATUS_NOT_INITIALIZED"
+    r"|Failed to allocate|Failed to get convolution algorithm|Dst tensor is not initialized"
+)
+# After these, CUDA fails every call of the process.
+_FATAL = re.compile(
+    r"CUDA_ERROR_(ILLEGAL_\w+|LAUNCH_(FAILED|TIMEOUT)|ECC_UNCORRECTABLE|MISALIGNED_ADDRESS)"
+    r"|CUDA_ERROR_ASSERT|an illegal memory access|unspecified launch failure"
+)
 
 
 class Session:
@@ -67,15 +79,23 @@ class Session:
                 options = CallableOptions(feed=key[0], fetch=key[1])
                 self._calls[key] = self._session._make_callable_from_options(options)
             values = dict(zip(key[1], self._calls[key](*feeds.values()), strict=True))
-        except tf.errors.ResourceExhaustedError as error:
-            raise MemoryError(first_line(error)) from None
         except tf.errors.OpError as error:
-            code = "bad_tensor" if isinstance(error, _CALLERS_FAULT) else "model_error"
-            raise TagserveError(code, f"The model failed: {first_line(error)}") from None
+            raise _as_ours(error) from None
         except UnicodeDecodeError as error:  # TensorFlow's message quotes the bytes that it rejects
             cause = first_line(ValueError(error.object[: error.start].decode()))
             raise TagserveError("bad_tensor", f"The model failed: {cause}") from None
         return [_as_array(values[name]) for name in names]
+
+
+def _as_ours(error: Any) -> Exception:
+    # Such an error's text may quote what the caller sent, so nothing is read into it.
+    if isinstance(error, _CALLERS_FAULT):
+        return TagserveError("bad_tensor", f"The model failed: {first_line(error)}")
+    if _FATAL.search(error.message):
+        return EngineBroken(first_line(error))
+    if isinstance(error, tf.errors.ResourceExhaustedError) or _OUT_OF_MEMORY.search(error.message):
+        return MemoryError(first_line(error))
+    return TagserveError("model_error", f"The model failed: {first_line(error)}")
 
 
 def _as_array(value: Any) -> np.ndarray:

@@ -9,17 +9,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from deployments.contract.errors import TagserveError
 from deployments.engines import selection
+from deployments.engines.base import EngineBroken
 from deployments.engines.openvino import executor as vino
-from deployments.engines.tensorflow import TensorFlowEngine
+from deployments.engines.tensorflow import TensorFlowEngine, session
 from deployments.engines.tensorflow.executor import TensorFlowExecutor, session_config
 from deployments.machine.devices import Device
-from deployments.supervisor.local_hardware import count_cards
-from serve_app.offline import gpu_checks
 from tests.support import models
 from tests.support.images import pixels, png
 from tests.support.inprocess import Loaded
-from tests.support.servers import tagserve
 
 
 def saved(tmp_path, settings, seed=0):
@@ -81,15 +80,15 @@ def test_openvino_is_dropped_when_it_lacks_an_op(tmp_path):
 
 def test_xla_runs_only_padded_batch_sizes(tmp_path, monkeypatch):
     loaded = Loaded(saved(tmp_path, "engine: xla")[1], select=True)
-    session, sizes = loaded.executor._wide, []
-    outputs = session.outputs
+    wide, sizes = loaded.executor._wide, []
+    outputs = wide.outputs
     monkeypatch.setattr(
-        session,
+        wide,
         "outputs",
         lambda spec, feeds: sizes.append(max(map(len, feeds.values()))) or outputs(spec, feeds),
     )
-    assert [len(loaded.raw({"": np.zeros((rows, 16, 16, 3))})) for rows in (1, 3, 5, 8)] == [1, 3, 5, 8]
-    assert sizes == [1, 4, 8, 8]
+    assert [len(loaded.raw({"": np.zeros((rows, 16, 16, 3))})) for rows in (1, 3, 5, 7)] == [1, 3, 5, 7]
+    assert sizes == [1, 4, 4, 1, 8]
 
 
 def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path, monkeypatch):
@@ -136,30 +135,43 @@ assert len(tf.config.get_logical_device_configuration(tf.config.list_physical_de
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 
-def test_the_doctor_s_checks_can_pass_and_can_fail():
-    checks = {check.name: check.passed for check in gpu_checks.check_engines(Device.cpu())}
-    assert checks["same answers"] and checks["xla"] and "speed" in checks
-    assert not gpu_checks.check_limit(Device(1, memory_limit_mb=16)).passed  # a CPU holds no limit
-
-
-@pytest.mark.skipif(count_cards() > 0, reason="this machine has a GPU")
-def test_the_doctor_without_a_card():
-    assert "no card" in tagserve("doctor").stdout
-    result = tagserve("doctor", "--gpu", 0, check=False)
-    assert result.returncode == 1 and "FAILED  visible" in result.stdout and "`gpu` extra" in result.stdout
-
-
-@pytest.mark.skipif(count_cards() == 0, reason="no GPU")
 @pytest.mark.parametrize(
-    "check", ["visible", "limit held", "same answers", "speed", "xla", "reduced precision"]
+    ("kind", "text", "ours"),
+    [
+        ("ResourceExhausted", "OOM when allocating tensor", MemoryError),
+        (
+            "NotFound",
+            "No algorithm worked!  Error messages:\n  UNKNOWN: CUDNN_STATUS_ALLOC_FAILED",
+            MemoryError,
+        ),
+        ("Internal", "Failed copying input tensor: Dst tensor is not initialized.", MemoryError),
+        ("Internal", "failed to create cublas handle: CUBLAS_STATUS_NOT_INITIALIZED", MemoryError),
+        ("Internal", "Failed to allocate: CUDA_ERROR_ILLEGAL_ADDRESS", EngineBroken),
+        ("InvalidArgument", "assertion failed: [CUDA_ERROR_ILLEGAL_ADDRESS]", "bad_tensor"),
+        ("Unknown", "CUDNN_STATUS_NOT_SUPPORTED", "model_error"),
+    ],
 )
-def test_on_a_real_card(check, doctor_report):
-    assert f"ok      {check}:" in doctor_report
+def test_tensorflow_s_errors_become_ours(kind, text, ours):
+    error = session._as_ours(getattr(tf.errors, f"{kind}Error")(None, None, text))
+    assert getattr(error, "code", type(error)) == ours
 
 
-@pytest.fixture(scope="module")
-def doctor_report():
-    return tagserve("doctor", check=False).stdout
+def test_only_a_bad_shape_is_the_caller_s_fault_under_openvino(tmp_path, monkeypatch):
+    path = models.export(
+        tmp_path, lambda x: {"y": x[:, ::2] + x[:, 1::2]}, "engine: openvino", x=[None, None, None, 3]
+    )
+    loaded = Loaded(path, select=True)
+    assert loaded.together([loaded.item(png(0, 9, 8))])[0].code == "bad_image"
+
+    def fail(*_):
+        raise RuntimeError("Exception from src/shape_inference/cpu.cpp:1:\ncould not create a primitive")
+
+    monkeypatch.setattr(vino._Compiled, "run", fail)
+    with pytest.raises(TagserveError) as caught:
+        loaded.executor.run("serving_default", {"x": np.zeros((1, 8, 8, 3), np.float32)})
+    assert caught.value.code == "model_error"
+    with pytest.raises(EngineBroken):
+        loaded.predict(png(0))
 
 
 def test_tensorflow_puts_the_parts_of_a_large_batch_together_in_order(tmp_path, monkeypatch):

@@ -1,9 +1,13 @@
 """Batching never changes an answer."""
 
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from deployments.model import batch_limits
 from tests.support import models
 from tests.support.images import pixels, png
 from tests.support.inprocess import Loaded
@@ -91,12 +95,12 @@ def test_outputs_whose_size_depends_on_the_image_are_never_batched(tmp_path):
     assert "depends on the image" in loaded.signature.why_unbatched and loaded.choice.engine == "tensorflow"
 
 
-def test_running_out_of_memory_halves_the_batch_and_remembers(tmp_path, monkeypatch):
+def test_running_out_of_memory_halves_the_batch_of_that_shape_for_a_while(tmp_path, monkeypatch):
     loaded = Loaded(models.export(tmp_path, lambda x: {"y": mean(x)}, x=SHAPE))
     engine, tried, room = loaded.executor, [], [3]
     run = engine.run
 
-    def on_a_small_card(signature, inputs, pixels):
+    def on_a_small_card(signature, inputs, pixels=False):
         tried.append(len(inputs["x"]))
         if tried[-1] > room[0]:
             raise MemoryError
@@ -107,6 +111,9 @@ def test_running_out_of_memory_halves_the_batch_and_remembers(tmp_path, monkeypa
         tried.clear()
         assert answers_together(loaded, range(8))[0] == pytest.approx(row_means(range(8)), abs=1e-5)
         assert tried == expected
+    later, room[0] = time.monotonic() + 61, 8
+    monkeypatch.setattr(batch_limits, "time", SimpleNamespace(monotonic=lambda: later))
+    assert answers_together(loaded, range(8))[1] == {8}
     room[0] = 0
     assert loaded.together([loaded.item(png(0))])[0].code == "too_large"
 

@@ -2,6 +2,10 @@
 
 import math
 import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,17 +14,15 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest, Readout, Recipe
 from deployments.contract.request import Answer, Item
 from deployments.contract.signature import Signature, TensorSpec
+from deployments.engines.base import Executor
 from deployments.model.runner import Feed, Runner
 from deployments.snapshots.hooks import Hooks
-
-REUSED = np.zeros(2, np.float32)
 
 # An item's number travels in column 0 of its rows, and what is to become of it in column 1.
 HARMLESS = {
     "plain": lambda row: row,
     "with its batch axis": lambda row: row[None],
     "wider": lambda row: np.append(row, 0),
-    "in a reused array": lambda row: np.copyto(REUSED, row) or REUSED,
 }
 BAD_HOOKS = {
     "two rows": lambda row: np.stack([row, row]),
@@ -44,12 +46,9 @@ def postprocess(outputs):
     return {"number": outputs["y"][0]}
 
 
-class OddEngine:
-    def __init__(self, most_rows):
-        self.most_rows = most_rows
-
-    def takes_pixels(self, signature):
-        return False
+class OddEngine(Executor):
+    def __init__(self, most_rows, few_sizes):
+        self.most_rows, self.tunes_each_shape = most_rows, few_sizes
 
     def run(self, signature, inputs, pixels=False):
         x = inputs["x"]
@@ -65,7 +64,7 @@ class OddEngine:
         return {"y": x[1:] if "drops a row" in fates else x}
 
 
-def runner_for(chance):
+def runner_for(chance, hooks=sys.modules[__name__]):
     fixed = chance.choice([None, None, 1, 4])
     spec = TensorSpec(dtype="float32", shape=(None, None), graph_name="x")
     signature = Signature(
@@ -79,8 +78,8 @@ def runner_for(chance):
     recipe = Recipe(input="x", feed="hook", resize="none")
     endpoint = Endpoint(signature=signature, recipe=recipe, readout=Readout(kind="hook"))
     manifest = Manifest(format="", saved_by=None, endpoints={"s": endpoint}, default_signature="s")
-    engine = OddEngine(fixed or chance.choice([1, 3, 100]))
-    return Runner(manifest, engine, Hooks(preprocess, postprocess), chance.choice([1, 4, 32]), math.inf)
+    engine = OddEngine(fixed or chance.choice([1, 3, 100]), chance.random() < 0.5)
+    return Runner(manifest, engine, Hooks.of(hooks), chance.choice([1, 4, 32]), math.inf)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -101,3 +100,24 @@ def test_each_item_gets_its_own_answer_or_its_own_error(seed):
         ran = iter(runner.run([feed for feed in feeds if isinstance(feed, Feed)]))
         outcomes = [next(ran) if isinstance(feed, Feed) else feed for feed in feeds]
         assert [each.predictions if isinstance(each, Answer) else None for each in outcomes] == expected
+
+
+def test_hooks_that_reuse_one_object_mix_nobody_up_on_many_threads():
+    array, reply = np.zeros(2, np.float32), {}
+
+    def fill_array(image):
+        array[0] = image.getpixel((0, 0))[0]
+        time.sleep(0.001)  # so that another thread gets in
+        return array
+
+    def fill_reply(outputs):
+        reply["number"] = outputs["y"][0]
+        time.sleep(0.001)
+        return reply
+
+    runner = runner_for(random.Random(0), SimpleNamespace(preprocess=fill_array, postprocess=fill_reply))
+    items = [Item("s", np.uint8([[[number, 0, 0]]]), 1, False, 1, 0) for number in range(100)]
+    with ThreadPoolExecutor(8) as pool:
+        assert [each.predictions for each in pool.map(runner.answer, items)] == [
+            [{"number": n}] for n in range(100)
+        ]

@@ -1,5 +1,6 @@
+import itertools
 import random
-from functools import partial
+from dataclasses import replace
 
 import pytest
 
@@ -8,15 +9,28 @@ from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature
 from deployments.contract.source import Source
-from deployments.machine import hardware
-from deployments.model.leases import lease_card
-from deployments.supervisor.eviction import Tenant, Wait, place_or_evict
-from deployments.supervisor.placement import MB, DoesNotFit, Hardware, place
-from deployments.supervisor.revisions import Revision
+from deployments.supervisor.eviction import make_way
+from deployments.supervisor.leases import free_card
+from deployments.supervisor.placement import (
+    MB,
+    DoesNotFit,
+    Hardware,
+    Placement,
+    card_loads,
+    demand,
+    gpus_to_ask_of_ray,
+    plan,
+)
+from deployments.supervisor.revisions import Records, Revision
 
-T4 = Hardware(cores=4, cards=1)
-FOUR = Hardware(cores=16, cards=4, cards_per_node=4)
-JOINED = Hardware(cores=16, cards=4, cards_per_node=4, embedded=False)
+
+def machine(cards, **facts):
+    return Hardware(cores=4, cards=tuple(map(str, range(cards))), **facts)
+
+
+T4, FOUR = machine(1), machine(4)
+JOINED = machine(4, cards_per_node=4, embedded=False)
+T4_NODES = machine(4, embedded=False)
 
 
 def manifest(megabytes=100, **facts):
@@ -27,129 +41,156 @@ def manifest(megabytes=100, **facts):
     )  # fmt: skip
 
 
-def placed(machine, others=(), tags=1, model=None, name="m", **settings):
-    return place(name, model or manifest(), Settings(**settings), "openvino", machine, tags, others)
+def wanted(hardware, tag="m", tags=1, model=None, **settings):
+    return demand(
+        Source(tag, 1, settings=Settings(**settings)), model or manifest(), "openvino", hardware, tags
+    )
 
 
-def test_shares_follow_size_and_leave_room_for_a_rollout():
-    others = []
-    for megabytes in (5, 100, 550):
-        others.append(placed(T4, others, 3, manifest(megabytes)))
-    assert [each.share for each in others] == [0.12, 0.13, 0.19]
-    assert placed(T4, others, 3, manifest(550)).cards == (0,)
+def placed(hardware, others=(), tags=1, **options):
+    (outcome,) = plan([wanted(hardware, tags=tags, **options)], hardware, tags, others)
+    if isinstance(outcome, LoadError):
+        raise outcome
+    return outcome
+
+
+def test_shares_follow_size_take_part_of_what_is_spare_and_leave_room_for_a_rollout():
+    demands = [wanted(T4, str(megabytes), 3, manifest(megabytes)) for megabytes in (5, 100, 550)]
+    assert [each.share for each in demands] == [0.12, 0.13, 0.19]
+    together = plan(demands, T4, 3)
+    assert [each.share for each in together] == [0.19, 0.2, 0.26]
+    assert placed(T4, together, 3, tag="550", model=manifest(550)).share == 0.23
+
+
+def test_a_lone_model_gets_the_same_part_in_each_version_and_leaves_room_for_another():
+    old = placed(T4)
+    assert old.share == placed(T4, [old]).share == 0.37
+    assert placed(T4, [old], 2, tag="later").share > 0.13 and placed(T4, gpu=0.1).share == 0.1
 
 
 def test_shares_that_cannot_fit_show_their_sums():
-    with pytest.raises(DoesNotFit, match=r"m needs 1 x 0.5 .* 0.70 taken \(by: first 1 x 0.7\); in all 1.20"):
-        placed(T4, [placed(T4, name="first", gpu=0.7)], gpu=0.5)
+    with pytest.raises(
+        DoesNotFit, match=r"m v1 needs 1 x 0.5 .* 0.70 taken \(by: a v1 1 x 0.7\); in all 1.20"
+    ):
+        placed(T4, [placed(T4, tag="a", gpu=0.7)], gpu=0.5)
     with pytest.raises(LoadError, match="less than the model's weights"):
         placed(T4, gpu=0.01)
 
 
 @pytest.mark.parametrize("settings", [{"gpu": 0}, {"engine": "openvino"}])
 def test_a_model_can_stay_on_the_cpu(settings):
-    assert placed(T4, **settings).num_gpus == 0
+    assert gpus_to_ask_of_ray(placed(T4, **settings), T4) == 0
 
 
 def test_one_model_fills_four_cards_and_two_take_two_each():
-    assert placed(FOUR).cards == (0, 1, 2, 3)
-    first = placed(FOUR, tags=2)
-    second = placed(FOUR, [first], tags=2)
-    assert (first.cards, second.cards, second.max_replicas) == ((0, 1), (2, 3), 4)
+    assert placed(FOUR).cards == tuple("0123")
+    first, second = plan([wanted(FOUR, tag, 2) for tag in "ab"], FOUR, 2)
+    assert (first.cards, second.cards, second.max_replicas) == (("0", "1"), ("2", "3"), 4)
 
 
-def test_on_a_shared_cluster_replicas_ask_for_enough_that_ray_spreads_them():
-    old = placed(JOINED, replicas={"min": 4})
-    new = placed(JOINED, [old], replicas={"min": 4})
-    assert [(each.share, each.num_gpus, sorted(each.cards)) for each in (old, new)] == [
-        (0.13, 0.51, [0, 1, 2, 3]),
-        (0.13, 0.49, [0, 1, 2, 3]),
-    ]
-    assert placed(JOINED, replicas={"max": 1}).num_gpus == 0.13
+def test_on_a_joined_cluster_models_ask_only_for_their_share_and_grow_onto_other_cards():
+    for hardware in (JOINED, T4_NODES):
+        six = plan([wanted(hardware, tag, 6) for tag in "abcdef"], hardware, 6)
+        facts = {(gpus_to_ask_of_ray(each, hardware), each.max_replicas, each.per_node) for each in six}
+        assert facts == {(0.13, 4, hardware.cards_per_node)}
+    assert placed(JOINED, replicas={"min": 4}).leaves_siblings
+    assert not placed(JOINED, replicas={"min": 8}, gpu=0.5).leaves_siblings
 
 
-@pytest.mark.parametrize("machine", [T4, FOUR, JOINED])
-def test_no_card_is_ever_promised_more_than_it_has(machine):
-    chance, others, refused = random.Random(0), [], 0
-    for _ in range(60):
-        try:
-            others.append(
-                placed(
-                    machine,
-                    others,
-                    gpu=chance.choice([0.1, 0.25, 0.6]),
-                    replicas={"min": chance.randint(1, 4)},
-                )
+def random_shares(chance):
+    return [chance.choice([0.1, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 1]) for _ in range(chance.randint(1, 6))]
+
+
+def test_the_plan_finds_a_way_whenever_there_is_one_and_ray_never_overrules_it():
+    chance, verdicts = random.Random(0), set()
+    for _ in range(300):
+        hardware, shares = machine(chance.randint(1, 3)), random_shares(chance)
+        possible = any(
+            all(
+                round(sum(itertools.compress(shares, (c == card for c in way))), 4) <= 1
+                for card in hardware.cards
             )
-        except LoadError:
-            refused += 1
-    loads = [sum(each.num_gpus * each.cards.count(card) for each in others) for card in range(machine.cards)]
-    assert refused and 0.5 < max(loads) <= 1 + 1e-9
+            for way in itertools.product(hardware.cards, repeat=len(shares))
+        )
+        ranges = [{"min": 1, "max": chance.randint(1, 3)} for _ in shares]
+        demands = [
+            wanted(hardware, str(at), gpu=share, replicas=ranges[at]) for at, share in enumerate(shares)
+        ]
+        found = [each for each in plan(demands, hardware, len(shares)) if isinstance(each, Placement)]
+        verdicts.add(possible)
+        assert (len(found) == len(shares)) == possible and max(card_loads(found, hardware).values()) <= 1
+        assert not possible or plan(demands[::-1], hardware, len(shares))[::-1] == found
+
+        # Whichever of its cards Ray has put the earlier replicas on, the next finds one.
+        asks = [gpus_to_ask_of_ray(each, hardware) for each in found for _ in range(each.max_replicas)]
+        free = [1.0] * len(hardware.cards)
+        for ask in chance.sample(asks, len(asks)):
+            free[chance.choice([at for at, left in enumerate(free) if round(left - ask, 4) >= 0])] -= ask
+    assert verdicts == {True, False}
 
 
 def test_a_model_with_state_gets_one_replica():
     assert placed(FOUR, model=manifest(stateful=True), replicas={"min": 2, "max": 4}).max_replicas == 1
 
 
-def test_leases_spread_replicas_and_end_with_their_holder(tmp_path):
-    lease = partial(lease_card, tmp_path, ("4", "7"))
-    held = [lease(app, 0.4) for app in "aabb"]
-    assert [card for card, _ in held] == ["4", "7", "4", "7"]
-    with pytest.raises(LoadError, match=r"add up to 0.80, 0.80"):
-        lease("c", 0.4)
-    held[1][1].close()
-    assert lease("c", 0.4)[0] == "7"
-
-
-def tenant(name, last_used, optional=True):
-    settings = Settings(replicas={"min": int(not optional)})
-    revision = Revision(Source(name, 1, settings=settings), "ready", last_used=last_used)
-    revision.placement = placed(T4, name=name, gpu=0.3)
-    return Tenant(revision, revision.placement)
-
-
-def room(tenants, share, leaving=(), replaces=(), waited=0):
-    newcomer = Revision(Source("new", 1), "loading", since=100 - waited)
-    found = place_or_evict(
-        newcomer, partial(placed, T4, gpu=share), tenants, leaving, [each.revision for each in replaces], 100
+def test_replicas_lease_the_planned_cards_first_and_then_those_with_room():
+    three = machine(3)
+    ours = Revision(
+        Source("m", 1), "ready", app="m", placement=replace(placed(three, gpu=0.6, tags=3), cards=("1",))
     )
-    return [each.source.tag for each in found.unload] if isinstance(found, Wait) else "fits"
+    other = Revision(Source("o", 1), "ready", app="o", placement=replace(ours.placement, cards=("0",)))
+    records = Records({"m": ours, "o": other})
+    for pid, expected in enumerate(("1", "2", None)):
+        card = free_card(ours, records, three)
+        assert card == expected
+        ours.leases |= {pid: card} if card else {}
+    del ours.leases[1]
+    records.revisions["new"] = Revision(Source("new", 1), "loading")
+    assert free_card(ours, records, three) is None
+
+
+def loaded(name, last_used, optional=True, stateful=False):
+    settings = Settings(replicas={"min": int(not optional)}, gpu=0.3)
+    revision = Revision(Source(name, 1, settings=settings), "ready", last_used=last_used)
+    revision.manifest, revision.placement = manifest(stateful=stateful), placed(T4, tag=name, gpu=0.3)
+    return revision
+
+
+def evicted(present, share, replaced=(), waited=0, hardware=T4):
+    newcomer = Revision(Source("new", 1, settings=Settings(gpu=share)), "loading", since=100 - waited)
+
+    def demand_of(revision):
+        return wanted(hardware, revision.source.tag, 9, gpu=revision.source.settings.gpu)
+
+    gone = make_way(newcomer, present, replaced, demand_of, hardware, 100)
+    return gone and [each.source.tag for each in gone]
 
 
 def test_the_least_recently_used_idle_model_makes_room():
-    tenants = [tenant("recent", 90), tenant("oldest", 10), tenant("pinned", 0, optional=False)]
-    assert [room(tenants, share) for share in (0.1, 0.4, 0.7)] == ["fits", ["oldest"], ["oldest", "recent"]]
-    with pytest.raises(DoesNotFit):
-        room(tenants, 0.8)
+    present = [loaded("recent", 90), loaded("oldest", 10), loaded("pinned", 0, optional=False)]
+    assert [evicted(present, share) for share in (0.1, 0.4, 0.7, 0.8)] == [
+        [],
+        ["oldest"],
+        ["oldest", "recent"],
+        None,
+    ]
 
 
-def test_room_that_is_being_vacated_is_waited_for():
-    assert room([tenant("idle", 0)], 0.5, leaving=[placed(T4, gpu=0.5)]) == []
-
-
-def test_busy_models_keep_their_room_for_a_turn():
-    assert [room([tenant("busy", 100)], 0.9, waited=seconds) for seconds in (1, 20)] == [[], ["busy"]]
+def test_a_busy_model_stays_loaded_for_a_while():
+    assert [evicted([loaded("busy", 100)], 0.9, waited=seconds) for seconds in (1, 20)] == [[], ["busy"]]
 
 
 def test_the_old_version_stops_first_only_when_nothing_else_helps():
-    old, idle = tenant("old", 100, optional=False), tenant("idle", 0)
-    assert room([old, idle], 0.7, replaces=[old]) == ["idle"]
-    assert room([old], 0.8, replaces=[old]) == ["old"]
+    old, idle = loaded("old", 100, optional=False), loaded("idle", 0)
+    assert evicted([old, idle], 0.7, replaced=[old]) == ["idle"]
+    assert evicted([old], 0.8, replaced=[old]) == ["old"]
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "100000 100000"}, 1),
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu.max": "max 100000"}, 8),
-        ({"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
-    ],
-)
-def test_cgroup_limits_are_honoured(tmp_path, monkeypatch, files, cores):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert hardware.usable_cores(tmp_path) == cores
+def test_as_few_models_as_can_be_are_moved_and_none_with_state_or_across_a_cluster_s_nodes():
+    def on_two_cards(hardware, *stateful):
+        present = [loaded(tag, 100, optional=False, stateful=tag in stateful) for tag in "ab"]
+        present[1].placement = replace(present[1].placement, cards=("1",))
+        return evicted(present, 0.9, hardware=hardware)
+
+    assert [on_two_cards(machine(2), *tags) for tags in ("", "a", "ab")] == [["a"], ["b"], None]
+    assert on_two_cards(machine(2, embedded=False)) is None

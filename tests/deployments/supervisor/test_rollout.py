@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -12,10 +13,10 @@ from deployments.contract.settings import Settings, VersionSettings
 from deployments.contract.source import Source, SourceFile, TagSources
 from deployments.contract.table import RouterReport, Table
 from deployments.supervisor.apps import AppStatus
-from deployments.supervisor.placement import Hardware
+from deployments.supervisor.placement import MB, Hardware, Placement, demand, plan
 from deployments.supervisor.rollout import Rollout
 from deployments.supervisor.staging import CopyError
-from tests.deployments.supervisor.test_placement import manifest
+from tests.deployments.supervisor.test_placement import machine, manifest, random_shares
 
 BAD = ("broken settings", "fails to prepare", "fails to start")
 
@@ -26,19 +27,22 @@ class Killed(BaseException):
 
 @dataclass
 class App:
-    fails: bool
+    tag: str
+    placement: Placement
     due: float
     """When it has started, failed or gone."""
+    failure: AppStatus | None = None
     deleted: bool = False
 
 
 class World:
     """Plays Serve, the preparer, the models folder and one router."""
 
-    def __init__(self, seed):
-        self.chance, self.now = random.Random(seed), 1000.0
-        self.folder, self.apps, self.checkpoint = {}, {}, None
-        self.router, self.calm = Table(), False
+    def __init__(self, seed, hardware):
+        self.chance, self.now, self.calm = random.Random(seed), 1000.0, False
+        self.folder, self.apps, self.checkpoint, self._hardware = {}, {}, None, hardware
+        self.router, self.calls, self.busy_tags = Table(), {}, set()
+        self.pinned, self.preparing, self.stumbled = set(), set(), set()
         self.restart()
 
     def restart(self):
@@ -54,36 +58,55 @@ class World:
             raise Killed
 
     def hardware(self):
-        return Hardware(cores=2)
+        return self._hardware
 
     def deploy(self, revision, hardware):
         self.maybe_die()
-        fails = fate(revision.source) == "fails to start"
-        self.apps[revision.app] = App(fails, self.now + self.chance.uniform(0, 4))
+        app = App(revision.source.tag, revision.placement, self.now + self.chance.uniform(0, 4))
+        if fate(revision.source) == "fails to start":
+            app.failure = AppStatus(True, "It is bad.")
+        elif revision.source.revision not in self.stumbled and self.happens(0.2):
+            self.stumbled.add(revision.source.revision)
+            app.failure = AppStatus(True)
+        self.apps[revision.app] = app
+        assert max(self.loads().values(), default=0) < 1.00001, "a card was promised more than it has"
         self.maybe_die()
 
     def delete(self, app):
-        assert app not in routed_apps(self.router), "an app was deleted under the router"
+        assert app not in self.in_use(), "an app was deleted under the router"
         self.maybe_die()
         if app in self.apps:
-            self.apps[app] = App(False, self.now + self.chance.uniform(0, 2), deleted=True)
+            self.apps[app].deleted, self.apps[app].due = True, self.now + self.chance.uniform(0, 2)
         self.maybe_die()
+
+    def loads(self):
+        loads = Counter()
+        for app in self.apps.values():
+            for card in app.placement.cards:
+                loads[card] += app.placement.share
+        return loads
 
     def running(self):
         return {
-            name for name, app in self.apps.items() if app.due <= self.now and not (app.fails or app.deleted)
+            name
+            for name, app in self.apps.items()
+            if app.due <= self.now and not (app.failure or app.deleted)
         }
 
     def replicas(self):
-        about = {"node": "n", "pid": 1, "engine": "e", "engine_reason": "", "device": "cpu", "cores": 2}
-        return {name: [about] for name in self.running()}
+        about = {
+            "node": "n",
+            "pid": 1,
+            "engine": "tensorflow",
+            "engine_reason": "",
+            "device": "cpu",
+            "cores": 2,
+        }
+        return {name: [about] * self.apps[name].placement.min_replicas for name in self.running()}
 
     def statuses(self):
         self.apps = {name: app for name, app in self.apps.items() if not app.deleted or app.due > self.now}
-        return {
-            name: AppStatus(True, "It is bad.") if app.fails and app.due <= self.now else AppStatus()
-            for name, app in self.apps.items()
-        }
+        return {name: (app.due <= self.now and app.failure) or AppStatus() for name, app in self.apps.items()}
 
     def save(self, checkpoint):
         self.maybe_die()
@@ -94,8 +117,12 @@ class World:
 
     async def prepare(self, source):
         due = self.now + self.chance.uniform(0, 3)
-        while self.now < due:
-            await asyncio.sleep(0)
+        self.preparing.add(entry := (source.revision, due))
+        try:
+            while self.now < due:
+                await asyncio.sleep(0)
+        finally:
+            self.preparing.remove(entry)
         if fate(source) == "fails to prepare":
             raise LoadError("It is damaged.")
         if self.happens(0.1):
@@ -104,29 +131,42 @@ class World:
         return SimpleNamespace(key=source.revision, manifest=manifest(1), choice=lambda device: choice)
 
     def keep_only(self, keys):
-        pass
+        self.pinned = keys
 
-    def change_the_folder(self):
-        chance = self.chance
-        versions = self.folder.setdefault(tag := chance.choice("ab"), {})
-        action = chance.choice(
-            ["add", "add", "add", "replace", "replace", "remove", "remove", "remove the tag"]
+    def put(self, tag, number, kind="good", **settings):
+        files, problem = (
+            {"m": SourceFile(kind, str(self.chance.random()))},
+            "Bad." if kind == BAD[0] else None,
         )
-        if action == "remove the tag":
-            versions.clear()
-        elif action == "remove" and versions:
+        self.folder.setdefault(tag, {})[number] = source = Source(
+            tag, number, files, Settings(**settings), problem
+        )
+        return source
+
+    def change_the_folder(self, settings):
+        chance = self.chance
+        versions = self.folder.get(tag := chance.choice(list(settings)), {})
+        action = chance.choice(["add"] * 3 + ["replace", "remove"] * 2 + ["remove the tag"])
+        if action == "remove the tag" or (action == "remove" and len(versions) < 2):
+            self.folder.pop(tag, None)
+        elif action == "remove":
             del versions[chance.choice(list(versions))]
         else:
             number = (
                 chance.choice(list(versions)) if versions and action == "replace" else max([0, *versions]) + 1
             )
-            kind = chance.choice(["good"] * 5 + list(BAD))
-            problem = "The settings are broken." if kind == "broken settings" else None
-            versions[number] = Source(
-                tag, number, {"m": SourceFile(kind, str(chance.random()))}, Settings(), problem
-            )
-        if not versions:
-            del self.folder[tag]
+            self.put(tag, number, chance.choice(["good"] * 5 + list(BAD)), **settings[tag])
+
+    def in_use(self):
+        return routed_apps(self.router) | self.calls.keys()
+
+    def report(self):
+        idle = {
+            route.revision: 0 if tag in self.busy_tags else 1000
+            for tag, entry in self.router.models.items()
+            for route in entry.routes.values()
+        }
+        self.rollout.hear(RouterReport("router", self.router.number, self.in_use(), idle))
 
     async def tick(self):
         self.now += 0.5
@@ -134,11 +174,19 @@ class World:
         try:
             await asyncio.sleep(0)
             await self.rollout.step(wanted, None)
+            await asyncio.sleep(0)
+            assert {name for name, _ in self.preparing} <= self.rollout.records.revisions.keys()
         except Killed:
             self.restart()
-        if not self.happens(0.5):  # else the router has yet to hear of it
+            self.report()
+            return
+        self.calls = {app: until for app, until in self.calls.items() if until > self.now}
+        self.calls |= {app: self.now + 3 for app in sorted(routed_apps(self.router)) if self.happens(0.2)}
+        if not self.happens(0.5):  # else it has yet to hear of the new table
+            self.report()
             self.router = self.rollout.records.table
-        self.rollout.hear(RouterReport("router", self.router.number, routed_apps(self.router)))
+        if not self.happens(0.3) or not self.rollout.live_reports(self.now + 5):
+            self.report()
 
 
 def fate(source):
@@ -146,21 +194,25 @@ def fate(source):
 
 
 def routed_apps(table):
-    return frozenset(route.app for entry in table.models.values() for route in entry.routes.values())
+    return frozenset(
+        route.app for entry in table.models.values() for route in entry.routes.values() if route.app
+    )
 
 
-async def live_through(seed):
-    world, served = World(seed), set()
-    for tick in range(200):
+async def live_through(seed, hardware, settings):
+    world, served = World(seed, hardware), set()
+    for tick in range(260):
         world.calm = tick >= 140
         if world.happens(0.15):
-            world.change_the_folder()
+            world.change_the_folder(settings)
         if world.happens(0.03):
             world.restart()
+        if world.happens(0.1):
+            world.busy_tags ^= {world.chance.choice(list(settings))}
         await world.tick()
 
         answering = {tag for tag, entry in world.router.models.items() if entry.traffic}
-        served = served & world.folder.keys()
+        served &= world.folder.keys()
         assert served <= answering, "a tag that served has stopped"
         assert routed_apps(world.router) <= world.running(), "a route leads to no running app"
         if world.router is world.rollout.records.table:
@@ -172,10 +224,57 @@ async def live_through(seed):
             ((number, route),) = world.router.models[tag].routes.items()
             # A newer version whose files have since been spoilt goes on with those that it proved.
             assert number > max(good) or route.revision == versions[max(good)].revision
+            assert route.revision in world.pinned
+            assert bool(route.app) == (tag in world.busy_tags or "replicas" not in settings[tag])
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 20) for start in range(0, 60, 20)], ids=str)
-def test_a_tag_that_served_keeps_serving_and_no_app_is_left_behind(seeds):
-    for seed in seeds:
+OPTIONAL = {"replicas": {"min": 0, "idle_seconds": 2}}
+
+
+@pytest.mark.parametrize(
+    ("hardware", "settings"),
+    [
+        pytest.param(Hardware(2), {"a": {}, "b": OPTIONAL}, id="ample memory"),
+        pytest.param(
+            Hardware(2, memory_bytes=1500 * MB), {"a": {}, "b": OPTIONAL}, id="no room for a rollout"
+        ),
+        pytest.param(
+            machine(2), {"a": {"gpu": 0.7}, "b": {"gpu": 0.4}, "c": {"gpu": 0.4}, "d": {}}, id="two cards"
+        ),
+    ],
+)
+def test_a_tag_that_served_keeps_serving_and_no_app_is_left_behind(hardware, settings):
+    for seed in range(20):
         print("seed", seed)
-        asyncio.run(live_through(seed))
+        asyncio.run(live_through(seed, hardware, settings))
+
+
+async def arrive(seed, together):
+    chance = random.Random(seed)
+    world, shares = World(seed, hardware := machine(chance.randint(1, 4))), random_shares(chance)
+    world.calm, sources = True, []
+    for at in chance.sample(range(len(shares)), len(shares)):
+        sources.append(world.put(f"m{at}", 1, **({"gpu": shares[at]} if shares[at] > 0.1 else {})))
+        for _ in range(0 if together else chance.randint(0, 20)):
+            await world.tick()
+    for _ in range(80):
+        await world.tick()
+
+    sources.sort(key=lambda source: source.tag)
+    planned = plan(
+        [demand(each, manifest(1), "tensorflow", hardware, len(shares)) for each in sources],
+        hardware,
+        len(shares),
+    )
+    running = {world.apps[name].tag: world.apps[name].placement for name in world.running()}
+    assert running.keys() == {tag for tag, entry in world.router.models.items() if entry.state == "ready"}
+    assert (len(running) == len(shares)) == all(isinstance(each, Placement) for each in planned)
+    if together:
+        assert running == {each.tag: each for each in planned if isinstance(each, Placement)}
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["found at start", "one by one"])
+def test_the_server_agrees_with_the_plan(together):
+    for seed in range(100):
+        print("seed", seed)
+        asyncio.run(arrive(seed, together))

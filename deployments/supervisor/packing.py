@@ -1,0 +1,50 @@
+"""Fits shares onto cards. No state, no I/O."""
+
+from collections.abc import Sequence
+
+# Ray's own resolution, in which sums are exact.
+_WHOLE = 10_000
+# Packing is NP-hard, so a very tight set of very many shares is given up on.
+_MOST_DEAD_ENDS = 5_000
+
+
+def pack(
+    wanted: Sequence[tuple[float, int]], loads: dict[str, float], as_ray_does: bool = False
+) -> list[tuple[str, ...]] | None:
+    """The cards for each (share, replicas), largest share first; None if they can't all be fitted.
+
+    A replica prefers a card without its siblings, and then the emptiest. Other choices are tried if that
+    leads nowhere. `as_ray_does` allows only the fullest card that fits.
+    """
+    free = {card: _WHOLE - round(load * _WHOLE) for card, load in loads.items()}
+    replicas = [
+        (at, round(share * _WHOLE)) for at, (share, count) in enumerate(wanted) for _ in range(count) if share
+    ]
+    chosen: list[list[str]] = [[] for _ in wanted]
+    dead_ends: set[tuple[int, ...]] = set()
+
+    def choices(owner: int, size: int) -> list[str]:
+        fitting = [card for card in free if free[card] >= size]
+        if as_ray_does:
+            return sorted(fitting, key=free.__getitem__)[:1]
+        return sorted(fitting, key=lambda card: (chosen[owner].count(card), -free[card]))
+
+    def search(done: int) -> bool:
+        if done == len(replicas):
+            return True
+        state = (done, *sorted(free.values()))
+        usable = sum(each for each in free.values() if each >= replicas[-1][1])
+        hopeless = usable < sum(size for _, size in replicas[done:])
+        if hopeless or state in dead_ends or len(dead_ends) > _MOST_DEAD_ENDS:
+            return False
+        owner, size = replicas[done]
+        for card in choices(owner, size):
+            free[card] -= size
+            chosen[owner].append(card)
+            if search(done + 1):
+                return True
+            free[chosen[owner].pop()] += size
+        dead_ends.add(state)
+        return False
+
+    return [tuple(cards) for cards in chosen] if search(0) else None

@@ -1,0 +1,90 @@
+"""Runs one model as a replica would, and measures it. A card's memory limit needs a process of its own."""
+
+import json
+import math
+import subprocess
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.request import Item
+from deployments.contract.source import Source
+from deployments.engines.compare import difference, tolerance_for
+from deployments.machine.devices import Device
+from deployments.machine.lifeline import python_command
+from deployments.model import startup
+from deployments.prepare.samples import sample_image
+from deployments.snapshots.snapshot import Snapshot
+from serve_app import offline
+
+_TIMING_SECONDS = 2
+
+
+@dataclass
+class Trial:
+    problem: str | None = None
+    """Why it did not run, or not on the device that it was given."""
+    engine: str = ""
+    engine_reason: str = ""
+    precision: str = ""
+    agrees: bool | None = None
+    """With the reference engine on the CPU. None where the probes would prove nothing."""
+    agreement: str = ""
+    peak_mb: int | None = None
+    rows_per_second: float | None = None
+
+
+def run_trial(source: Source, device: Device) -> Trial:
+    try:
+        with offline.prepared(source) as snapshot:
+            arguments = str(snapshot.folder), json.dumps(asdict(device)), str(source.settings.batch.max_size)
+            command, environment = python_command("serve_app.doctor.trial", *arguments)
+            ran = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+    except LoadError as error:
+        return Trial(error.message)
+    if ran.returncode:
+        last = " ".join(ran.stderr.strip().splitlines()[-3:])
+        return Trial(f"Its process ended with status {ran.returncode}. {last}")
+    return Trial(**json.loads(ran.stdout.splitlines()[-1]))
+
+
+def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> Trial:
+    device, warning = startup.take_device(snapshot, device)
+    started, manifest = startup.start(snapshot, device, max_batch, math.inf), snapshot.manifest
+    choice, executor, runner = started.choice, started.executor, started.runner
+    trial = Trial(warning, choice.engine, choice.reason, choice.precision)
+    if manifest.why_unverifiable:
+        trial.agreement = f"can't be checked: {manifest.why_unverifiable}"
+    else:
+        tolerance = tolerance_for(choice.precision, device.is_gpu)
+        found = (
+            difference(executor.run(p.signature, p.inputs), p.outputs, tolerance) for p in snapshot.probes()
+        )
+        how = next(filter(None, found), None)
+        trial.agrees, trial.agreement = not how, how or f"agrees with the CPU within {tolerance:g}"
+    if manifest.default.recipe:
+        image = sample_image(0, *manifest.default.probe_size)
+        if isinstance(
+            feed := runner.decode(Item(manifest.default_signature, image, 1, True, 1, 0)), TagserveError
+        ):
+            raise feed
+        start, rows = time.perf_counter(), 0
+        while time.perf_counter() - start < _TIMING_SECONDS:
+            outcomes = runner.run([feed] * max_batch)
+            if failed := next((each for each in outcomes if isinstance(each, TagserveError)), None):
+                raise failed
+            rows += max_batch
+        trial.rows_per_second = rows / (time.perf_counter() - start)
+    if (peak := executor.peak_bytes()) is not None:
+        trial.peak_mb = peak // 2**20
+    return trial
+
+
+if __name__ == "__main__":
+    try:
+        result = _measure(Snapshot(Path(sys.argv[1])), Device(**json.loads(sys.argv[2])), int(sys.argv[3]))
+    except TagserveError as failure:
+        result = Trial(failure.message)
+    print("\n" + json.dumps(asdict(result)))
