@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import toy
 from tests.support.images import pixels, png
-from tests.support.servers import Server
+from tests.support.servers import Server, alive
 
 
 def test_a_toy_format_is_served_by_the_engine_that_earns_it(tmp_path):
@@ -13,7 +13,9 @@ def test_a_toy_format_is_served_by_the_engine_that_earns_it(tmp_path):
     for tag, rival in rivals.items():
         toy.write(tmp_path / tag, 5, rival=rival)
     toy.write(tmp_path / "named", 5, "engine: tensorflow")
-    with Server(tmp_path, env=toy.ENVIRONMENT) as server:
+    with Server(tmp_path, env=toy.ENVIRONMENT | {"TAGSERVE_DISABLE": "ray-tuning"}) as server:
+        # One server does for this switch too: Ray keeps the process that tuning would end.
+        assert any("log_monitor" in " ".join(each.cmdline()) for each in alive(server.family()))
         about = server.client.models()
         assert [(about[tag]["format"], about[tag]["engine"]) for tag in rivals] == [
             ("Toy", engine) for engine in ("toy", "rival", "toy", "toy", "toy")

@@ -58,7 +58,9 @@ class OnCard(Executor):
     def __init__(self, snapshot, device):
         self._folder, self._limit = Path(os.environ["SIMULATED_CARDS"]), device.memory_limit_mb * MB
         assert os.environ["CUDA_VISIBLE_DEVICES"] == device.card
-        self._card = os.environ.get("SIMULATED_NODE", "") + device.card
+        # The fake nodes of a cluster each have cards of their own.
+        node = os.environ.get("RAY_CLOUD_INSTANCE_ID", "")
+        self._card = f"{node}{device.card}"
         described = toy.read(snapshot.model_folder)
         self._model = toy.ToyModel(
             **described | {"number": described["number"] + described.get("card_error", 0)}
