@@ -1,5 +1,5 @@
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
-	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+	$$name -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null && echo $$name && break; done)
 VENV := .venv
 BIN := $(VENV)/bin
 # pip compiles bytecode as it installs; without it Ray takes more than twice as long to start.
@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip install --quiet --compile --constraint constraints.t
 install: $(VENV)/installed
 
 $(BIN)/python:
-	@test -n "$(PYTHON)" || { echo "tagserve needs Python 3.11 or newer."; exit 1; }
+	@test -n "$(PYTHON)" || { echo "tagserve needs Python 3.11, 3.12 or 3.13."; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
