@@ -1,5 +1,7 @@
 # For `serve deploy`, on the cluster of cluster.yaml. `args` takes the flags of `tagserve run`.
 proxy_location: HeadOnly
+http_options:
+  host: 127.0.0.1           # of Serve's proxy, on port 8000; Serve's default is every address
 applications:
   - name: tagserve
     import_path: serve_app:build

@@ -64,9 +64,9 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
         _stop_on_signals(stop)  # again, because Ray has put in a handler that just exits
         logging.getLogger("ray.serve").disabled = True
         internals.keep_cluster_messages_off_the_terminal()
-        if connected.site.embedded:
-            serve.start(proxy_location="Disabled")
-        elif launch.name in serve.status().applications and not launch.replace:
+        # Deploying would start Serve with a proxy on each node. One that already runs is left as it is.
+        serve.start(proxy_location="Disabled")
+        if launch.name in serve.status().applications and not launch.replace:
             message = f"The cluster already has an app named {launch.name!r}."
             raise TagserveError("unavailable", f"{message} Choose another with --name, or pass --replace.")
         try:
