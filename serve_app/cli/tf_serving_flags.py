@@ -52,7 +52,8 @@ def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], lis
     base_path, name = theirs.pop("model_base_path", None), theirs.pop("model_name", None)
     if not theirs.get("model_config_file"):  # which wins over both
         kept += [base_path] if base_path else []
-        kept += [f"--model-name={name or 'default'}"] if base_path or name else []
+        tag = name or os.environ.get("MODEL_NAME") or "default"
+        kept += [f"--model-name={tag}"] if base_path or name else []
     kept += _batching(theirs.pop("enable_batching", None), theirs.pop("batching_parameters_file", None))
     for flag, value in theirs.items():
         own = f"--{_RENAMED.get(flag, flag.replace('_', '-'))}"
@@ -76,8 +77,11 @@ def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], lis
 def with_docker_variables(options: dict[str, Any]) -> dict[str, Any]:
     """As in TensorFlow Serving's image, they say what to serve when nothing else does."""
     name, base = os.environ.get("MODEL_NAME"), os.environ.get("MODEL_BASE_PATH")
-    if "models" in options or "model_config_file" in options or not (name or base):
+    if "models" in options or "model_config_file" in options:
         return options
+    if not (name or base):
+        folder = os.environ.get("TAGSERVE_MODELS")  # our own image's default
+        return options | {"models": folder} if folder else options
     name = name or "model"
     return {"model_name": name, "models": f"{(base or '/models').rstrip('/')}/{name}"} | options
 

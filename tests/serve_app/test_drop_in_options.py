@@ -1,14 +1,16 @@
 """TensorFlow Serving's flags and config files, and what a caller may make the server load."""
 
+import json
+
 import pytest
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change, ModelConfig, read_config_file
 from deployments.contract.options import ServerOptions
 from deployments.supervisor.catalog import Catalog, Control
-from serve_app.cli import run
+from serve_app.cli import flags, run
 from serve_app.cli.tf_serving_flags import rewrite, with_docker_variables
-from tests.support.data import DATA, needs_data
+from tests.support.data import DATA, ROOT, needs_data
 
 OURS = {name for parameter in run.command.params for name in parameter.opts}
 
@@ -46,6 +48,35 @@ def test_docker_variables_apply_only_when_nothing_else_names_the_models(monkeypa
     monkeypatch.setenv("MODEL_BASE_PATH", "s3://team/")
     assert with_docker_variables({})["models"] == "s3://team/pets"
     assert with_docker_variables({"models": "m"}) == {"models": "m"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments", "models", "tag"),
+    [
+        ("", "", "/models", None),
+        ("", "--threads 2", "/models", None),
+        ("", "/other", "/other", None),
+        ("", "--model_config_file=c", None, None),
+        ("MODEL_NAME=pets", "", "/models/pets", "pets"),
+        ("MODEL_BASE_PATH=/base", "", "/base/model", "model"),
+        ("MODEL_NAME=pets MODEL_BASE_PATH=/base", "--rest_api_port=9", "/base/pets", "pets"),
+        ("MODEL_NAME=pets", "--model_base_path=/other", "/other", "pets"),
+        ("MODEL_NAME=pets", "--model_name=cats", "/models/pets", "cats"),
+    ],
+)
+def test_what_the_docker_image_serves(monkeypatch, variables, arguments, models, tag):
+    lines = [line.partition(" ") for line in (ROOT / "deploy/Dockerfile").read_text().splitlines()]
+    image = {word: rest for word, _, rest in lines}
+    for pair in " ".join([*(rest for word, _, rest in lines if word == "ENV"), variables]).split():
+        if "MODEL" in pair:
+            monkeypatch.setenv(*pair.split("="))
+    program, name, *fixed = json.loads(image["ENTRYPOINT"])
+    assert (program, name) == ("tagserve", "run")
+    context = run.command.make_context(
+        name, fixed + (arguments.split() or json.loads(image.get("CMD", "[]")))
+    )
+    options = with_docker_variables(flags.given(context.params))
+    assert (options.get("models"), options.get("model_name")) == (models, tag)
 
 
 @needs_data
