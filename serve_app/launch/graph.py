@@ -1,5 +1,6 @@
 """Builds the Serve graph: a Router, and the Supervisor that deploys the models behind it."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,7 @@ from serve_app.launch.access import exposure, read_access
 
 _MOST_NODES = 1000
 _UNLIMITED = 100_000  # the router does its own admission
+_WATCH_SECONDS = 30
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
@@ -31,6 +33,35 @@ def build(args: Mapping[str, Any]) -> serve.Application:
     if warning := exposure(options, read_access(options)):
         logging.getLogger("ray.serve").warning(warning)
     return build_graph(options, Site())
+
+
+class Gate:
+    """Starts only when the server in another app is ready, as /readyz means it."""
+
+    async def __init__(self, app: str) -> None:  # type: ignore[misc]
+        internals.keep_replica_port_on_node_address()
+        number = -1
+        while True:
+            try:
+                supervisor: Any = await asyncio.to_thread(
+                    serve.get_deployment_handle, SUPERVISOR_DEPLOYMENT, app
+                )
+                table = await supervisor.watch_routed.remote(number, _WATCH_SECONDS)
+            except Exception as error:  # it is not deployed yet, or is restarting
+                logging.getLogger("ray.serve").info(f"Waiting for the app {app!r}: {error}")
+                await asyncio.sleep(1)
+                continue
+            if table and table.ready:
+                return
+            number = table.number if table else number
+
+
+def build_gate(args: Mapping[str, Any]) -> serve.Application:
+    """For KubeRay, which takes a cluster to be ready once its apps run: ours runs before any model."""
+    # On the head, or it would keep the autoscaler from removing a worker.
+    place = {"num_cpus": 0, "resources": {internals.HEAD_NODE_RESOURCE: 0.001}}
+    gate: serve.Application = serve.deployment(Gate, ray_actor_options=place).bind(args["app"])
+    return gate
 
 
 def build_graph(options: ServerOptions, site: Site) -> serve.Application:
