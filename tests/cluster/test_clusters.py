@@ -1,11 +1,11 @@
 """On Ray clusters that somebody else started."""
 
-import json
 import os
 import re
 import signal
 
 import httpx
+import psutil
 import pytest
 import yaml
 
@@ -105,9 +105,8 @@ def test_serve_deploy_of_the_shipped_config_and_its_redeployment_and_deletion(nu
     numbered(1, tmp_path / "first/a")
     numbered(2, tmp_path / "second/b")
     server, proxy = watching(free_port()), free_port()
-    config = yaml.safe_load((ROOT / "deploy/serve.yaml").read_text()) | {
-        "http_options": {"host": "127.0.0.1", "port": proxy}
-    }
+    config = yaml.safe_load((ROOT / "deploy/serve.yaml").read_text())
+    config["http_options"]["port"] = proxy
 
     def deploy(folder):
         config["applications"][0]["args"] |= {
@@ -151,27 +150,35 @@ def test_serve_run_starts_the_same_graph(numbered, tmp_path):
 
 
 def test_ray_s_autoscaler_adds_a_node_for_a_busy_model(tmp_path):
-    slow_model(tmp_path / "models/m", "{min: 1, max: 2}")
+    slow_model(tmp_path / "m", "{min: 1, max: 2, idle_seconds: 5}")
     with RayCluster() as cluster:
-        node = {"node_config": {}, "min_workers": 0}
-        config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-        config |= {name: [] for name in config if name.endswith("commands")} | {
-            "provider": {"type": "fake_multinode", "gcs_address": cluster.address, "use_node_id_as_ip": True,
-                         "disable_node_updaters": True, "disable_launch_config_check": True},
-            "available_node_types": {
-                "ray.head.default": node | {"resources": {"CPU": 1}, "max_workers": 0},
-                "worker": node | {"resources": {"CPU": 1, "object_store_memory": 200 * 2**20}, "max_workers": 1},
-            },
-            "head_node_type": "ray.head.default",
-            "file_mounts": {}, "cluster_synced_files": [], "initialization_commands": [], "upscaling_speed": 1.0,
-        }  # fmt: skip
-        (path := tmp_path / "autoscaling.yaml").write_text(json.dumps(config))
-        fake = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "0", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-        cluster.start_head("--num-cpus=1", f"--autoscaling-config={path}", **fake)
-        with Server(
-            tmp_path / "models", "--address", cluster.address, "--routers", "one", env=cluster.env
-        ) as server:
-            assert len(cluster.nodes()) == 1
+        cluster.start_autoscaling_head(idle_seconds=10, env={"ON_EVERY_NODE": "yes"})
+        assert not cluster.gpu_nodes()
+        flags = ["--address", cluster.address, "--routers", "one", "--gpus", "0"]
+        with Server(tmp_path, *flags, env=cluster.env) as server:
+            assert set(nodes_of(server, "m")) == cluster.gpu_nodes()
             with Traffic(server.url, "m", clients=48, pause=0):
                 wait_until(lambda: len(set(nodes_of(server, "m"))) == 2, 240, lambda: server.model("m"))
-            assert len(cluster.nodes()) == 2
+                assert set(nodes_of(server, "m")) == cluster.gpu_nodes()
+                for pid in server.pids("m"):
+                    assert psutil.Process(pid).environ()["ON_EVERY_NODE"] == "yes"
+            with Traffic(server.url, "m", clients=1, pause=0.3) as traffic:
+                wait_until(lambda: len(cluster.gpu_nodes()) == 1, 240, lambda: server.model("m"))
+                traffic.next_answers(2)
+
+
+def test_joining_starts_no_proxy_and_leaves_one_that_runs(numbered, tmp_path):
+    numbered(1, tmp_path / "m")
+    with RayCluster() as cluster:
+        cluster.start_head("--num-cpus=1")
+        with Server(tmp_path, "--address", cluster.address, env=cluster.env):
+            assert cluster.api("/api/serve/applications/")["proxies"] == {}
+
+        # As docs/deploying.md tells those who want a proxy afterwards.
+        proxy = free_port()
+        cluster.python(
+            f"serve.shutdown(); serve.start(http_options={{'host': '127.0.0.1', 'port': {proxy}}})\n"
+            "serve.run(serve.deployment(lambda: 'theirs', name='x', ray_actor_options={'num_cpus': 0}).bind())"
+        )
+        with Server(tmp_path, "--address", cluster.address, env=cluster.env):
+            assert httpx.get(f"http://127.0.0.1:{proxy}", trust_env=False, timeout=60).text == "theirs"

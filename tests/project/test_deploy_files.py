@@ -1,9 +1,21 @@
+import fnmatch
+import inspect
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+
 import pytest
 import yaml
+from packaging.specifiers import SpecifierSet
+from ray.autoscaler._private import commands
+from ray.autoscaler._private.aws.config import _check_ami
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.serve.schema import ServeDeploySchema
 
-from deployments.contract.options import parse_options
+from deployments.contract.options import ServerOptions, parse_options
 from tests.support.data import ROOT
 
 
@@ -22,5 +34,80 @@ def test_the_serve_configs_pass_ray_s_validation_and_ours():
         load("deploy/serve.yaml"),
         yaml.safe_load(load("deploy/rayservice.yaml")["spec"]["serveConfigV2"]),
     ):
-        (app,) = ServeDeploySchema.model_validate(config).applications
+        app = ServeDeploySchema.model_validate(config).applications[0]
         assert parse_options(app.args).gpu_memory == 15 * 2**30
+
+
+def test_ray_keeps_our_image_and_the_head_s_policy_covers_it():
+    config = prepare_config(load("cluster.yaml"))
+    _check_ami(config)  # which fills in its own where there is none
+    (image,) = {each["node_config"]["ImageId"] for each in config["available_node_types"].values()}
+    assert image.startswith("resolve:ssm:/aws/service/")
+    (allowed,) = json.loads((ROOT / "deploy/find-image-policy.json").read_text())["Statement"]
+    parameter = f"arn:aws:ssm:{config['provider']['region']}::parameter{image.removeprefix('resolve:ssm:')}"
+    assert fnmatch.fnmatch(parameter, allowed["Resource"])
+
+
+@pytest.mark.parametrize("kind", ["head", "worker"])
+def test_a_node_s_old_ray_is_stopped_before_the_new_one_starts(kind):
+    lines = load("cluster.yaml")[f"{kind}_start_ray_commands"]  # read, and never run
+    assert [re.search(r"~/venv/bin/ray (\w+)", line)[1] for line in lines] == ["stop", "start"]
+
+
+def test_ray_up_still_chooses_the_autoscaler_that_the_tests_use():
+    assert 'os.getenv("RAY_UP_enable_autoscaler_v2", "1") == "1"' in inspect.getsource(commands)
+    assert load("deploy/rayservice.yaml")["spec"]["rayClusterConfig"]["autoscalerOptions"]["version"] == "v2"
+
+
+@pytest.mark.parametrize(("found", "replaced"), [(None, True), ("3.11.1", True), ("{}", False)])
+def test_every_node_gets_one_patch_version_of_python(tmp_path, found, replaced):
+    (line,) = [each for each in load("cluster.yaml")["setup_commands"] if "uv venv" in each]
+    version = re.search(r"version=(3\.\d+\.\d+);", line)[1]
+    programs = {"uv/bin/uv": '"$@"'} | (
+        {"venv/bin/python": f"Python {found.format(version)}"} if found else {}
+    )
+    for name, says in programs.items():
+        stand_in(tmp_path / name, f"echo {says}")
+    said = subprocess.check_output(["/bin/bash", "-c", line], env={"HOME": str(tmp_path)}, text=True)
+    assert (f"--python {version} " in said) == replaced
+
+
+def test_kuberay_s_service_gets_our_ports_and_only_the_head():
+    spec = load("deploy/rayservice.yaml")["spec"]
+    config, cluster = yaml.safe_load(spec["serveConfigV2"]), spec["rayClusterConfig"]
+    options = parse_options(config["applications"][0]["args"])
+    (head,) = cluster["headGroupSpec"]["template"]["spec"]["containers"]
+    ports = {each["name"]: each["containerPort"] for each in head["ports"]}
+    assert ports["serve"] == ServeDeploySchema.model_validate(config).http_options.port
+    assert {port for name, port in ports.items() if name.startswith("serve-")} == set(options.ports)
+    assert (config["proxy_location"], options.routers) == ("HeadOnly", "one")
+    assert cluster["authOptions"] == {"mode": "token"}
+
+
+def test_the_plain_service_and_probes_lead_to_the_server_s_ports():
+    deployment, service = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
+    pod, options = deployment["spec"]["template"], ServerOptions(models="/models")
+    (container,) = pod["spec"]["containers"]
+    ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert {ports[each["targetPort"]] for each in service["spec"]["ports"]} == set(options.ports)
+    probes = [container[f"{kind}Probe"]["httpGet"] for kind in ("startup", "readiness", "liveness")]
+    assert [each["path"] for each in probes] == ["/healthz", "/readyz", "/healthz"]
+    assert {ports[each["port"]] for each in probes} == {options.http_port}
+    assert pod["spec"]["terminationGracePeriodSeconds"] > options.timeout
+
+
+@pytest.mark.parametrize("minor", range(10, 16))
+def test_make_picks_only_a_python_that_the_package_allows(tmp_path, minor):
+    pretend = f"import sys; sys.version_info = (3, {minor}, 0); exec(sys.argv[1])"
+    stand_in(tmp_path / "python3", f'exec {sys.executable} -c "{pretend}" "$2"')
+    asked = [shutil.which("make"), "-s", "--eval=which: ; @echo $(PYTHON);", "which"]
+    picked = subprocess.check_output(asked, cwd=ROOT, env={"PATH": str(tmp_path)}, text=True)
+    allowed = SpecifierSet(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"])
+    assert picked.split() == (["python3"] if f"3.{minor}" in allowed else [])
+
+
+def stand_in(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
