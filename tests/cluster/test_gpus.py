@@ -27,7 +27,9 @@ def test_load_takes_a_model_from_one_t4_node_to_three_and_back(tmp_path):
             with Traffic(server.url, "m", clients=32, pause=0):
                 wait_until(lambda: len(places(server, "m")) == 3, 300, lambda: server.model("m"))
                 assert {node for node, _ in places(server, "m")} == cluster.gpu_nodes()
-                wait_until(lambda: {each["pid"] for each in cards.events("ran")[-30:]} == set(server.pids("m")))
+                wait_until(
+                    lambda: {each["pid"] for each in cards.events("ran")[-30:]} == set(server.pids("m"))
+                )
             with Traffic(server.url, "m", clients=1, pause=0.3) as traffic:
                 wait_until(lambda: len(cluster.gpu_nodes()) == 1, 300, lambda: server.model("m"))
                 assert set(traffic.next_answers(2)) == {(1, 1)}
