@@ -25,11 +25,10 @@ def loads(server):
     return shares
 
 
-def test_a_folder_may_hold_more_models_than_fit_in_memory(numbered, tmp_path):
+def test_a_folder_may_hold_more_models_than_fit_in_memory(tmp_path):
     for number in (1, 2, 3):
-        numbered(number, tmp_path / f"m{number}")
-        models.write(tmp_path / f"m{number}/model.yaml", "replicas: {min: 0}")
-    with Server(tmp_path, "--memory-mb", 600) as server:
+        toy.write(tmp_path / f"m{number}", number, "replicas: {min: 0}")
+    with Server(tmp_path, "--memory-mb", 600, env=toy.ENVIRONMENT) as server:
 
         def ask_and_see(number):
             assert int(server.client[f"m{number}"].predict(png(0)).outputs["output_0"].item()) == number
@@ -42,6 +41,7 @@ def test_a_folder_may_hold_more_models_than_fit_in_memory(numbered, tmp_path):
         assert ask_and_see(3) == {"m1", "m3"}
 
 
+@pytest.mark.slow
 def test_three_models_share_one_gpu_and_rollouts_complete(numbered, tmp_path):
     for tag, settings in {"auto": "", "third": "gpu: 0.3", "half": "gpu: 0.5", "cpu": "gpu: 0"}.items():
         numbered(1, tmp_path / tag / "1")

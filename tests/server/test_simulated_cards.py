@@ -138,6 +138,7 @@ def test_the_doctor_runs_each_model_as_a_replica_would(tmp_path):
     assert "TensorFlow says: " in result.stdout
 
 
+@pytest.mark.slow
 def test_a_lone_model_gets_a_fair_part_of_the_one_card_that_we_were_given_and_makes_way_later(tmp_path):
     cards, given = Cards(tmp_path / "cards", [T4] * 4), {"CUDA_VISIBLE_DEVICES": "3"}
     toy.write(tmp_path / "models/lone", 1, side=None, settings="batch: {max_size: 2}")
