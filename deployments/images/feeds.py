@@ -85,7 +85,8 @@ def _from_hook(result: object, signature: Signature, recipe: Recipe) -> Tensors:
     try:
         inputs = {}
         for name, value in named.items():
-            array, spec = np.asarray(value), signature.inputs.get(name)
+            # A copy, since a hook may fill the same array again before this one has run.
+            array, spec = np.array(value), signature.inputs.get(name)
             whole = spec is not None and spec.shape is not None and len(spec.shape) == array.ndim
             inputs[name] = array if whole else array[None]
         return check_tensors(inputs, signature)

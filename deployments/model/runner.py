@@ -37,6 +37,8 @@ logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
 
 Outcome = Answer | TagserveError
 
+_MOST_PROBES_OUT_OF_MEMORY = 3
+
 
 @dataclass(slots=True)
 class Feed:
@@ -80,6 +82,7 @@ class Runner:
     ) -> None:
         """After a failure `probe` is run, to tell a bad input from a broken engine."""
         self._probe = probe
+        self._probes_out_of_memory = 0
         self._limits = BatchLimits(max_batch, executor.tunes_each_shape)
         self._endpoints = manifest.endpoints
         self._executor = executor
@@ -148,7 +151,7 @@ class Runner:
             error = _as_outcome(raised)
             blames_image = not isinstance(first.item.payload, dict) and error.code == "bad_tensor"
             return [TagserveError("bad_image", error.message) if blames_image else error]
-        seconds = time.perf_counter() - start
+        seconds, self._probes_out_of_memory = time.perf_counter() - start, 0
 
         outcomes: list[Outcome] = []
         for feed, own in zip(batch, own_outputs, strict=True):
@@ -162,9 +165,12 @@ class Runner:
         try:
             if self._probe:
                 self._executor.run(self._probe.signature, self._probe.inputs)
-        except MemoryError:  # another batch may hold it just now
-            return
+            self._probes_out_of_memory = 0
         except Exception as error:
+            self._probes_out_of_memory += 1
+            # Another batch may hold the memory just now; but a dead card can also say that it has none.
+            if isinstance(error, MemoryError) and self._probes_out_of_memory < _MOST_PROBES_OUT_OF_MEMORY:
+                return
             raise EngineBroken("It fails on an input that it ran when it started.") from error
 
     def _compute(self, first: Feed, inputs: Tensors) -> tuple[Tensors, int]:

@@ -20,6 +20,7 @@ from deployments.supervisor.survey import survey
 
 _ROWS_PER_CPU_REPLICA = 8
 _SCALE_DOWN_SECONDS = 30
+_MOST_PER_NODE = 100  # Serve takes no more
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,9 @@ class ServeApps:
 def _scaling(revision: Revision) -> dict[str, Any]:
     assert revision.placement
     placement, settings = revision.placement, revision.source.settings
-    options: dict[str, Any] = {"max_replicas_per_node": placement.per_node} if placement.per_node else {}
+    options: dict[str, Any] = (
+        {"max_replicas_per_node": min(placement.per_node, _MOST_PER_NODE)} if placement.per_node else {}
+    )
     if placement.max_replicas > 1:
         options["request_router_config"] = {"request_router_class": LeastBusy}
     if placement.min_replicas == placement.max_replicas:

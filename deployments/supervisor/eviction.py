@@ -48,6 +48,8 @@ def make_way(
     tiers: list[list[Revision]] = [[], old, old + movable]
     if (others := next((each for each in tiers if fits_without(optional + each)), None)) is None:
         return None
+    if newcomer.may_unload:  # or any caller could restart a model at the peak of its load
+        others = [each for each in others if each in old or each.holding == each.placement]
     if not fits_without(gone := willing + others):
         return []
     for each in reversed(gone):  # spare those whose room is not needed, the most valuable first

@@ -23,28 +23,36 @@ def pack(
     chosen: list[list[str]] = [[] for _ in wanted]
     dead_ends: set[tuple[int, ...]] = set()
 
-    def choices(owner: int, size: int) -> list[str]:
+    def state(done: int) -> tuple[int, ...]:
+        return done, *sorted(free.values())
+
+    def choices(done: int) -> list[str]:
+        """For the next replica, the best last."""
+        owner, size = replicas[done]
+        usable = sum(each for each in free.values() if each >= replicas[-1][1])
+        if state(done) in dead_ends or usable < sum(size for _, size in replicas[done:]):
+            return []
         fitting = [card for card in free if free[card] >= size]
         if as_ray_does:
             return sorted(fitting, key=free.__getitem__)[:1]
-        return sorted(fitting, key=lambda card: (chosen[owner].count(card), -free[card]))
+        return sorted(fitting, key=lambda card: (chosen[owner].count(card), -free[card]))[::-1]
 
-    def search(done: int) -> bool:
-        if done == len(replicas):
-            return True
-        state = (done, *sorted(free.values()))
-        usable = sum(each for each in free.values() if each >= replicas[-1][1])
-        hopeless = usable < sum(size for _, size in replicas[done:])
-        if hopeless or state in dead_ends or len(dead_ends) > _MOST_DEAD_ENDS:
-            return False
-        owner, size = replicas[done]
-        for card in choices(owner, size):
+    untried: list[list[str]] = []
+    done = 0
+    while done < len(replicas):
+        if len(untried) == done:
+            untried.append(choices(done))
+        if untried[done]:
+            owner, size = replicas[done]
+            chosen[owner].append(card := untried[done].pop())
             free[card] -= size
-            chosen[owner].append(card)
-            if search(done + 1):
-                return True
-            free[chosen[owner].pop()] += size
-        dead_ends.add(state)
-        return False
-
-    return [tuple(cards) for cards in chosen] if search(0) else None
+            done += 1
+            continue
+        dead_ends.add(state(done))
+        if not done or len(dead_ends) > _MOST_DEAD_ENDS:
+            return None
+        untried.pop()
+        done -= 1
+        owner, size = replicas[done]
+        free[chosen[owner].pop()] += size
+    return [tuple(cards) for cards in chosen]

@@ -93,7 +93,8 @@ def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardwa
         max_replicas=most,
         memory_bytes=engine.process_bytes + _WEIGHT_COPIES_IN_MEMORY * manifest.weight_bytes,
         share=share,
-        may_get_more=bool(share) and not settings.gpu and hardware.embedded,
+        # A model with state is never restarted, so it could not give spare memory back.
+        may_get_more=bool(share) and hardware.embedded and not (settings.gpu or manifest.stateful),
         per_node=None if hardware.embedded else each * math.ceil(least / places),
     )
 

@@ -242,8 +242,11 @@ class Rollout:
         # The models found at start are planned together, as `tagserve plan` does it.
         preparing = any(each.state == "preparing" for each in records.revisions.values())
         early = preparing and not records.table.started and now - self._began < _PLAN_TOGETHER_SECONDS
+        # An old version that has stopped first must find its room again if the new one fails.
+        lent = any(map(self._successor_is_loading, records.revisions.values()))
+        serving = {each.source.tag for each in records.revisions.values() if each.proven}
         demands = {}
-        for revision in records.waiting:
+        for revision in (each for each in records.waiting if each.source.tag in serving or not lent):
             try:
                 if not ((wanted := demand_of(revision)).share and early):
                     demands[revision] = wanted

@@ -157,6 +157,8 @@ def session_config(device: Device, xla: bool = False, precision: Precision = "fu
     )
     if device.memory_limit_mb:
         config.gpu_options.experimental.virtual_devices.add(memory_limit_mb=[device.memory_limit_mb])
+        # Or each batch that does not fit would first wait ten seconds for memory to come free.
+        config.gpu_options.experimental.disallow_retry_on_allocation_failure = True
     if xla:
         config.graph_options.optimizer_options.global_jit_level = tf.compat.v1.OptimizerOptions.ON_1
         config.graph_options.optimizer_options.cpu_global_jit = True

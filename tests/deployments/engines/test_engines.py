@@ -106,7 +106,9 @@ def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path,
 
     choice = selected(lambda _: 0)
     assert (choice.engine, choice.precision) == ("xla", "reduced")
-    choice = selected(lambda executor: executor._xla)
+    choice = selected(
+        lambda executor: executor._wide._session._config.graph_options.optimizer_options.cpu_global_jit
+    )
     assert (choice.engine, choice.precision) == ("tensorflow", "full")
     assert "the answers of XLA with float16 differ" in choice.reason
     choice = selected(lambda _: 1)
@@ -117,6 +119,7 @@ def test_a_share_becomes_a_memory_limit_that_allows_for_the_cuda_context():
     assert Device.gpu("0", 0.25, 16 * 2**30).memory_limit_mb == 4096 - 500
     config = session_config(Device(2, "0", memory_limit_mb=3596))
     assert list(config.gpu_options.experimental.virtual_devices[0].memory_limit_mb) == [3596]
+    assert config.gpu_options.experimental.disallow_retry_on_allocation_failure
     assert session_config(Device(2)).device_count["GPU"] == 0
 
 

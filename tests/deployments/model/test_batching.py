@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from deployments.engines.base import EngineBroken
 from deployments.model import batch_limits
 from tests.support import models
 from tests.support.images import pixels, png
@@ -116,6 +117,8 @@ def test_running_out_of_memory_halves_the_batch_of_that_shape_for_a_while(tmp_pa
     assert answers_together(loaded, range(8))[1] == {8}
     room[0] = 0
     assert loaded.together([loaded.item(png(0))])[0].code == "too_large"
+    with pytest.raises(EngineBroken):  # since not even its probe fits any more
+        loaded.together([loaded.item(png(0)) for _ in range(2)])
 
 
 def test_work_past_its_deadline_is_not_run(tmp_path):

@@ -1,5 +1,6 @@
 """Whatever hooks and engines do with one item, every other caller gets their own answer."""
 
+import itertools
 import math
 import random
 import sys
@@ -18,10 +19,13 @@ from deployments.engines.base import Executor
 from deployments.model.runner import Feed, Runner
 from deployments.snapshots.hooks import Hooks
 
+REUSED = itertools.cycle([np.zeros(2, np.float32), np.zeros(2, np.float32)])
+
 # An item's number travels in column 0 of its rows, and what is to become of it in column 1.
 HARMLESS = {
     "plain": lambda row: row,
     "with its batch axis": lambda row: row[None],
+    "in one of two arrays": lambda row: np.copyto(array := next(REUSED), row) or array,
     "wider": lambda row: np.append(row, 0),
 }
 BAD_HOOKS = {

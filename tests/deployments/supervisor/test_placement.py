@@ -129,7 +129,8 @@ def test_the_plan_finds_a_way_whenever_there_is_one_and_ray_never_overrules_it()
     assert verdicts == {True, False}
 
 
-def test_a_model_with_state_gets_one_replica():
+def test_a_model_with_state_gets_one_replica_and_no_memory_that_it_could_not_give_back():
+    assert placed(T4, model=manifest(stateful=True)).share == 0.13
     assert placed(FOUR, model=manifest(stateful=True), replicas={"min": 2, "max": 4}).max_replicas == 1
 
 
@@ -194,3 +195,14 @@ def test_as_few_models_as_can_be_are_moved_and_none_with_state_or_across_a_clust
 
     assert [on_two_cards(machine(2), *tags) for tags in ("", "a", "ab")] == [["a"], ["b"], None]
     assert on_two_cards(machine(2, embedded=False)) is None
+
+
+def test_a_rarely_used_model_waits_for_a_busy_one_to_shrink():
+    hot, newcomer = loaded("hot", 100, optional=False), loaded("rare", 100)
+    hot.leases = dict.fromkeys(range(3), "0")
+    assert make_way(newcomer, [hot], [], lambda each: wanted(T4, gpu=0.3), T4, 100) == []
+    assert evicted([hot], 0.3) == ["hot"]
+
+
+def test_a_thousand_replicas_can_be_planned():
+    assert len(placed(machine(200), gpu=0.1, replicas={"min": 1500}).cards) == 1500

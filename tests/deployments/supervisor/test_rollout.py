@@ -249,6 +249,26 @@ def test_a_tag_that_served_keeps_serving_and_no_app_is_left_behind(hardware, set
         asyncio.run(live_through(seed, hardware, settings))
 
 
+async def roll_out_beside_a_refused_tag(seed, kind):
+    world = World(seed, machine(1))
+    world.calm = True
+    for tag, number, fate_of_it, share in (
+        ("z", 1, "good", 0.7),
+        ("a", 1, "good", 0.6),
+        ("z", 2, kind, 0.35),
+    ):
+        world.put(tag, number, fate_of_it, gpu=share)
+        for _ in range(40 + seed):
+            await world.tick()
+    return {world.apps[name].placement.name for name in world.running()}
+
+
+@pytest.mark.parametrize(("kind", "serving"), [("good", {"z v2", "a v1"}), ("fails to start", {"z v1"})])
+def test_a_rollout_never_loses_its_tag_s_room_to_one_that_was_refused(kind, serving):
+    for seed in range(12):
+        assert asyncio.run(roll_out_beside_a_refused_tag(seed, kind)) == serving
+
+
 async def arrive(seed, together):
     chance = random.Random(seed)
     world, shares = World(seed, hardware := machine(chance.randint(1, 4))), random_shares(chance)
