@@ -25,7 +25,8 @@ def main() -> bool:
     for switch, (name, settings) in _CASES.items():
         photos, trials = [file.read_bytes() for file in models.photos_for(name, arguments.photos)], {}
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-            command = harness.tagserve_run(models.copy(name, Path(scratch, "m"), settings))
+            model = models.copy(name, Path(scratch, "m"), settings)
+            command = harness.tagserve_run(model, "--model-name", "m")
             for title, disabled in (("on", ""), ("off", switch)):
                 server = stack.enter_context(
                     harness.running(command, os.environ | {"TAGSERVE_DISABLE": disabled})
