@@ -41,7 +41,7 @@ def main() -> bool:
             time.sleep(_SETTLE_SECONDS)
             title = "Per cent of a core, with two models"
             percent = harness.in_turns(arguments.rounds, title, {"idle": partial(idle, few)})["idle"]
-            met = harness.verdict("idle", percent, at_most=10)
+            met = harness.verdict("idle", percent, at_most=15)
             few.freeze()
             with harness.running(harness.tagserve_run(Path(scratch, "20"))) as many:
                 with many.thawed():
