@@ -58,7 +58,7 @@ constraints:
 photos = $(if $(PHOTOS),--photos $(PHOTOS))
 
 bench: install
-	status=0; for name in race optimizations simulated_t4 tensors scaling bulk cores lifecycle; do \
+	status=0; for name in race optimizations simulated_t4 tensors scaling bulk cores lifecycle $(if $(PHOTOS),scales); do \
 		$(BIN)/python -m benchmarks.$$name $(photos) || status=1; done; exit $$status
 
 soak: install

@@ -52,16 +52,22 @@ def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
         "saved_by": manifest.saved_by,
         "signature": manifest.default_signature,
         "preprocessing": _recipe(manifest.default.recipe),
-        "output": {"kind": readout.kind, "tensor": readout.tensor or None, "labels": len(readout.labels)},
+        "output": {
+            "kind": readout.kind,
+            "tensor": readout.tensor or None,
+            "labels": len(readout.labels),
+            "inferred": readout.inferred,
+        },
         "stateful": manifest.stateful,
         "signatures": {name: _endpoint(endpoint) for name, endpoint in manifest.endpoints.items()},
         "notes": list(manifest.notes),
-        "warnings": list(manifest.default.warnings),
+        "warnings": [*manifest.default.warnings, *manifest.warnings],
     }
 
 
 def _version(status: VersionStatus) -> dict[str, Any]:
     described = describe_manifest(status.manifest)
+    described["warnings"] += status.warnings
     described["warnings"] += sorted({each["warning"] for each in status.replicas if each["warning"]})
     replicas = [{key: each[key] for key in _REPLICA_FACTS} for each in status.replicas]
     return {
@@ -98,5 +104,6 @@ def _recipe(recipe: Recipe | None) -> dict[str, Any] | None:
     if recipe is None:
         return None
     if recipe.feed != "pixels":
-        return {"input": recipe.input, "origin": recipe.origin}
-    return recipe.model_dump(mode="json", exclude={"dtype", "feed", "batch_axis", "channel_axis"})
+        return recipe.model_dump(mode="json", include={"input", "origin", "confidence", "others"})
+    inner = {"dtype", "feed", "batch_axis", "channel_axis", "quantization", "fillers"}
+    return recipe.model_dump(mode="json", exclude=inner)

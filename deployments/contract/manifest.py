@@ -5,15 +5,19 @@ from typing import Literal
 from deployments.contract.settings import (
     Activation,
     BoxFormat,
+    BoxLayout,
     BoxUnits,
     Color,
     Filter,
     Kind,
+    LandmarkFormat,
     Layout,
     Resize,
     Scale,
 )
 from deployments.contract.signature import Frozen, Signature
+
+Confidence = Literal["stated", "sure", "likely", "assumed", "guessed"]
 
 
 class Recipe(Frozen):
@@ -40,6 +44,17 @@ class Recipe(Frozen):
     fast_decode: bool = False
     origin: str = "guessed"
     """Where the scale and colours come from: the settings, something in the file, or a guess."""
+    confidence: Confidence = "stated"
+    evidence: str | None = None
+    """What trying the usual scales on pictures showed."""
+    side_multiple: int = 1
+    """A side that follows the image is rounded to a multiple of this."""
+    quantization: tuple[float, int] | None = None
+    """(step, zero) for an integer input: a scaled pixel is fed as pixel / step + zero."""
+    others: tuple[str, ...] = ()
+    """Inputs that a caller sends beside each image."""
+    fillers: tuple[str, ...] = ()
+    """Inputs that only training needed. They get zeros."""
 
     @property
     def channels(self) -> int:
@@ -62,8 +77,16 @@ class Readout(Frozen):
     count: str | None = None
     box_format: BoxFormat = "yxyx"
     box_units: BoxUnits | None = None
+    layout: BoxLayout | None = None
+    nms: float | None = None
+    has_background: bool = False
+    """Class 0 of the boxes' scores means that there is nothing there."""
+    landmarks: str | None = None
+    landmark_format: LandmarkFormat = "xyxy"
     channels_first: bool = False
     scale: Scale = "0..1"
+    inferred: bool = False
+    """The kind is only likely, so a prediction holds the outputs as well."""
 
 
 class Endpoint(Frozen):
@@ -96,6 +119,8 @@ class Manifest(Frozen):
     module: str | None = None
     """The user's Python file in the snapshot, when it has `preprocess` or `postprocess`."""
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What was assumed or passed over. Said where the model is described, but not with each answer."""
 
     @property
     def default(self) -> Endpoint:

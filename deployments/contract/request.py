@@ -36,6 +36,8 @@ class Request:
     timeout: float | None = None
     preview: bool = False
     """Add each image as the model received it."""
+    others: dict[str, Any] = field(default_factory=dict)
+    """Values for the inputs beside the image: one for all of the images, or a row for each."""
 
 
 @dataclass(slots=True)
@@ -52,6 +54,8 @@ class Item:
     seconds_left: float = math.inf
     """Until its deadline, when it is sent. Nodes' clocks differ, so this is no point in time."""
     preview: bool = False
+    others: Tensors | None = None
+    """One row of each input beside its image."""
 
 
 @dataclass(slots=True)

@@ -18,6 +18,8 @@ Kind = Literal["classes", "text", "boxes", "mask", "image", "raw"]
 Activation = Literal["softmax", "sigmoid", "none"]
 BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 BoxUnits = Literal["pixels", "fraction"]
+BoxLayout = Literal["yolov5", "yolov8"]
+LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx"]
 Precision = Literal["full", "reduced"]
 
 
@@ -75,6 +77,10 @@ class ImageSettings(Section):
     pad_color: str | None = None
     fast_decode: bool | None = None
 
+    @property
+    def states_scale(self) -> bool:
+        return bool(self.preset or self.scale or self.mean or self.std)
+
 
 class OutputSettings(Section):
     kind: Kind | None = None
@@ -88,6 +94,10 @@ class OutputSettings(Section):
     classes: str | None = None
     box_format: BoxFormat | None = None
     box_units: BoxUnits | None = None
+    layout: BoxLayout | None = None
+    nms: Annotated[float, Field(gt=0, le=1)] | None = None
+    landmarks: str | None = None
+    landmark_format: LandmarkFormat | None = None
     scale: Literal["0..255", "0..1", "-1..1"] | None = None
 
 
@@ -151,9 +161,10 @@ class Settings(Section):
     signature: str | None = None
     graph: GraphSettings = GraphSettings()
     module: str | None = None
+    lambdas: dict[str, str] = {}
     trust_code: bool = False
     examples: dict[str, str] = {}
-    engine: Literal["auto", "tensorflow", "openvino", "xla"] = "auto"
+    engine: Literal["auto", "tensorflow", "openvino", "xla", "litert", "onnxruntime"] = "auto"
     precision: Precision = "full"
     batch: BatchSettings = BatchSettings()
     replicas: ReplicaSettings = ReplicaSettings()

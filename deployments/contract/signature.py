@@ -24,6 +24,8 @@ class TensorSpec(Frozen):
     is_placeholder: bool = False
     padded: bool = False
     """A sparse output made dense: its rows end in as many -1 as the longest one needs."""
+    quantization: tuple[float, int] | None = None
+    """(step, zero): its integers stand for (integer - zero) * step."""
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -63,6 +65,8 @@ class Signature(Frozen):
     """The outputs that have a batch axis."""
     strict_shapes: bool = False
     """Whether tensors must have the declared shapes. Otherwise the graph is the judge."""
+    side_multiple: int = 1
+    """What the open sides of its inputs must divide by."""
 
     @property
     def batchable(self) -> bool:

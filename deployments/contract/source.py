@@ -29,6 +29,8 @@ class Source:
     inherits_settings: bool = False
     store: str = ""
     """The folder or URI that its paths belong to."""
+    warnings: tuple[str, ...] = ()
+    """What the scan passed over."""
 
     @cached_property
     def revision(self) -> str:

@@ -53,6 +53,8 @@ class VersionStatus:
     replicas: tuple[dict[str, Any], ...] = ()
     app: str | None = None
     routed: bool = False
+    warnings: tuple[str, ...] = ()
+    """About its folder."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def check_tensors(tensors: Tensors, signature: Signature) -> Tensors:
         takes = listing(f"{name!r} ({spec})" for name, spec in (required or signature.inputs).items())
         got = listing(repr(name) if name else "one unnamed tensor" for name in tensors)
         raise TagserveError("bad_tensor", f"The model takes {takes}; this request has {got}.")
-    checked = {name: _cast(name, tensors[name], signature.inputs[name]) for name in sorted(tensors)}
+    checked = {name: cast(name, tensors[name], signature.inputs[name]) for name in sorted(tensors)}
     if signature.strict_shapes:
         for name in required:
             _check_shape(name, checked[name].shape, signature)
@@ -125,13 +125,13 @@ def narrowed(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
     return narrow if dtype.kind not in "iu" or narrow is values or np.array_equal(narrow, values) else None
 
 
-def _cast(name: str, array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+def cast(name: str, array: np.ndarray, spec: TensorSpec) -> np.ndarray:
     have, want = array.dtype.kind, spec.numpy_dtype
     if want.kind == "O" and have in "OSU":
         return np.array([as_bytes(value) for value in array.flat], object).reshape(array.shape)
     if have in _CASTS_FROM.get(want.kind, ""):
-        if (cast := narrowed(array, want)) is not None:
-            return cast
+        if (narrow := narrowed(array, want)) is not None:
+            return narrow
         raise TagserveError("bad_tensor", f"{name!r} has values that don't fit in {spec.dtype}.")
     got = "strings" if have in "OSU" else str(array.dtype)
     hint = " Send encoded images as images, not as a tensor." if have in "OSU" else ""

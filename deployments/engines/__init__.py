@@ -3,12 +3,20 @@
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Settings
 from deployments.engines.base import Engine
+from deployments.engines.litert import LiteRtEngine
+from deployments.engines.onnx_runtime import OnnxRuntimeEngine
 from deployments.engines.openvino import OpenVinoEngine
 from deployments.engines.tensorflow import TensorFlowEngine, XlaEngine
 from deployments.machine.switches import plugged_in
 
 # Of engines that are about equally fast, the earlier one serves.
-_ENGINES: list[Engine] = [OpenVinoEngine(), TensorFlowEngine(), XlaEngine()]
+_ENGINES: list[Engine] = [
+    OpenVinoEngine(),
+    TensorFlowEngine(),
+    XlaEngine(),
+    LiteRtEngine(),
+    OnnxRuntimeEngine(),
+]
 
 
 def find_engine(name: str) -> Engine:

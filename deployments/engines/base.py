@@ -1,15 +1,18 @@
 """All that differs between engines. A subclass may leave out the methods that have a body."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
+from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
 from deployments.contract.signature import Tensors
 from deployments.machine.devices import Device
+from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Snapshot
 
 
@@ -19,6 +22,17 @@ class Unsuitable(Exception):
 
 class EngineBroken(Exception):
     """No call in this process will work again, as after a fatal CUDA error."""
+
+
+def by_its_words(error: Exception) -> Exception:
+    """One of our errors, for a library that has a single type for all of its own."""
+    cause = re.sub(r"\S*/\S+", "", str(error))  # the names of its source files say nothing
+    if re.search(r"bad_alloc|[Ff]ailed to allocate", cause):
+        return MemoryError(first_line(error))
+    is_callers = re.search(r"(?i)shape|dimension|index|indices|range|broadcast|failed to prepare", cause)
+    return TagserveError(
+        "bad_tensor" if is_callers else "model_error", f"The model failed: {first_line(error)}"
+    )
 
 
 class Executor(Protocol):

@@ -49,6 +49,12 @@ def with_constants(inputs: Tensors, endpoint: Endpoint, pixels: bool = False) ->
     """Adds the inputs that the caller left out, sized for this batch."""
     signature = endpoint.signature
     complete = dict(inputs)
+    rows = next((len(array) for array in inputs.values() if array.ndim), 1)
+    for name in endpoint.recipe.fillers if endpoint.recipe else ():
+        spec = signature.inputs[name]
+        complete.setdefault(
+            name, np.zeros([rows, *(side or 1 for side in (spec.shape or ())[1:])], spec.numpy_dtype)
+        )
     for name, constant in signature.constants.items():
         if name in inputs:
             continue
@@ -57,7 +63,6 @@ def with_constants(inputs: Tensors, endpoint: Endpoint, pixels: bool = False) ->
             offset, divisor = constant.width_rule
             value = (image_width(inputs, endpoint.recipe, pixels) + offset) // divisor
         dtype = signature.inputs[name].numpy_dtype
-        rows = next((len(array) for array in inputs.values() if array.ndim), 1)
         complete[name] = np.full(rows, value, dtype) if constant.per_row else np.array(value, dtype)
     return complete
 

@@ -36,6 +36,10 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
         want_width = max(1, round(width * want_height / height)) if want_height else width
     if want_height is None:
         want_height = max(1, round(height * want_width / width))
+    if (step := recipe.side_multiple) > 1:
+        fixed = (None, None) if recipe.resize == "none" else recipe.size
+        want_height = fixed[0] or step * max(1, round(want_height / step))
+        want_width = fixed[1] or step * max(1, round(want_width / step))
     kept: Box = (0, 0, width, height)
     placed = (0, 0, want_width, want_height)
     if recipe.resize == "crop":

@@ -12,12 +12,14 @@ AXES = {"hwc": (0, 1, 2, 3), "flat": (0, 1, 2, 3), "chw": (0, 3, 1, 2), "whc": (
 
 
 def gain_and_offset(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-    """Inverting, scaling and normalising, as one `pixel * gain + offset` per channel."""
+    """Inverting, scaling, normalising and quantizing, as one `pixel * gain + offset` per channel."""
     low, high = RANGES[recipe.scale]
     if recipe.invert:
         low, high = high, low
     mean, std = (np.broadcast_to(part, recipe.channels) for part in (recipe.mean, recipe.std))
-    return ((high - low) / 255 / std).astype(np.float32), ((low - mean) / std).astype(np.float32)
+    step, zero = recipe.quantization or (1, 0)
+    gain, offset = (high - low) / 255 / std / step, (low - mean) / std / step + zero
+    return gain.astype(np.float32), offset.astype(np.float32)
 
 
 def to_input(pixels: np.ndarray, recipe: Recipe) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Imports TensorFlow and OpenVINO, late and with the precautions that each needs."""
+"""Imports the engines' libraries, late and with the precautions that each needs."""
 
 import os
 import re
@@ -28,6 +28,13 @@ def openvino() -> Any:
     import openvino
 
     return openvino
+
+
+def onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports usage, and stores an identifier
+    import onnxruntime
+
+    return onnxruntime
 
 
 @contextmanager

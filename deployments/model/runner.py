@@ -109,7 +109,15 @@ class Runner:
             message = f"`preprocess` must return one row for each image, but for this one gave {shapes}."
             return TagserveError("model_error", f"{message} Fix the module.")
         seconds = time.perf_counter() - start
-        return Feed(item, fed.inputs, signature.rowwise, fed.frame, fed.pixels, seconds, deadline)
+        return Feed(
+            item,
+            fed.inputs | (item.others or {}),
+            signature.rowwise,
+            fed.frame,
+            fed.pixels,
+            seconds,
+            deadline,
+        )
 
     def run(self, feeds: list[Feed]) -> list[Outcome]:
         """Feeds share a call only when their signatures, shapes and types are the same."""
@@ -148,9 +156,7 @@ class Runner:
                 half = len(batch) // 2
                 return self._run_batch(batch[:half]) + self._run_batch(batch[half:])
             self._check_engine()
-            error = _as_outcome(raised)
-            blames_image = not isinstance(first.item.payload, dict) and error.code == "bad_tensor"
-            return [TagserveError("bad_image", error.message) if blames_image else error]
+            return [self._blaming_input(_as_outcome(raised), first)]
         seconds, self._probes_out_of_memory = time.perf_counter() - start, 0
 
         outcomes: list[Outcome] = []
@@ -160,6 +166,24 @@ class Runner:
             except Exception as error:
                 outcomes.append(_as_outcome(error))
         return outcomes
+
+    def _blaming_input(self, error: TagserveError, feed: Feed) -> TagserveError:
+        """A library's own words about shapes name neither the caller's size nor the cure."""
+        if error.code != "bad_tensor":
+            return error
+        if not isinstance(feed.item.payload, dict):
+            advice = " Send another image."
+            if feed.frame and feed.frame.target == feed.frame.original:
+                advice = " The image was {}x{}. Send another, or set `image.size`.".format(*feed.frame.target)
+            return TagserveError("bad_image", error.message + advice)
+        signature = self._endpoints[feed.item.signature].signature
+        sent = listing(f"{name!r} {list(array.shape)}" for name, array in feed.inputs.items())
+        rule = (
+            f"sides that divide by {signature.side_multiple}"
+            if signature.side_multiple > 1
+            else "what it was trained on"
+        )
+        return TagserveError("bad_tensor", f"{error} This request has {sent}. Send {rule}.")
 
     def _check_engine(self) -> None:
         try:
@@ -217,11 +241,7 @@ class Runner:
             return {"outputs": row}
         if endpoint.readout.kind == "hook" and self._user.postprocess:
             return _as_prediction(self._user.postprocess(row))
-        try:
-            return read_row(row, endpoint, feed.item.top_k, feed.frame)
-        except (ValueError, TypeError, IndexError) as error:
-            message = f"The outputs can't be read as {endpoint.readout.kind} ({error})."
-            raise TagserveError("model_error", f"{message} See them with raw=true.") from None
+        return read_row(row, endpoint, feed.item.top_k, feed.frame)
 
 
 def _split(outputs: Tensors, batch: list[Feed]) -> list[Tensors]:

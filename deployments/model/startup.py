@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.errors import LoadError, TagserveError, listing
 from deployments.contract.request import Item
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Executor
@@ -11,7 +11,7 @@ from deployments.images import compiled
 from deployments.machine.devices import Device
 from deployments.model.runner import Runner
 from deployments.prepare.launch import select_once
-from deployments.prepare.samples import sample_image
+from deployments.prepare.samples import sample_image, sample_others
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Choice, Probe, Snapshot
@@ -83,7 +83,8 @@ def _warm_up(snapshot: Snapshot, runner: Runner, executor: Executor) -> None:
             executor.run(name, probe.inputs)
         tensors = {key: probe.inputs[key] for key in endpoint.signature.required}
         payload = sample_image(0, *endpoint.probe_size) if endpoint.recipe else tensors
-        if isinstance(feed := runner.decode(Item(name, payload, 1, False, rows=1, size=0)), TagserveError):
+        item = Item(name, payload, 1, False, rows=1, size=0, others=sample_others(0, endpoint))
+        if isinstance(feed := runner.decode(item), TagserveError):
             raise feed
         outcome = runner.run([feed] * rows)[0]
         # What a hook makes of a made-up image's outputs says nothing about real ones.
@@ -114,6 +115,8 @@ def _check_examples(snapshot: Snapshot, runner: Runner) -> None:
         about = f"The example {file.rsplit('/')[-1]} should give {expected!r}"
         if manifest.default.recipe is None:
             raise LoadError(f"{about}, but the model takes no images. Remove `examples`.")
+        if others := manifest.default.recipe.others:
+            raise LoadError(f"{about}, but the model also needs {listing(others)}. Remove `examples`.")
         image = (snapshot.folder / file).read_bytes()
         try:
             item = Item(manifest.default_signature, image, 1, raw=False, rows=1, size=len(image))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint
 from deployments.contract.request import Prediction
 from deployments.contract.signature import Signature, Tensors
@@ -14,20 +15,42 @@ from deployments.outputs.text import read_text
 
 def read_row(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | None) -> Prediction:
     """`frame` is None when the model was not given pixels that we fitted."""
-    readout = endpoint.readout
+    try:
+        fields = _fields(dequantized(outputs, endpoint.signature), endpoint, top_k, frame)
+    except (ValueError, TypeError, IndexError, TagserveError) as error:
+        if endpoint.readout.inferred:
+            return {"outputs": outputs}
+        if isinstance(error, TagserveError):
+            raise
+        message = f"The outputs can't be read as {endpoint.readout.kind} ({error})."
+        raise TagserveError("model_error", f"{message} See them with raw=true.") from None
+    return fields | {"outputs": outputs} if endpoint.readout.inferred or not fields else fields
+
+
+def _fields(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | None) -> Prediction:
+    readout, recipe = endpoint.readout, endpoint.recipe
     match readout.kind:
         case "classes":
             return {"classes": read_classes(outputs[readout.tensor], readout, top_k)}
         case "text":
-            return {"text": read_text(outputs[readout.tensor], readout)}
+            return read_text(outputs[readout.tensor], readout)
         case "boxes" if frame:
             return {"boxes": read_boxes(outputs, readout, frame)}
         case "mask":
             return {"mask": read_mask(outputs[readout.tensor], readout, frame)}
         case "image":
-            bgr = endpoint.recipe is not None and endpoint.recipe.color == "bgr"
-            return {"image": read_image(outputs[readout.tensor], readout, bgr)}
-    return {"outputs": outputs}
+            bgr = recipe is not None and recipe.color == "bgr"
+            rounded = frame if recipe and recipe.side_multiple > 1 and recipe.size == (None, None) else None
+            return {"image": read_image(outputs[readout.tensor], readout, bgr, rounded)}
+    return {}
+
+
+def dequantized(outputs: Tensors, signature: Signature) -> Tensors:
+    numbers = dict(outputs)
+    for name, array in outputs.items():
+        if quantization := signature.outputs[name].quantization:
+            numbers[name] = (array.astype(np.float32) - quantization[1]) * np.float32(quantization[0])
+    return numbers
 
 
 def row_of(outputs: Tensors, signature: Signature, index: int) -> Tensors:

@@ -39,17 +39,27 @@ def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
     return _encode(mask)
 
 
-def read_image(values: np.ndarray, readout: Readout, bgr: bool) -> str:
+def read_image(values: np.ndarray, readout: Readout, bgr: bool, rounded: Frame | None = None) -> str:
+    """`rounded` is the frame of an image whose sides were rounded for the model, which is undone here."""
     planes = _channels_last(values, readout)
     low, high = RANGES[readout.scale]
     levels = np.nan_to_num((planes.astype(np.float32) - low) * (255 / (high - low)))
-    return levels_as_png(levels[..., ::-1] if bgr and levels.shape[2] == 3 else levels)
+    image = _as_image(levels[..., ::-1] if bgr and levels.shape[2] == 3 else levels)
+    if rounded:
+        sides = zip(image.size, rounded.original, rounded.target, strict=True)
+        width, height = (max(1, round(side * own / fed)) for side, own, fed in sides)
+        image = image.resize((width, height), Pillow.Resampling.BICUBIC)
+    return _encode(image)
 
 
 def levels_as_png(levels: np.ndarray) -> str:
+    return _encode(_as_image(levels))
+
+
+def _as_image(levels: np.ndarray) -> Pillow.Image:
     """From [height, width, channels] on a scale of 0 to 255."""
     pixels = np.clip(np.rint(levels), 0, 255).astype(np.uint8)
-    return _encode(Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    return Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def _channels_last(values: np.ndarray, readout: Readout) -> np.ndarray:

@@ -4,16 +4,27 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Readout
+from deployments.contract.request import Prediction
+from deployments.outputs.classes import activate, shortest
 
 
-def read_text(values: np.ndarray, readout: Readout) -> str:
-    """Takes scores as [time, classes], or class numbers or strings that the graph has decoded."""
+def read_text(values: np.ndarray, readout: Readout) -> Prediction:
+    """Takes scores as [time, classes], or class numbers or strings that the graph has decoded.
+
+    Scores also give a confidence: the chance of the least certain character.
+    """
     if values.dtype == object:
-        return b"".join(values.flat).decode(errors="replace")
+        return {"text": b"".join(values.flat).decode(errors="replace")}
+    confidence = {}
     if values.dtype.kind == "f":
-        best = values.reshape(-1, values.shape[-1]).argmax(axis=-1)
+        table = activate(values.reshape(-1, values.shape[-1]), readout.activation)
+        best = table.argmax(axis=-1)
         # Greedy CTC: a run is one character, and the blank, which has no text, ends a run.
-        numbers = best[np.diff(best, prepend=-1) != 0]
+        starts = np.flatnonzero(np.diff(best, prepend=-1))
+        numbers = best[starts]
+        peaks = np.maximum.reduceat(table.max(axis=-1), starts)
+        written = np.isin(numbers, [at for at, each in enumerate(readout.alphabet) if each])
+        confidence["confidence"] = shortest(np.nan_to_num(peaks[written] if written.any() else peaks).min())
     else:
         numbers = values[values >= 0]
     if numbers.size and numbers.max() >= len(readout.alphabet):
@@ -22,4 +33,4 @@ def read_text(values: np.ndarray, readout: Readout) -> str:
             f"The model read character {numbers.max()}, but `output.alphabet` has only "
             f"{len(readout.alphabet)}. Give the alphabet that the model was trained with.",
         )
-    return "".join(readout.alphabet[number] for number in numbers.tolist())
+    return {"text": "".join(readout.alphabet[number] for number in numbers.tolist())} | confidence

@@ -4,14 +4,19 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from deployments.contract.errors import LoadError, listing, suggestion
-from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import ImageSettings, OutputSettings, Settings
 from deployments.contract.signature import Signature
 from deployments.contract.tensors import count_bytes
+from deployments.engines import find_engine
 from deployments.prepare import formats
+from deployments.prepare.companions import FOLDER, Companions
 from deployments.prepare.formats.base import Converted, Facts
 from deployments.prepare.probing import Findings, Prober
+from deployments.prepare.unused import unused_settings
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Probe, Snapshot, files
 
@@ -30,6 +35,12 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     module = import_module(folder / settings.module) if settings.module else None
     user = Hooks.of(module)
     model_format, converted = formats.convert(staged / "model", settings, module, snapshot.model_folder)
+    (folder / FOLDER).mkdir(parents=True, exist_ok=True)
+    for name, data in converted.companions.items():
+        if not (folder / FOLDER / name).exists():
+            (folder / FOLDER / name).write_bytes(data)
+    companions = Companions.read(folder)
+    companions.recipe |= converted.recipe
     model = model_format.open(snapshot.model_folder)
     signatures = model.signatures
     _check_constants(settings, signatures, converted)
@@ -37,9 +48,10 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     default = _default_signature(settings, signatures, facts)
 
     def probe(name: str, settings: Settings, user: Hooks) -> Findings:
-        return Prober(model, facts[name], signatures[name], settings, user).probe(folder)
+        return Prober(model, facts[name], signatures[name], settings, user, companions).probe(folder)
 
     found = {default: probe(default, settings, user)}
+    _check_numbers(found[default])
     # The settings are written for the default signature; the others use as much of them as fits.
     bare = settings.model_copy(update={"output": OutputSettings()})
     attempts = (settings, bare, bare.model_copy(update={"image": ImageSettings()}))
@@ -74,13 +86,38 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         module=settings.module if user != Hooks() else None,
         notes=(
             *(f"{name} is fed {value}." for name, value in converted.fixed.items()),
+            *_assumed_resizing(found[default].endpoint.recipe, settings),
+            *converted.notes,
             *found[default].notes,
         ),
+    )
+    warnings = (
+        *converted.warnings,
+        *found[default].warnings,
+        *unused_settings(settings, manifest, model_format),
+    )
+    manifest = manifest.model_copy(
+        update={"warnings": warnings, "notes": manifest.notes + _where_it_runs(manifest, settings)}
     )
     probes = [Probe(name, *pair) for name, each in found.items() for pair in each.pairs]
     model.optimize(manifest, probes)
     snapshot.write(manifest, settings, probes, model.warmup_requests(manifest))
     return snapshot
+
+
+def _assumed_resizing(recipe: Recipe | None, settings: Settings) -> tuple[str, ...]:
+    if not recipe or recipe.feed != "pixels" or recipe.resize == "none" or settings.image.filter:
+        return ()
+    return (
+        f"The resize filter is assumed to be `{recipe.filter}`, which can move scores by 0.1 or more. Set "
+        "`image.filter` to the one that training used: for `image_dataset_from_directory`, `tf-bilinear`.",
+    )
+
+
+def _where_it_runs(manifest: Manifest, settings: Settings) -> tuple[str, ...]:
+    if find_engine(manifest.reference_engine).runs(manifest, settings, on_gpu=True):
+        return ()
+    return (f"{manifest.format} models run on the CPU. They take no GPU share, whatever `gpu` says.",)
 
 
 def _check_constants(settings: Settings, signatures: dict[str, Signature], converted: Converted) -> None:
@@ -89,6 +126,18 @@ def _check_constants(settings: Settings, signatures: dict[str, Signature], conve
         if name not in inputs and name not in converted.fixed:
             advice = suggestion(name, inputs) or f" Its inputs: {listing(sorted(inputs))}."
             raise LoadError(f"graph.constants: the model needs no value for {name!r}.{advice}")
+
+
+def _check_numbers(findings: Findings) -> None:
+    """Only for images, since made-up tensors may lie outside what a model is meant for."""
+    if findings.endpoint.recipe is None:
+        return
+    arrays = [array for _, outputs in findings.pairs for array in outputs.values() if array.dtype.kind == "f"]
+    if arrays and all(array.size and not np.isfinite(array).any() for array in arrays):
+        raise LoadError(
+            "The model answers only NaN or infinity. Check `image.scale`. If that is right, its weights "
+            "are broken, as after a training run that diverged: use an earlier checkpoint."
+        )
 
 
 def _default_signature(settings: Settings, signatures: dict[str, Signature], facts: dict[str, Facts]) -> str:
@@ -128,6 +177,8 @@ def _why_unverifiable(found: dict[str, Findings], facts: dict[str, Facts], state
     for name, findings in found.items():
         if any(spec.dtype == "string" for spec in findings.endpoint.signature.outputs.values()):
             return "the model returns strings"
+        if facts[name].is_quantized:
+            return "the model is quantized, and each engine rounds in its own way"
         if findings.random:
             return "the model answers at random"
         if not findings.pairs:

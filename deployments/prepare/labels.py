@@ -31,6 +31,12 @@ def read_labels(data: bytes, name: str, sparse: bool = False) -> Labels:
     return labels
 
 
+def read_alphabet(data: bytes, name: str) -> Labels:
+    """One character on each line. A space counts, as does a token such as `[UNK]`."""
+    lines = [line for line in decode_text(data, name).split("\n") if line]
+    return dict(enumerate(lines)) if all(re.fullmatch(r".|\[\w+\]|<\w+>", line) for line in lines) else {}
+
+
 def _parse_structure(text: str, name: str) -> Any:
     try:
         return json.loads(text)

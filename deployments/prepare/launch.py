@@ -21,7 +21,7 @@ from deployments.snapshots.snapshot import Snapshot, is_whole
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 900
-_LIBRARIES = ("tensorflow", "keras", "tf_keras", "openvino")
+_LIBRARIES = ("tensorflow", "keras", "tf_keras", "openvino", "ai-edge-litert", "onnxruntime")
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 

@@ -1,6 +1,7 @@
 """Works out how images could reach a signature, from its shapes, its graph and the settings."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,31 +9,26 @@ from PIL import ImageColor
 
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Recipe
-from deployments.contract.settings import ImageSettings, Layout, OutputSettings, Scale
+from deployments.contract.settings import ImageSettings, Layout
 from deployments.contract.signature import Shape, Signature, TensorSpec
 from deployments.prepare.formats.base import Facts
 from deployments.prepare.presets import preset, recognise
 
-GUESSED = "guessed"
+_GUESS: dict[str, Any] = {"origin": "guessed", "confidence": "guessed"}
 _CHANNELS = {"gray": 1, "rgb": 3, "bgr": 3, "rgba": 4}
 _LEAST_SIDE = 8
+_IMAGE_NAME = re.compile(r"(?i)image|img|photo|jpe?g|png|bytes|b64")
+_EIGHT_BITS = {"uint8": 0, "int8": -128}
 
 
 @dataclass(frozen=True)
 class Clues:
-    """What the model and the settings give away about one input."""
+    """What the model and its files give away about its image."""
 
     facts: Facts
-    scale: Scale | None
-    family: str | None
+    stated: dict[str, Any]
+    """The `image` settings that its author's files state."""
     reads_text: bool
-
-    @classmethod
-    def of(cls, facts: Facts, name: str | None, output: OutputSettings) -> "Clues":
-        reads_text = output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc
-        return cls(
-            facts, facts.expected_scale(name) if name else None, recognise(facts.layer_names), reads_text
-        )
 
 
 @dataclass(frozen=True)
@@ -49,8 +45,18 @@ def image_input(signature: Signature, settings: ImageSettings, others: list[str]
     if settings.input and settings.input not in signature.inputs:
         names = listing(signature.inputs)
         raise LoadError(f"image.input: the model has no input {settings.input!r}. It has: {names}.")
-    free = [name for name in signature.required if name not in others]
-    return free[0] if len(free) == 1 and settings.input in (None, free[0]) else None
+    free = {name: spec for name, spec in signature.required.items() if name not in others}
+    # Callers can send other inputs beside an image only if those have a row for each.
+    if len(free) > 1 and not all(spec.shape and spec.shape[0] in (None, 1) for spec in free.values()):
+        return None
+    if settings.input:
+        return settings.input if settings.input in free else None
+    likely = [name for name, spec in free.items() if len(free) == 1 or _could_be_the_image(name, spec)]
+    return likely[0] if len(likely) == 1 else None
+
+
+def _could_be_the_image(name: str, spec: TensorSpec) -> bool:
+    return bool(_IMAGE_NAME.search(name)) if spec.dtype == "string" else len(spec.shape or ()) == 4
 
 
 def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clues) -> list[Recipe]:
@@ -65,7 +71,7 @@ def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clue
             for axis in axes
         ]
     stated = bool(settings.model_dump(exclude_none=True))
-    plausible = spec.numpy_dtype.kind == "f" or spec.dtype in ("uint8", "uint16")
+    plausible = spec.numpy_dtype.kind == "f" or spec.dtype in ("uint8", "uint16") or spec.quantization
     if not (stated or plausible or len(spec.shape or ()) == 4):
         return []
     if spec.shape:
@@ -83,22 +89,6 @@ def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clue
 def hook_recipe(name: str, settings: ImageSettings) -> Recipe:
     kept = settings.model_dump(exclude_none=True, include={"color", "background"})
     return Recipe(input=name, feed="hook", resize="none", origin="the module's preprocess", **kept)
-
-
-def warnings_about(recipe: Recipe, clues: Clues) -> list[str]:
-    if recipe.origin == GUESSED:
-        return [
-            f"Preprocessing is guessed: {recipe.color} pixels scaled to {recipe.scale}. A wrong "
-            "guess gives wrong answers. Set `image.scale` or `image.preset` in the model's "
-            "settings, or find them with `tagserve calibrate`."
-        ]
-    scales = recipe.scale not in ("0..255", "raw") or any(recipe.mean) or set(recipe.std) != {1}
-    if clues.scale == "0..255" and scales and recipe.feed == "pixels":
-        return [
-            "The model rescales pixels itself, and the settings scale them too, so it happens "
-            "twice. Unless it was trained that way, set `image.scale: 0..255`."
-        ]
-    return []
 
 
 def _geometries(shape: Shape, settings: ImageSettings, stated: bool, text: bool) -> list[_Geometry]:
@@ -164,10 +154,10 @@ def _unknown_geometries(settings: ImageSettings) -> list[_Geometry]:
 
 def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettings, clues: Clues) -> Recipe:
     given = settings.model_dump(exclude_none=True, exclude={"preset", "input", "layout", "size"})
-    base, origin = _numbers(spec, settings, clues)
+    base = _numbers(spec, settings, clues)
     color = {1: "gray", 4: "rgba"}.get(shape.channels or 3)
     if color and len(base.get("mean", ())) == 3 and not settings.preset:
-        base, origin = {}, GUESSED  # a colour family's numbers say nothing about a grey variant
+        base = _GUESS  # a colour family's numbers say nothing about a grey variant
     values: dict[str, Any] = base | ({"color": color} if color else {}) | given
     size = _size(shape, settings)
     if size == (None, None):
@@ -180,30 +170,52 @@ def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettin
         layout=shape.layout,
         batch_axis=shape.batch_axis,
         channel_axis=shape.channel_axis,
-        origin=origin,
         **values,
     )
     _check(recipe, shape, spec)
-    return recipe
+    if not spec.quantization:
+        return recipe
+    # Pixels that stay as they are fill the input's 256 levels, whatever range those stand for.
+    as_they_are = (recipe.scale, recipe.mean, recipe.std) == (
+        "0..255",
+        (0,),
+        (1,),
+    ) and spec.dtype in _EIGHT_BITS
+    return recipe.model_copy(
+        update={"quantization": (1, _EIGHT_BITS[spec.dtype]) if as_they_are else spec.quantization}
+    )
 
 
-def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> tuple[dict[str, Any], str]:
-    """The scale and colours that apply unless the settings say otherwise, and their origin."""
+def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> dict[str, Any]:
+    """The scale and colours that apply unless the settings say otherwise, with their origin."""
     if settings.preset:
-        return preset(settings.preset), f"the preset {settings.preset}"
+        return preset(settings.preset) | {"origin": f"the preset {settings.preset}"}
     if settings.scale:
-        return {}, "the settings"
+        return {"origin": "the settings"}
     if settings.mean or settings.std:
         # Their size shows which range they were measured in.
         large = max(map(abs, [*(settings.mean or []), *(settings.std or [])])) > 2
-        return {"scale": "0..255" if large else "0..1"}, "the settings"
+        return {"scale": "0..255" if large else "0..1", "origin": "the settings"}
     if spec.numpy_dtype.kind in "iu":
-        return {"scale": "raw" if spec.dtype == "uint16" else "0..255"}, f"the {spec.dtype} input"
-    if clues.scale:
-        return {"scale": clues.scale}, "the model's own rescaling"
-    if clues.family:
-        return preset(clues.family), f"the architecture, {clues.family}"
-    return {}, GUESSED
+        return _for_integers(spec) | {"origin": f"the {spec.dtype} input", "confidence": "likely"}
+    if "scale" in clues.stated:
+        return clues.stated | {"origin": "the model's metadata"}
+    if family := recognise(clues.facts.layer_names):
+        return preset(family) | {"origin": f"the architecture, {family}", "confidence": "assumed"}
+    return clues.stated | _GUESS
+
+
+def _for_integers(spec: TensorSpec) -> dict[str, Any]:
+    if spec.quantization and spec.dtype in _EIGHT_BITS:
+        # Its levels span what it was fed in calibration. Only ImageNet's numbers differ by channel.
+        step, zero = spec.quantization
+        low = (_EIGHT_BITS[spec.dtype] - zero) * step
+        for name, ends in (("torch", (-2.12, 2.64)), ("caffe", (-123.7, 151.1))):
+            if all(
+                math.isclose(*pair, rel_tol=0.03) for pair in zip((low, low + 255 * step), ends, strict=True)
+            ):
+                return preset(name)
+    return {"scale": "raw" if spec.dtype == "uint16" else "0..255"}
 
 
 def _size(shape: _Geometry, settings: ImageSettings) -> tuple[int | None, int | None]:
@@ -232,6 +244,6 @@ def _check(recipe: Recipe, shape: _Geometry, spec: TensorSpec) -> None:
         except ValueError:
             message = f"image.{key}: {color!r} is not a colour. Write a name, or '#rrggbb' in quotes."
             raise LoadError(message) from None
-    if spec.numpy_dtype.kind in "iu" and recipe.scale in ("0..1", "-1..1"):
+    if spec.numpy_dtype.kind in "iu" and not spec.quantization and recipe.scale in ("0..1", "-1..1"):
         message = f"The model's input is {spec.dtype}, which can't hold {recipe.scale}."
         raise LoadError(f"{message} Remove `image.scale` and `image.preset`.")

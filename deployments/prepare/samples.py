@@ -5,9 +5,10 @@ import io
 import numpy as np
 from PIL import Image as Pillow
 
-from deployments.contract.signature import Signature, Tensors
+from deployments.contract.manifest import Endpoint
+from deployments.contract.signature import Tensors, TensorSpec
 
-_UNKNOWN_SIDE = 8
+OPEN_SIDE = 8
 
 
 def sample_image(seed: int, height: int, width: int) -> bytes:
@@ -24,15 +25,22 @@ def sample_image(seed: int, height: int, width: int) -> bytes:
     return buffer.getvalue()
 
 
-def sample_tensors(seed: int, signature: Signature) -> Tensors | None:
-    """One row for each input; None when nothing sensible can be made up."""
+def sample_tensors(seed: int, specs: dict[str, TensorSpec], open_side: int = OPEN_SIDE) -> Tensors:
+    """One row for each input, whose rank must be known."""
     random = np.random.default_rng(seed)
     tensors = {}
-    for name, spec in signature.required.items():
-        if spec.dtype == "string" or spec.shape is None:
-            return None
-        shape = [side or (_UNKNOWN_SIDE if axis else 1) for axis, side in enumerate(spec.shape)]
+    for name, spec in specs.items():
+        shape = [side or (open_side if axis else 1) for axis, side in enumerate(spec.shape or ())]
+        if spec.dtype == "string":
+            tensors[name] = np.full(shape, str(seed).encode(), object)
+            continue
         floats = spec.numpy_dtype.kind == "f"
         values = random.uniform(0, 1 + seed, shape) if floats else random.integers(0, 2, shape)
         tensors[name] = np.asarray(values).astype(spec.numpy_dtype)
     return tensors
+
+
+def sample_others(seed: int, endpoint: Endpoint) -> Tensors:
+    """For the inputs that callers send beside an image."""
+    names = endpoint.recipe.others if endpoint.recipe else ()
+    return sample_tensors(seed, {name: endpoint.signature.inputs[name] for name in names})

@@ -30,11 +30,21 @@ class HandleApi:
         signature: str | None = None,
         raw: bool = False,
         timeout: float | None = None,
+        inputs: dict[str, Any] | None = None,
     ) -> Prediction:
         """Takes encoded bytes, a PIL image or uint8 RGB pixels."""
         with self._traced("predict"):
             request = Request(
-                tag, [as_image(image)], None, version, version_label, signature, top_k, raw, timeout
+                tag,
+                [as_image(image)],
+                None,
+                version,
+                version_label,
+                signature,
+                top_k,
+                raw,
+                timeout,
+                others=inputs or {},
             )
             result = await self._core.dispatcher.dispatch(request)
             if isinstance(result.predictions[0], TagserveError):
@@ -52,13 +62,16 @@ class HandleApi:
         signature: str | None = None,
         raw: bool = False,
         timeout: float | None = None,
+        inputs: dict[str, Any] | None = None,
     ) -> list[Prediction]:
         """A bad image has `{"error": {"code": ..., "message": ...}}` in its place."""
         with self._traced("predict_many"):
             if isinstance(images, bytes | str):
                 raise TagserveError("bad_request", "predict_many takes a list. For one image, call predict.")
             each = [as_image(image) for image in images]
-            request = Request(tag, each, None, version, version_label, signature, top_k, raw, timeout)
+            request = Request(
+                tag, each, None, version, version_label, signature, top_k, raw, timeout, others=inputs or {}
+            )
             return _plain(await self._core.dispatcher.dispatch(request))
 
     async def predict_tensors(

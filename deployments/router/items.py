@@ -15,6 +15,7 @@ from deployments.contract.tensors import (
     join_rows,
     take_rows,
 )
+from deployments.router.others import others_for_each_image
 
 # A table of small rows would make far more items than it is worth tracking.
 _MOST_TENSOR_ITEMS = 256
@@ -38,6 +39,7 @@ def work_to_split(request: Request) -> int:
 
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
     signature = endpoint.signature
+    others = others_for_each_image(request, endpoint)
     if request.tensors is None:
         if endpoint.recipe is None:
             takes = listing(f"{key!r} ({spec})" for key, spec in signature.required.items())
@@ -47,8 +49,10 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
                 "its image under `image`, and its other inputs under `graph.constants`, in its settings.",
             )
         return [
-            Item(name, image, request.top_k, request.raw, 1, _size(image), preview=request.preview)
-            for image in request.images
+            Item(
+                name, image, request.top_k, request.raw, 1, _size(image), preview=request.preview, others=own
+            )
+            for image, own in zip(request.images, others, strict=True)
             if not isinstance(image, TagserveError)
         ]
     tensors = check_tensors(request.tensors, signature)

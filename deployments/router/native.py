@@ -1,6 +1,6 @@
 """The options and replies of tagserve's own API, over HTTP and TCP alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -21,19 +21,22 @@ _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
 }
 
 
-def parse_options(given: dict[str, str]) -> dict[str, Any]:
-    """As arguments of `Request`."""
-    options = {}
-    for name, text in given.items():
-        if name not in _OPTIONS:
-            advice = suggestion(name[:100], _OPTIONS) or f" Known: {listing(_OPTIONS)}."
-            raise TagserveError("bad_request", f"There is no parameter {name[:100]!r}.{advice}")
-        parse, expected = _OPTIONS[name]
+def parse_options(given: dict[str, Any]) -> dict[str, Any]:
+    """As arguments of `Request`. Whether any other name is one of the model's inputs shows in dispatch."""
+    options: dict[str, Any] = {"others": {name: given[name] for name in given if name not in _OPTIONS}}
+    for name in (name for name in given if name in _OPTIONS):
+        (parse, expected), text = _OPTIONS[name], str(given[name])
         try:
             options[name] = parse(text)
         except (ValueError, KeyError):
             raise TagserveError("bad_request", f"{name} takes {expected}, not {text[:100]!r}.") from None
     return options
+
+
+def unknown_parameter(name: str, inputs: Iterable[str]) -> TagserveError:
+    known = [*_OPTIONS, *inputs]
+    advice = suggestion(name[:100], known) or f" Known: {listing(known)}."
+    return TagserveError("bad_request", f"There is no parameter {name[:100]!r}.{advice}")
 
 
 def write_result(result: Result) -> bytes:

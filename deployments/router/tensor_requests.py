@@ -1,5 +1,6 @@
 """What the protocols that carry only tensors have in common."""
 
+import base64
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,8 @@ from deployments.contract.manifest import Endpoint
 from deployments.contract.request import Request, Result
 from deployments.contract.signature import Tensors
 from deployments.router.json_reader import from_base64
+
+_TO_WEB_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 def decodes_for(endpoint: Endpoint, name: str) -> bool:
@@ -29,11 +32,17 @@ def check_type(endpoint: Endpoint, name: str, sent: np.dtype[Any]) -> None:
 def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
     """Either way, the answer is the model's own outputs."""
     request.raw = True
-    name = next(iter(tensors), "")
-    if len(tensors) == 1 and tensors[name].dtype == object and decodes_for(endpoint, name):
+    recipe = endpoint.recipe
+    name = recipe.input if recipe else ""
+    if recipe is None or name not in tensors or tensors[name].dtype != object:
+        request.tensors = tensors
+    elif decodes_for(endpoint, name):
         if not tensors[name].size:
             raise TagserveError("bad_tensor", f"{name!r} is empty. Send at least one image.")
         request.images, request.tensors = [_image(data) for data in tensors[name].flat], None
+        request.others = {other: array for other, array in tensors.items() if other != name}
+    elif recipe.feed == "base64":
+        request.tensors = tensors | {name: np.vectorize(_web_safe, [object])(tensors[name])}
     else:
         request.tensors = tensors
 
@@ -51,12 +60,17 @@ def _work(array: Any) -> int:
     return array.size * (4096 if array.dtype == object else 8)
 
 
-def _image(data: bytes) -> bytes:
+def _is_text(data: bytes) -> bool:
     """No image file is plain text, so text can only be base64, which is all that some clients can send."""
+    return data[:64].isascii() and data[:64].decode().isprintable()
+
+
+def _image(data: bytes) -> bytes:
     with suppress(ValueError):
-        return (
-            from_base64(data.decode("ascii"))
-            if data[:64].isascii() and data[:64].decode().isprintable()
-            else data
-        )
+        return from_base64(data.decode("ascii")) if _is_text(data) else data
     return data
+
+
+def _web_safe(data: bytes) -> bytes:
+    """The only base64 that TensorFlow decodes."""
+    return data.translate(_TO_WEB_SAFE, b"\r\n") if _is_text(data) else base64.urlsafe_b64encode(data)

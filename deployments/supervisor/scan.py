@@ -3,66 +3,47 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.contract.source import Source, SourceFile, TagSources
-from deployments.prepare.formats import all_formats, is_lfs_pointer, recognise
-from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, Format
-from deployments.prepare.formats.names import is_meant_as_a_model, stem_of
+from deployments.prepare import companions
+from deployments.prepare.formats.names import may_be_a_model, stem_of
+from deployments.supervisor.finder import VERSION, Finder
 from deployments.supervisor.store import Entry, Store
+from deployments.supervisor.triton_config import TRITON_CONFIG, read_triton_config
 
-Value = TypeVar("Value")
-
-# Hidden files, what tools leave behind, and copies that are still under way.
-_IGNORED = re.compile(
-    r"\..*|__pycache__|__MACOSX|lost\+found|temp-.*|.*(~|\.(tmp|temp|part|partial|crdownload|bak))"
-)
-_VERSION = re.compile(r"[0-9]{1,18}")
 _SETTINGS_SUFFIXES = (".yaml", ".yml")
 _LABEL_FILES = ("labels.txt", "labels.json")
-_DEEPEST_EXPORT = 2
 
 
 class Scanner:
-    """Remembers what it has read, so that a scan of an unchanged folder opens no file."""
-
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[tuple[str, Entry], Any] = {}
-        self._seen: dict[tuple[str, Entry], Any] = {}
+        self._finder = Finder(store)
 
     def scan(self) -> dict[str, TagSources]:
         """Raises when the folder itself can't be read."""
-        with self._forgetting():
+        with self._finder.forgetting():
             return self._root()
 
     def scan_one(self, tag: str | None = None) -> dict[str, TagSources]:
         """Takes the root as one model: a file, a model's folder, or one version's folder."""
-        with self._forgetting():
+        with self._finder.forgetting():
             return self._one(tag)
-
-    @contextmanager
-    def _forgetting(self) -> Iterator[None]:
-        """Drops what a whole scan did not come across."""
-        self._known, self._seen = self._known | self._seen, {}
-        yield
-        self._known = {}
 
     def _root(self) -> dict[str, TagSources]:
         root = self._store.entry(self._store.root)
         if not root.is_folder:
             return self._one()
-        entries = self._list(root.path)
+        entries = self._finder.entries(root.path)
         folders = [entry for entry in entries if entry.is_folder]
-        numbered = folders and all(_VERSION.fullmatch(entry.name) for entry in folders)
-        loose = [entry for entry in entries if self._is_model_file(entry)]
-        if self._layout(entries) or (numbered and not loose):
+        numbered = folders and all(VERSION.fullmatch(entry.name) for entry in folders)
+        loose = [entry for entry in entries if self._finder.is_model_file(entry)]
+        if self._finder.layout(entries) or (numbered and not loose):
             return self._one()
 
         tags = self._loose_files(root.path, entries)
@@ -72,6 +53,14 @@ class Scanner:
                 found = broken(folder.name, message)
             if found:
                 tags[folder.name] = found
+        for entry in (each for each in entries if not each.is_folder and may_be_a_model(each.name)):
+            if (stem := stem_of(entry.name)) not in tags:
+                tags[stem] = self._loose_model(stem, root.path, [entry], entries)
+        for folder in (
+            each for each in folders if each.name in tags and self._settings_file(entries, each.name)
+        ):
+            warning = f"{folder.name}.yaml is not read. A folder's settings are in {folder.name}/model.yaml."
+            tags[folder.name] = _warned(tags[folder.name], [warning])
         return {tag: found for tag, found in sorted(tags.items()) if tag.isprintable()}
 
     def _one(self, tag: str | None = None) -> dict[str, TagSources]:
@@ -79,16 +68,19 @@ class Scanner:
         parent = posixpath.dirname(root.path)
         if not root.is_folder:
             stem = stem_of(root.name)
-            beside = [entry for entry in self._list(parent) if stem_of(entry.name) == stem]
-            files = [entry for entry in beside if self._is_model_file(entry, beside)] or [root]
-            others = (each for each in self._list(parent) if self._is_model_file(each))
-            has_folder = any(entry.name in ("model.yaml", *_LABEL_FILES) for entry in self._list(parent))
+            beside = self._finder.entries(parent)
+            own = [entry for entry in beside if stem_of(entry.name) == stem]
+            files = [entry for entry in own if self._finder.is_model_file(entry, own)] or [root]
+            others = (each for each in beside if self._finder.is_model_file(each))
+            has_folder = any(
+                entry.name in ("model.yaml", *_LABEL_FILES) for entry in beside
+            ) and not may_be_a_model(root.name)
             if has_folder and not self._settings_file(beside, stem) and all(each in files for each in others):
                 found = self._folder(tag or stem, parent)
             else:
                 found = self._loose_model(tag or stem, parent, files, beside)
             return {tag or stem: found} if found else {}
-        if _VERSION.fullmatch(root.name) and not self._versions(self._list(root.path)):
+        if VERSION.fullmatch(root.name) and not self._finder.versions(self._finder.entries(root.path)):
             tag = tag or posixpath.basename(parent)
             found = self._folder(tag, parent)
             version = int(root.name)
@@ -99,7 +91,7 @@ class Scanner:
     def _loose_files(self, folder: str, entries: list[Entry]) -> dict[str, TagSources]:
         by_stem: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
-            if self._is_model_file(entry, entries):
+            if self._finder.is_model_file(entry, entries):
                 by_stem[stem_of(entry.name)].append(entry)
         return {stem: self._loose_model(stem, folder, files, entries) for stem, files in by_stem.items()}
 
@@ -110,29 +102,62 @@ class Scanner:
             policy = merge_settings(values).versions
         except (LoadError, OSError) as error:
             return broken(tag, _describe(error))
-        model = {entry.name: entry for entry in files}
-        source = self._source(tag, 1, model, [values], [folder])
+        model = {entry.name: entry for entry in files} | self._finder.parts(files, beside)
+        # Where several models lie together, a file belongs to the one whose name it starts with.
+        is_alone = all(stem_of(each.name) == stem for each in beside if self._finder.is_model_file(each))
+        own = [each for each in beside if re.match(rf"{re.escape(stem)}[-_.]", each.name)]
+        near = beside if is_alone and not any(each.is_folder for each in beside) else own
+        source = _with_companions(self._source(tag, 1, model, [values], [folder]), near)
         return TagSources({1: self._editable_in(source, folder, beside, stem)}, policy)
 
     def _folder(self, tag: str, folder: str) -> TagSources | None:
         """None for a folder that nobody meant as a model."""
         versions: dict[int, list[Entry]] = {}
         try:
-            entries = self._list(folder)
-            versions = self._versions(entries)
+            entries = self._finder.entries(folder)
+            versions = self._finder.versions(entries)
             settings_file = self._settings_file(entries, "model")
-            model = {} if versions else self._model_files(entries)
+            model = {} if versions else self._finder.model(entries)
+            served = [entry.path for entry in model.values()]
+            others = [
+                each for each in entries if not any(path.startswith(f"{each.path}/") for path in served)
+            ]
+            warnings = self._finder.passed_over(others, has_model=bool(versions or model))
+            if warnings and not (versions or model):
+                raise LoadError(warnings[0])
             if not (versions or model or settings_file):
                 return None
             values = _with_found_labels(self._settings(settings_file), entries, {})
+            values, labels = self._with_triton_config(values, entries, warnings)
             policy = merge_settings(values).versions
         except (LoadError, OSError) as error:
             return broken(tag, _describe(error), *versions)
-        if not versions:
+        if not settings_file and self._settings_file(entries, tag):
+            warnings.append(f"{tag}/{tag}.yaml is not read. Rename it to model.yaml.")
+        if versions:
+            sources = {
+                number: self._version(tag, number, found, values) for number, found in versions.items()
+            }
+        else:
             source = self._source(tag, 1, model, [values], [folder], entries)
-            return TagSources({1: self._editable_in(source, folder, entries)}, policy)
-        sources = {number: self._version(tag, number, found, values) for number, found in versions.items()}
-        return TagSources(sources, policy)
+            sources = {1: self._editable_in(source, folder, entries)}
+        sources = {number: _with_companions(each, entries, labels) for number, each in sources.items()}
+        return _warned(TagSources(sources, policy), warnings)
+
+    def _with_triton_config(
+        self, values: dict[str, Any], entries: list[Entry], warnings: list[str]
+    ) -> tuple[dict[str, Any], str | None]:
+        """Also gives the name of its labels file, and adds to `warnings`. The settings win over it."""
+        names = {entry.name: entry for entry in entries if not entry.is_folder}
+        if TRITON_CONFIG not in names:
+            return values, None
+        config = self._finder.read("triton", names[TRITON_CONFIG], read_triton_config)
+        warnings += config.warnings
+        if config.labels_file and config.labels_file not in names:
+            warnings.append(
+                f"{TRITON_CONFIG} names {config.labels_file!r}, which is not beside it. Copy it there."
+            )
+        return ({"versions": {"serve": config.serve}} if config.serve else {}) | values, config.labels_file
 
     def _version(self, tag: str, number: int, folders: list[Entry], inherited: dict[str, Any]) -> Source:
         path = folders[0].path
@@ -140,17 +165,22 @@ class Scanner:
             if len(folders) > 1:
                 names = " and ".join(folder.name for folder in folders)
                 raise LoadError(f"The folders {names} are both version {number}. Remove one.")
-            entries = self._list(path)
+            entries = self._finder.entries(path)
             values = _with_found_labels(
                 self._settings(self._settings_file(entries, "model")), entries, inherited
             )
-            model = self._model_files(entries)
+            model = self._finder.model(entries)
         except (LoadError, OSError) as error:
             return Source(tag, number, problem=_describe(error))
         source = self._source(
             tag, number, model, [inherited, values], [path, posixpath.dirname(path)], entries
         )
-        return replace(self._editable_in(source, path, entries), inherits_settings="image" in inherited)
+        if "versions" in values:
+            source = replace(
+                source, warnings=("`versions` has no effect in a version's settings. Move it to the tag's.",)
+            )
+        source = self._editable_in(_with_companions(source, entries), path, entries)
+        return replace(source, inherits_settings="image" in inherited)
 
     def _editable_in(self, source: Source, folder: str, entries: list[Entry], stem: str = "model") -> Source:
         found = self._settings_file(entries, stem)
@@ -209,64 +239,6 @@ class Scanner:
                 return entry
         raise LoadError(f"{key}: there is no file {name!r} beside the settings. Copy it there.")
 
-    def _versions(self, entries: list[Entry]) -> dict[int, list[Entry]]:
-        versions: dict[int, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            if entry.is_folder and _VERSION.fullmatch(entry.name):
-                versions[int(entry.name)].append(entry)
-        # Numbered folders of training images may lie beside a model.
-        if any(map(self._is_model_file, entries)) and not any(
-            self._model_files(self._list(found[0].path)) for found in versions.values()
-        ):
-            return {}
-        return versions
-
-    def _model_files(self, entries: list[Entry], depth: int = 0) -> dict[str, Entry]:
-        """By their names within the model."""
-        files = {entry.name: entry for entry in entries if self._is_model_file(entry, entries)}
-        folders = [entry for entry in entries if entry.is_folder]
-        layouts = [each.layout for each in all_formats() if each.layout]
-        # Its weights show such a model even when its main file is missing or damaged.
-        by_weights = (each for each in layouts if any(entry.name == each.folders[0] for entry in folders))
-        if layout := self._layout(entries) or next(by_weights, None):
-            for folder in (entry for entry in folders if entry.name in layout.folders):
-                files |= self._tree(folder, folder.name)
-        elif not files and depth < _DEEPEST_EXPORT:
-            # Exporters add a folder or two of their own, such as export/1700000000/.
-            inner = [self._model_files(self._list(folder.path), depth + 1) for folder in folders]
-            exports = [found for found in inner if any(each.main_file in found for each in layouts)]
-            return exports[-1] if exports and (depth or len(exports) == 1) else {}
-        return files
-
-    def _tree(self, folder: Entry, prefix: str) -> dict[str, Entry]:
-        files: dict[str, Entry] = {}
-        for entry in self._list(folder.path):
-            name = f"{prefix}/{entry.name}"
-            files |= self._tree(entry, name) if entry.is_folder else {name: entry}
-        return files
-
-    def _layout(self, entries: list[Entry]) -> FolderLayout | None:
-        """Of the model that takes up this whole folder, if there is one."""
-        found = (self._identify(entry)[0] for entry in entries if not entry.is_folder)
-        return next((each.layout for each in found if each and each.layout), None)
-
-    def _is_model_file(self, entry: Entry, beside: list[Entry] | None = None) -> bool:
-        if entry.is_folder:
-            return False
-        if is_meant_as_a_model(entry.name, (each.name for each in beside or [])):
-            return True
-        found, is_pointer = self._identify(entry)
-        if is_pointer:  # as likely a photo or a table as a model
-            return not re.search(r"\.(jpe?g|png|gif|webp|csv|txt|npz|npy|zip|mp4)$", entry.name, re.I)
-        return found is not None
-
-    def _identify(self, entry: Entry) -> tuple[Format | None, bool]:
-        """Its format, and whether it is a Git LFS pointer."""
-        try:
-            return self._read("head", entry, lambda head: (recognise(head), is_lfs_pointer(head)), HEAD_BYTES)
-        except (PermissionError, FileNotFoundError):
-            return None, False
-
     def _settings_file(self, entries: list[Entry], stem: str) -> Entry | None:
         names = [stem + suffix for suffix in _SETTINGS_SUFFIXES]
         return next((entry for entry in entries if entry.name in names), None)
@@ -275,23 +247,9 @@ class Scanner:
         if entry is None:
             return {}
         name = entry.path.removeprefix(self._store.root + "/")
-        return self._read(
+        return self._finder.read(
             "settings", entry, lambda data: read_settings(data, name if name != entry.path else entry.name)
         )
-
-    def _read(self, purpose: str, entry: Entry, parse: Callable[[bytes], Value], size: int = -1) -> Value:
-        key = purpose, entry
-        if key not in self._seen:
-            if key in self._known:
-                self._seen[key] = self._known[key]
-            else:
-                with self._store.open(entry.path) as file:
-                    self._seen[key] = parse(file.read(size))
-        value: Value = self._seen[key]
-        return value
-
-    def _list(self, folder: str) -> list[Entry]:
-        return [entry for entry in self._store.entries(folder) if not _IGNORED.fullmatch(entry.name)]
 
 
 def _with_found_labels(
@@ -303,6 +261,24 @@ def _with_found_labels(
     named = inherited.get("output", {}).get("labels")
     found = next((name for name in (named, *_LABEL_FILES) if isinstance(name, str) and name in names), None)
     return values | {"output": {"labels": found} | output} if found else values
+
+
+def _with_companions(source: Source, entries: list[Entry], labels_file: str | None = None) -> Source:
+    """Only those that could tell what the settings don't, since a change to any of them reloads the model."""
+    image, output = source.settings.image, source.settings.output
+    lacks_labels = not (output.labels or output.alphabet)
+    files = {entry.name: entry for entry in entries if not entry.is_folder}
+    names = companions.choose_companions(files, lacks_labels and not labels_file, not image.states_scale)
+    names += [labels_file] if labels_file in files and labels_file and lacks_labels else []
+    found = {f"{companions.FOLDER}/{name}": SourceFile(files[name].path, files[name].stamp) for name in names}
+    return replace(source, files=found | source.files)
+
+
+def _warned(found: TagSources, warnings: list[str]) -> TagSources:
+    versions = {
+        number: replace(each, warnings=(*each.warnings, *warnings)) for number, each in found.versions.items()
+    }
+    return replace(found, versions=versions)
 
 
 def broken(tag: str, problem: str, *versions: int) -> TagSources:

@@ -9,7 +9,8 @@ _REMEMBERED_VERSIONS = 16
 
 def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
     own = [each for each in reversed(records.revisions.values()) if each.source.tag == tag]
-    statuses = [_status(each) for each in own]
+    on_disk = records.wanted[tag].versions if records.wanted else {}
+    statuses = [_status(each, on_disk.get(each.source.version, each.source).warnings) for each in own]
     unloading = {each.source.version for each in own if each.proven and not each.app}
     statuses += [
         VersionStatus(each.version, "draining")
@@ -47,7 +48,7 @@ def _route(revision: Revision) -> Route:
     )
 
 
-def _status(revision: Revision) -> VersionStatus:
+def _status(revision: Revision, warnings: tuple[str, ...]) -> VersionStatus:
     return VersionStatus(
         version=revision.source.version,
         state=revision.state,
@@ -58,4 +59,5 @@ def _status(revision: Revision) -> VersionStatus:
         replicas=tuple(revision.replicas),
         app=revision.app,
         routed=revision.proven,
+        warnings=warnings,
     )

@@ -6,23 +6,17 @@ likelihood of the answers then settles the order of the colours.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from deployments.prepare.scaling import meter
+from deployments.prepare.scaling.options import RecipeOption
 
 _RESAMPLES = 200
 _SURE = 0.9
 # Photos differ from the training set, so statistics that are about as far off tell nothing.
 _CLEARLY_FARTHER = 1.25
 _STANDARD_ERRORS = 2
-
-
-@dataclass(frozen=True)
-class RecipeOption:
-    scaling: str
-    """Names the scale with its mean and deviation; candidates that share it differ in colour."""
-    name: str
-    settings: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -43,6 +37,8 @@ class Ranked:
     accuracy: float | None
     tied: bool
     """The photos can't tell it from the first."""
+    gave_way: bool = False
+    """It differs from the first only by an unusual order of colours, and did no better."""
 
 
 def rank(
@@ -76,16 +72,28 @@ def rank(
         best = measurements[order[0]].candidate.scaling
         comparable = np.array([labelled or each.candidate.scaling == best for each in measurements])
         tied = plausible & ~(comparable & _clearly_below(scores, scores[order[0]]))
+    options = [each.candidate for each in measurements]
+    twins = [at for at in order if tied[at] and options[at].scaling == options[order[0]].scaling]
+    twins = [at for at in twins if "color" in options[at].settings]
+    first = next((at for at in twins if options[at].is_usual), order[0])
     return [
         Ranked(
             candidate=measurements[at].candidate,
             distance=float(distances[at, 0]) if trained else None,
             log_likelihood=_mean(measurements[at].log_likelihoods),
             accuracy=measurements[at].accuracy,
-            tied=bool(tied[at] and at != order[0]),
+            tied=bool(tied[at] and at != first and at not in twins),
+            gave_way=at != first and at in twins,
         )
-        for at in order
+        for at in [first, *(at for at in order if at != first)]
     ]
+
+
+def clearly_better(usual: Measurement, others: list[Measurement]) -> Measurement | None:
+    """By the likelihood of the right classes."""
+    scores = np.array([each.log_likelihoods for each in (usual, *others)], float)
+    best = int(scores.mean(axis=1).argmax())
+    return others[best - 1] if _clearly_below(scores, scores[best])[0] else None
 
 
 def _distances(moments: np.ndarray | None, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -94,12 +102,7 @@ def _distances(moments: np.ndarray | None, mean: np.ndarray, variance: np.ndarra
     photos = len(moments)
     draws = np.random.default_rng(0).multinomial(photos, np.full(photos, 1 / photos), _RESAMPLES)
     weights = np.vstack([np.ones(photos), draws]) / photos
-    live = variance > 1e-4 * variance.max()  # training kills some channels
-    seen_mean = (weights @ moments[:, 0])[:, live]
-    seen_variance = np.maximum((weights @ moments[:, 1])[:, live] - seen_mean**2, 1e-12)
-    shift = np.abs(seen_mean - mean[live]) / np.sqrt(variance[live])
-    spread = np.abs(np.log(seen_variance / variance[live])) / 2
-    return np.asarray(np.nan_to_num((shift + spread).mean(axis=1), nan=np.inf))
+    return meter.distances(moments, weights, mean, variance)
 
 
 def _near_best(distances: np.ndarray) -> np.ndarray:

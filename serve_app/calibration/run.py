@@ -9,20 +9,27 @@ from typing import Any
 import numpy as np
 
 from deployments.contract.errors import LoadError, TagserveError
-from deployments.contract.manifest import Recipe
+from deployments.contract.manifest import Readout, Recipe
+from deployments.contract.signature import Tensors
 from deployments.contract.source import Source
 from deployments.images.decode import decode
 from deployments.images.resize import fit
 from deployments.machine.libraries import quietly
+from deployments.outputs import dequantized, row_of
+from deployments.prepare.readouts.evidence import is_vector
+from deployments.prepare.scaling.options import RecipeOption, recipe_options
 from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
 from serve_app.bulk.photos import find_photos
 from serve_app.calibration import truth as truths
-from serve_app.calibration.ranking import Ranked, RecipeOption, rank
+from serve_app.calibration.measuring import Measurer
+from serve_app.calibration.ranking import Measurement, Ranked, clearly_better, rank
 from serve_app.calibration.saving import REPLACED
 
 _LEAST_PHOTOS = 4
 _MOST_PIXELS = 1024
+# Pillow's, Keras's `load_img`, TensorFlow's and OpenCV's default, and two that shrink well.
+_FILTERS = ("bilinear", "nearest", "tf-bilinear", "bicubic", "opencv-area")
 
 
 @dataclass
@@ -32,6 +39,13 @@ class Calibration:
     labelled: bool
     has_batch_norm: bool
     notes: list[str] = field(default_factory=list)
+    filters: list[Measurement] = field(default_factory=list)
+    """With labels, the best recipe under each filter. The model's present one comes first."""
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        better = clearly_better(self.filters[0], self.filters[1:]) if self.filters else None
+        return (better or self.ranking[0]).candidate.settings
 
     @property
     def conclusive(self) -> bool:
@@ -61,25 +75,44 @@ def calibrate(
             why = f"its preprocessing comes from {recipe.origin}" if recipe else "it takes no images"
             raise LoadError(f"There is nothing to calibrate for {source.tag}: {why}.")
         notes: list[str] = []
-        truth = _truth(snapshot, found, folder, labels, notes)
+        readout = _as_classifier(snapshot)
+        truth = _truth(snapshot, readout, found, folder, labels, notes)
+        readout = readout if truth else snapshot.manifest.default.readout
         pixels = _load(_spread(list(truth) or found, limit), recipe, notes)
         _check_enough(len(pixels), folder)
         with quietly():
-            from serve_app.calibration.measuring import Measurer, candidates
-
-            measurer = Measurer(snapshot, recipe)
-        if measurer.trained is None and snapshot.manifest.default.readout.kind != "classes":
+            measurer = Measurer(snapshot, readout)
+        if measurer.trained is None and readout.kind != "classes":
             raise LoadError(
                 f"{source.tag} has no batch norm and is no classifier, so photos can't show its "
-                "recipe. Take it from the training code, and set it under `image`."
+                "recipe. If its outputs are logits, label the photos. Otherwise take the recipe from "
+                "the training code, and set it under `image`."
             )
         classes = [truth[photo] for photo in pixels] if truth else None
-        measurements = [
-            measurer.measure(each, list(pixels.values()), classes)
-            for each in progress(list(candidates(recipe)))
-        ]
-    ranking = rank(measurements, measurer.trained, bool(truth))
-    return Calibration(ranking, list(pixels), bool(truth), measurer.trained is not None, notes)
+        options = progress(list(recipe_options(recipe)))
+        measurements = [measurer.measure(each, list(pixels.values()), classes) for each in options]
+        ranking = rank(measurements, measurer.trained, bool(truth))
+        best, filters = ranking[0].candidate, []
+        for name in dict.fromkeys([recipe.filter, *_FILTERS]) if truth and recipe.resize != "none" else ():
+            resized = _load(list(pixels), recipe.model_copy(update={"filter": name}), notes)
+            option = replace(best, name=name, settings=best.settings | {"filter": name})
+            filters.append(measurer.measure(option, list(resized.values()), classes))
+    return Calibration(ranking, list(pixels), bool(truth), measurer.trained is not None, notes, filters)
+
+
+def _as_classifier(snapshot: Snapshot) -> Readout:
+    """Labelled photos show that a lone vector of numbers is meant as logits."""
+    endpoint = snapshot.manifest.default
+    (name, values), *others = _first_row(snapshot).items()
+    if endpoint.readout.kind != "raw" or others or not is_vector(values):
+        return endpoint.readout
+    return Readout(kind="classes", tensor=name, activation="softmax" if values.size > 1 else "sigmoid")
+
+
+def _first_row(snapshot: Snapshot) -> Tensors:
+    manifest = snapshot.manifest
+    outputs = next(each for each in snapshot.probes() if each.signature == manifest.default_signature).outputs
+    return dequantized(row_of(outputs, manifest.default.signature, 0), manifest.default.signature)
 
 
 def _check_enough(count: int, folder: Path) -> None:
@@ -90,19 +123,17 @@ def _check_enough(count: int, folder: Path) -> None:
 
 
 def _truth(
-    snapshot: Snapshot, photos: list[Path], folder: Path, labels: Path | None, notes: list[str]
+    snapshot: Snapshot,
+    readout: Readout,
+    photos: list[Path],
+    folder: Path,
+    labels: Path | None,
+    notes: list[str],
 ) -> dict[Path, int]:
-    readout = snapshot.manifest.default.readout
     if readout.kind != "classes":
         notes += ["The model is no classifier, so the labels are not used."] if labels else []
         return {}
-    name = snapshot.manifest.default_signature
-    width = (
-        next(probe for probe in snapshot.probes() if probe.signature == name)
-        .outputs[readout.tensor]
-        .shape[-1]
-    )
-    classes = truths.Classes(readout.labels, max(2, width))
+    classes = truths.Classes(readout.labels, max(2, _first_row(snapshot)[readout.tensor].size))
     if labels is None and (folder / "labels.csv").is_file():
         labels = folder / "labels.csv"
     truth = (

@@ -28,7 +28,7 @@ def write_recipe(path: Path, values: dict[str, Any]) -> None:
     text = _with_recipe(decode_text(before, path.name), values)
     data = (text.replace("\n", "\r\n") if b"\r" in before else text).encode()
     try:
-        intact = _other_settings(data) == _other_settings(before)
+        intact = _other_settings(data, values) == _other_settings(before, values)
     except LoadError:
         intact = False
     if not intact:
@@ -46,15 +46,16 @@ def write_recipe(path: Path, values: dict[str, Any]) -> None:
         raise LoadError(f"{path} can't be written: {error.strerror}. Paste the settings in.") from None
 
 
-def _other_settings(data: bytes) -> dict[str, Any]:
-    values = read_settings(data, "the settings")
+def _other_settings(data: bytes, recipe: dict[str, Any]) -> dict[str, Any]:
+    values, replaced = read_settings(data, "the settings"), {*REPLACED, *recipe}
     return values | {
-        "image": {key: each for key, each in values.get("image", {}).items() if key not in REPLACED}
+        "image": {key: each for key, each in values.get("image", {}).items() if key not in replaced}
     }
 
 
 def _with_recipe(text: str, values: dict[str, Any]) -> str:
     text += "\n" if text and not text.endswith("\n") else ""
+    replaced = {*REPLACED, *values}
     root = yaml.compose(text, Loader=yaml.BaseLoader)
     pairs = root.value if isinstance(root, yaml.MappingNode) else []
     key, section = next((pair for pair in pairs if pair[0].value == "image"), (None, None))
@@ -63,13 +64,13 @@ def _with_recipe(text: str, values: dict[str, Any]) -> str:
     own = section.value if isinstance(section, yaml.MappingNode) else []
     if not own or section.flow_style:
         kept = {
-            k.value: text[v.start_mark.index : v.end_mark.index] for k, v in own if k.value not in REPLACED
+            k.value: text[v.start_mark.index : v.end_mark.index] for k, v in own if k.value not in replaced
         }
         block = ":\n" + as_yaml(kept | values).rstrip("\n")
         return text[: key.end_mark.index] + block + text[section.end_mark.index :]
     lines = text.splitlines(keepends=True)
     for name, value in reversed(own):
-        if name.value in REPLACED:
+        if name.value in replaced:
             last = value.value[-1] if isinstance(value, yaml.SequenceNode) and not value.flow_style else value
             del lines[name.start_mark.line : last.end_mark.line + 1]
     lines.insert(key.start_mark.line + 1, as_yaml(values, " " * own[0][0].start_mark.column))

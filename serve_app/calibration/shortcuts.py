@@ -10,6 +10,7 @@ import numpy as np
 from deployments.contract.request import Item, Prediction
 from deployments.contract.source import Source
 from deployments.engines.compare import difference
+from deployments.prepare.samples import sample_others
 from serve_app import offline
 from serve_app.calibration.run import with_image_settings
 
@@ -36,14 +37,17 @@ def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]
         variant = with_image_settings(source, recipe | {"fast_decode": fast}, precision=precision)
         with offline.prepared(variant) as snapshot:
             loaded = offline.start_on_cpu(snapshot, variant)
-            signature = snapshot.manifest.default_signature
+            signature, others = (
+                snapshot.manifest.default_signature,
+                sample_others(0, snapshot.manifest.default),
+            )
         if loaded.choice.precision == precision:
             started[name] = loaded.runner
 
     answers: dict[str, list[Prediction]] = {name: [] for name in started}
     seconds = dict.fromkeys(started, 0.0)
     for photo in photos:
-        item = Item(signature, photo.read_bytes(), 1, raw=False, rows=1, size=0)
+        item = Item(signature, photo.read_bytes(), 1, raw=False, rows=1, size=0, others=others)
         for name, runner in started.items():  # in turns, so that noise hits all alike
             times = []
             for _ in range(_ROUNDS):

@@ -52,7 +52,7 @@ def command(
         raise LoadError("--write needs a local model. Run without it, and paste the settings in.")
     source = offline.find_source(model)
     result = calibrate(source, model, photos, labels, limit, _progress)
-    recipe = result.ranking[0].candidate.settings
+    recipe = result.recipe
     if source.settings.image.preset or source.inherits_settings:
         recipe = {"mean": [0], "std": [1]} | recipe  # or theirs would still apply
     measured = measure_shortcuts(source, dict.fromkeys(REPLACED) | recipe, result.photos) if shortcuts else []
@@ -85,6 +85,7 @@ def _as_json(result: "Calibration", recipe: dict[str, Any], shortcuts: list["Sho
             | {key: getattr(each, key) for key in ("distance", "log_likelihood", "accuracy", "tied")}
             for each in result.ranking
         ],
+        "filters": [{"name": each.candidate.name, "accuracy": each.accuracy} for each in result.filters],
         "shortcuts": [asdict(each) for each in shortcuts],
         "notes": result.notes,
     }
@@ -113,8 +114,17 @@ def _report(result: "Calibration", recipe: dict[str, Any], shortcuts: list["Shor
         advice = "Add more photos." if result.labelled else "Label them: a folder per class, or --labels."
         why = "" if result.has_batch_norm else " The model has no batch norm to compare with."
         say(f"\nThese photos can't tell the first from: {'; '.join(ties)}.{why} {advice}")
+    if any(each.gave_way for each in result.ranking):
+        say("\nThese photos can't tell RGB from BGR, so the usual order for this scale is taken.")
+    if result.filters:
+        accuracies = ", ".join(f"{each.candidate.name} {each.accuracy:.0%}" for each in result.filters)
+        verdict = (
+            "" if "filter" in recipe else f" None is clearly better than {result.filters[0].candidate.name}."
+        )
+        say(f"\nAccuracy by resize filter: {accuracies}.{verdict}")
     say(f"\n{'The recipe' if result.conclusive else 'The likeliest recipe'}:\n\nimage:\n{as_yaml(recipe)}")
-    say("Photos can't tell crop from stretch, or one filter from another: take those from the training code.")
+    filters = "" if result.filters else ", nor without labels one filter from another"
+    say(f"Photos can't tell crop from stretch{filters}. The training code can.")
     for each in shortcuts:
         if each.agreement is None:
             say(f"`{each.setting}` has no effect on this model on this CPU.")

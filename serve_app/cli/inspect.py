@@ -14,9 +14,9 @@ from serve_app.cli.terminal import say, table, warn
 @click.argument("model")
 @flags.as_json
 def command(model: str, as_json: bool) -> None:
-    """Say what MODEL is and how it would be served, and run its examples.
+    """Say what MODEL is and how it would be served, and run it on some photos and its examples.
 
-    Needs no server. Exits with 1 if the model can't serve or an example fails.
+    Needs no server. Exits with 1 if the model can't serve, answers no photo, or an example fails.
     """
     from deployments.contract.describe import describe_manifest
     from serve_app import offline
@@ -26,8 +26,10 @@ def command(model: str, as_json: bool) -> None:
     try:
         with offline.prepared(source) as snapshot:
             about |= describe_manifest(snapshot.manifest)
-            choice = offline.start_on_cpu(snapshot, source).choice
-        about |= {"engine": choice.engine, "engine_reason": choice.reason}
+            about["warnings"] += source.warnings
+            started = offline.start_on_cpu(snapshot, source)
+            offline.try_photos(snapshot, started)
+        about |= {"engine": started.choice.engine, "engine_reason": started.choice.reason}
         about["examples_passed"] = len(source.settings.examples)
     except LoadError as error:
         about["reason"] = error.message
@@ -58,7 +60,8 @@ def _rows(about: dict[str, Any]) -> list[tuple[str, str]]:
             ]
         rows.append(("  batching", "yes" if signature["batched"] else f"no, {signature['why_unbatched']}"))
     if recipe := about["preprocessing"]:
-        rows.append(("Preprocessing", f"origin: {recipe['origin']}"))
+        rows.append(("Preprocessing", f"origin: {recipe['origin']}; confidence: {recipe['confidence']}"))
+        rows += [("", recipe["evidence"])] if recipe.get("evidence") else []
         shown = ("size", "resize", "filter", "color", "scale", "mean", "std", "layout", "invert")
         rows += [("", ", ".join(f"{key}: {recipe[key]}" for key in shown))] if "size" in recipe else []
     output = about["output"]

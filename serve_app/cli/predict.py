@@ -107,7 +107,8 @@ def _run(
             (each for each in about["versions"] if each["version"] == asked and each["output"]), about
         )
         kind = "raw" if options["raw"] else about["output"]["kind"]
-        forms: dict[str, Format] = {"csv": Csv(tag, kind, options["top_k"]), "jsonl": JsonLines(tag)}
+        columns = "raw" if about["output"].get("inferred") else kind  # which has room for `outputs`
+        forms: dict[str, Format] = {"csv": Csv(tag, columns, options["top_k"]), "jsonl": JsonLines(tag)}
         output = stack.enter_context(open_output(path, resume, overwrite)) if path else sys.stdout.buffer
         failed = recover(output, forms[form], tag, seen) if resume and output.seekable() else 0
         if form in forms and not (path and output.seekable() and output.tell()):

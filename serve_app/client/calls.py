@@ -39,6 +39,8 @@ class TensorOptions(TypedDict, total=False):
 class ImageOptions(TensorOptions, total=False):
     top_k: int
     raw: bool
+    inputs: dict[str, Any]
+    """Values for the model's inputs beside the image."""
 
 
 def get(path: str) -> Call[Any]:
@@ -100,7 +102,9 @@ def failure(reply: httpx.Response, url: str) -> TagserveError:
 def _post(tag: str, options: TensorOptions, known: Any) -> dict[str, Any]:
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    given = {name: value for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.pop("inputs", {}).items():
+        given[name] = value if isinstance(value, str) else orjson.dumps(np.asarray(value).tolist()).decode()
     return {"method": "POST", "url": f"/predict/{quote(tag, safe='')}", "params": given}
 
 

@@ -28,6 +28,8 @@ class Box:
     score: float | None = None
     index: int | None = None
     label: str | None = None
+    landmarks: list[list[float]] | None = field(default=None, hash=False)
+    """[x, y] of each point."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Prediction:
     @property
     def text(self) -> str | None:
         return self.data.get("text")
+
+    @property
+    def confidence(self) -> float | None:
+        """Of the text: the chance of its least certain character."""
+        return self.data.get("confidence")
 
     @property
     def boxes(self) -> list[Box]:

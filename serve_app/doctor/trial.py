@@ -15,7 +15,7 @@ from deployments.engines.compare import difference, tolerance_for
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.model import startup
-from deployments.prepare.samples import sample_image
+from deployments.prepare.samples import sample_image, sample_others
 from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
 
@@ -66,9 +66,10 @@ def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> Trial:
         trial.agrees, trial.agreement = not how, how or f"agrees with the CPU within {tolerance:g}"
     if manifest.default.recipe:
         image = sample_image(0, *manifest.default.probe_size)
-        if isinstance(
-            feed := runner.decode(Item(manifest.default_signature, image, 1, True, 1, 0)), TagserveError
-        ):
+        item = Item(
+            manifest.default_signature, image, 1, True, 1, 0, others=sample_others(0, manifest.default)
+        )
+        if isinstance(feed := runner.decode(item), TagserveError):
             raise feed
         start, rows = time.perf_counter(), 0
         while time.perf_counter() - start < _TIMING_SECONDS:

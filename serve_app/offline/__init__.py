@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.request import Item
 from deployments.contract.source import Source, TagSources
 from deployments.machine.devices import Device
 from deployments.machine.libraries import quietly
 from deployments.model import startup
+from deployments.prepare.samples import sample_others
+from deployments.prepare.scaling.pictures import PHOTOS
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.snapshot import Snapshot
 from deployments.supervisor.policy import decide
@@ -53,3 +56,19 @@ def start_on_cpu(snapshot: Snapshot, source: Source) -> startup.Started:
     (device := Device.cpu()).hide_other_cards()
     with quietly():
         return startup.start(snapshot, device, source.settings.batch.max_size, math.inf)
+
+
+def try_photos(snapshot: Snapshot, started: startup.Started) -> None:
+    """Raises if the model answers none of some real photos, of sizes that probing never tried."""
+    manifest, failure = snapshot.manifest, None
+    for path in PHOTOS if manifest.default.recipe else ():
+        others = sample_others(0, manifest.default)
+        try:
+            started.runner.answer(
+                Item(manifest.default_signature, path.read_bytes(), 1, False, 1, 0, others=others)
+            )
+            return
+        except TagserveError as error:
+            failure = failure or error
+    if failure:
+        raise LoadError(f"The model loads, but fails on each of {len(PHOTOS)} ordinary photos. {failure}")

@@ -8,6 +8,8 @@ from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
 from deployments.engines.base import Engine, Executor, Unsuitable
 from deployments.engines.compare import best_seconds
+from deployments.engines.litert import LiteRtEngine
+from deployments.engines.onnx_runtime import OnnxRuntimeEngine
 from deployments.engines.tensorflow import TensorFlowEngine
 from deployments.machine.devices import Device
 from deployments.machine.switches import is_on
@@ -15,6 +17,7 @@ from deployments.snapshots.snapshot import Candidate, Snapshot
 
 # Below this much work, a call costs more in handing over than a second core saves.
 _WORTH_A_CALL_SECONDS = 0.002
+_READS_MODELS_OF = (TensorFlowEngine.name, LiteRtEngine.name, OnnxRuntimeEngine.name)
 
 
 class OpenVinoEngine(Engine):
@@ -24,7 +27,7 @@ class OpenVinoEngine(Engine):
     falls_back = False
 
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
-        return manifest.reference_engine == TensorFlowEngine.name and not on_gpu
+        return manifest.reference_engine in _READS_MODELS_OF and not on_gpu
 
     def build(
         self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path

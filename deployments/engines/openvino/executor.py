@@ -1,7 +1,6 @@
 """A model that OpenVINO has loaded."""
 
 import queue
-import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import divisible_rows, in_parts, join_outputs
-from deployments.engines.base import CoreUse, Executor
+from deployments.engines.base import CoreUse, Executor, by_its_words
 from deployments.images.scale import to_input
-from deployments.machine.libraries import first_line, openvino
+from deployments.machine.libraries import openvino
 
 ov = openvino()
 
@@ -127,15 +125,7 @@ class OpenVinoExecutor(Executor):
                 streams = 1 if quiet and self._rows_per_call == 1 else self._cores
                 return self._compile(signature, streams, one_row).run(parts, scaled, self._cores)
         except RuntimeError as error:
-            # OpenVINO has one type for every error, and names its own source files in each.
-            if re.search(r"bad_alloc|[Ff]ailed to allocate", cause := re.sub(r"\S*/\S+", "", str(error))):
-                raise MemoryError(first_line(error)) from None
-            code = (
-                "bad_tensor"
-                if re.search(r"(?i)shape|dimension|index|indices|range", cause)
-                else "model_error"
-            )
-            raise TagserveError(code, f"The model failed: {first_line(error)}") from None
+            raise by_its_words(error) from None
 
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
         super().exercise(run, max_rows)

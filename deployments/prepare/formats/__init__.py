@@ -3,15 +3,24 @@
 from pathlib import Path
 from types import ModuleType
 
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, listing
 from deployments.contract.settings import Settings
 from deployments.machine.switches import plugged_in
-from deployments.prepare.formats import keras, saved_model, tf1_graph
-from deployments.prepare.formats.base import Converted, Format, Incomplete, head_of
-from deployments.prepare.formats.names import why_nothing_opens
+from deployments.prepare.companions import choose_companions
+from deployments.prepare.formats import keras, onnx, saved_model, tf1_graph, tfjs, tflite
+from deployments.prepare.formats.archives import unpack
+from deployments.prepare.formats.base import Converted, Format, Incomplete, head_of, only, several
+from deployments.prepare.formats.names import is_archive, why_nothing_opens
 
 # Export tools leave several forms of one model side by side, so the most complete comes first.
-_FORMATS: list[Format] = [saved_model.FORMAT, keras.FORMAT, tf1_graph.FORMAT]
+_FORMATS: list[Format] = [
+    saved_model.FORMAT,
+    keras.FORMAT,
+    tf1_graph.FORMAT,
+    tfjs.FORMAT,
+    onnx.FORMAT,
+    tflite.FORMAT,
+]
 
 
 def all_formats() -> list[Format]:
@@ -45,7 +54,44 @@ def convert(
     problem = None
     for each in filter(found.get, all_formats()):
         try:
-            return each, each.convert(found[each], settings, module, out)
+            converted = each.convert(found[each], settings, module, out)
         except Incomplete as error:
             problem = problem or error.message
+            continue
+        later = all_formats()[all_formats().index(each) + 1 :]
+        if others := [path.name for other in later for path in found.get(other, [])]:
+            converted.warnings.append(
+                f"{listing(others)} is not served, since a model in another format ({converted.format}) "
+                "lies beside it. To serve both, give each its own folder."
+            )
+        return each, converted
+    if archives := [path for paths in found.values() for path in paths if is_archive(path.name)]:
+        return _convert_archive(only(archives), settings, module, out)
     raise LoadError(problem or why_nothing_opens(folder))
+
+
+def _convert_archive(
+    path: Path, settings: Settings, module: ModuleType | None, out: Path
+) -> tuple[Format, Converted]:
+    unpack(path, root := path.with_name(".unpacked"))
+    files = sorted(each for each in root.rglob("*") if each.is_file())
+    homes = {each.parent for each in files if recognise(head_of(each))}
+    if not homes:
+        why = why_nothing_opens(min(files, key=lambda each: len(each.parts)).parent if files else root)
+        raise LoadError(f"{path.name} holds no model that can be served. {why}")
+    outermost = sorted(home for home in homes if len(home.parts) == min(len(each.parts) for each in homes))
+    if all(home.name.isdecimal() for home in outermost):
+        outermost = [max(outermost, key=lambda home: int(home.name))]
+    if len(outermost) > 1:
+        raise several(outermost)
+    (home,) = outermost
+    around = {each.name: each for each in files if home.is_relative_to(each.parent)}
+    around |= {each.name: each for each in files if each.parent == home}
+    companions = {name: around[name].read_bytes() for name in choose_companions(around)}
+    model_format, converted = convert(home, settings, module, out)
+    converted.companions |= companions
+    if "model.yaml" in around:
+        converted.warnings.append(
+            f"The model.yaml inside {path.name} is not read. Put it beside the archive."
+        )
+    return model_format, converted

@@ -1,5 +1,6 @@
 """All that differs between formats. A subclass may leave out whatever has a default."""
 
+import filecmp
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -11,13 +12,16 @@ import numpy as np
 
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Manifest
-from deployments.contract.settings import Scale, Settings
+from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature, Tensors
+from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Probe
 
 HEAD_BYTES = 4096
 
-LastStep = Literal["softmax", "sigmoid", "tanh", "division"]
+LastStep = Literal["softmax", "sigmoid", "tanh", "relu", "division"]
+Fetch = Callable[[Tensors], np.ndarray]
+"""Gives an inner tensor, for these inputs of the signature."""
 
 _TRAINING_SWITCH = re.compile(r"train|phase", re.IGNORECASE)
 _KEEP_PROBABILITY = re.compile(r"keep_?prob|dropout_?keep", re.IGNORECASE)
@@ -33,13 +37,16 @@ class BatchNorm:
 
     mean: np.ndarray
     variance: np.ndarray
-    input_for: Callable[[Tensors], np.ndarray]
+    input_for: Fetch
 
 
 class Facts:
     """What a format can tell of one signature. The defaults mean that it can't tell."""
 
     has_state = False
+    is_quantized = False
+    classes_skip_background = False
+    """Its class 0 is the first real one, even where its labels start with the background."""
     decodes_images = False
     decodes_base64 = False
     decodes_ctc = False
@@ -55,8 +62,8 @@ class Facts:
     def last_step(self, output: str) -> LastStep | None:
         return None
 
-    def expected_scale(self, name: str) -> Scale | None:
-        """The range of pixels implied by arithmetic that the model starts with."""
+    def first_layer_input(self, name: str) -> Fetch | None:
+        """What becomes of an input in the arithmetic on pixels that the model starts with."""
         return None
 
     def first_batch_norm(self, name: str) -> BatchNorm | None:
@@ -80,6 +87,7 @@ class OpenModel(Protocol):
 
     def optimize(self, manifest: Manifest, probes: list[Probe]) -> None:
         """May add files that give the probes' answers with less work on any device."""
+        return
 
     def warmup_requests(self, manifest: Manifest) -> Iterable[tuple[str, Tensors]]:
         """The signature and inputs of each request that the model brings along."""
@@ -92,6 +100,12 @@ class Converted:
     saved_by: str | None
     fixed: dict[str, Any] = field(default_factory=dict)
     """Inputs that now hold a value for good."""
+    companions: dict[str, bytes] = field(default_factory=dict)
+    """Labels and the like that were inside the model's files, by file name."""
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """The `image` settings that the model's file states."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -107,6 +121,10 @@ class Format(Protocol):
     name: str
     reference_engine: str
     layout: FolderLayout | None = None
+    parts: str | None = None
+    """A pattern for the names of files that the recognised one may keep its weights in."""
+    reads: tuple[str, ...] = ()
+    """Which of the settings `graph.inputs`, `graph.outputs`, `lambdas` and `trust_code` it heeds."""
 
     def recognises(self, head: bytes) -> bool:
         """By a file's first bytes, since names lie. The Supervisor asks too, so this imports no library."""
@@ -126,10 +144,19 @@ def head_of(path: Path) -> bytes:
 
 
 def only(paths: list[Path]) -> Path:
-    if len(paths) > 1:
-        names = listing(path.name for path in paths)
-        raise LoadError(f"There are several models here: {names}. Give each its own folder.")
+    """Copies of one file count as one."""
+    if not all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]):
+        raise several(paths)
     return paths[0]
+
+
+def several(paths: Iterable[Path]) -> LoadError:
+    names = listing(path.name for path in paths)
+    return LoadError(f"There are several models here: {names}. Give each its own folder.")
+
+
+def damaged(path: Path, error: Exception) -> LoadError:
+    return LoadError(f"{path.name} is damaged or cut short ({first_line(error, 200)[:-1]}). Copy it again.")
 
 
 def value_for_inference(name: str, dtype: str) -> bool | float | None:

@@ -4,6 +4,19 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+_PYTORCH = "a PyTorch file, whose network lives in Python code. Export it with `torch.onnx.export`"
+_PICKLE = "a pickle, which runs code when it is opened. Load it yourself, and save a Keras or ONNX file"
+_OTHER_RUNTIME = (
+    "made for a runtime that tagserve lacks. Serve the file that it was made from, or an ONNX export"
+)
+_OTHER_ARCHIVE = "packed in a way that tagserve can't read. Unpack it, or pack it as a zip or tar.gz"
+_FOREIGN = {
+    **dict.fromkeys((".pt", ".pth", ".safetensors", ".ckpt", "pytorch_model.bin"), _PYTORCH),
+    **dict.fromkeys((".pkl", ".pickle", ".joblib", ".sav"), _PICKLE),
+    **dict.fromkeys((".caffemodel", ".weights", ".mlmodel", ".pdmodel", ".engine", ".plan"), _OTHER_RUNTIME),
+    **dict.fromkeys((".7z", ".rar", ".h5.gz", ".pb.gz", ".onnx.gz", ".tflite.gz"), _OTHER_ARCHIVE),
+}
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 # A file with such a name is meant as a model, so it is reported when it turns out to be none.
 _MODEL_SUFFIXES = (
     ".keras",
@@ -18,7 +31,8 @@ _MODEL_SUFFIXES = (
     ".safetensors",
 )
 _CHECKPOINT_PART = re.compile(r"\.(index|data-\d+-of-\d+)$")
-_STEM = re.compile(r"(.+?)(\.weights\.h5|\.data-\d+-of-\d+|\.ckpt(-\d+)?(\.[^.]+)?|\.[^.]+)?")
+_STEM = re.compile(r"(.+?)(\.weights\.h5|\.tar\.\w+|\.data-\d+-of-\d+|\.ckpt(-\d+)?(\.[^.]+)?|\.[^.]+)?")
+_KINDS = "a Keras file, SavedModel, frozen graph or checkpoint, or a TFLite, TF.js or ONNX model"
 
 
 def stem_of(name: str) -> str:
@@ -32,6 +46,15 @@ def is_meant_as_a_model(name: str, beside: Iterable[str]) -> bool:
     return name.endswith(_MODEL_SUFFIXES) or bool(_CHECKPOINT_PART.search(name)) or f"{name}.meta" in beside
 
 
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(_ARCHIVES)
+
+
+def may_be_a_model(name: str) -> bool:
+    """Such a file is as likely to be data, so it counts only where there is no other model."""
+    return is_archive(name) or name.endswith(tuple(_FOREIGN))
+
+
 def why_nothing_opens(folder: Path) -> str:
     names = sorted(path.name for path in folder.iterdir())
     if "variables" in names:
@@ -42,10 +65,10 @@ def why_nothing_opens(folder: Path) -> str:
             "or restore it in the code that trained it and export a SavedModel."
         )
     for name in names:
+        if what := next((_FOREIGN[suffix] for suffix in _FOREIGN if name.endswith(suffix)), None):
+            return f"By its name, {name} is {what}."
         if name.endswith(_MODEL_SUFFIXES):
             size = (folder / name).stat().st_size
-            return (
-                f"{name} ({size} bytes) is not a Keras file, SavedModel, frozen graph or "
-                "checkpoint. If it is one, it is damaged: copy it again. If not, convert it."
-            )
-    return "There is no model here. Copy in a Keras file, SavedModel, frozen graph or checkpoint."
+            advice = "If it is one, it is damaged: copy it again. If not, convert it."
+            return f"{name} ({size} bytes) is not {_KINDS}. {advice}"
+    return f"There is no model here. Copy in {_KINDS}."

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -22,7 +23,7 @@ _MOST_FIELDS = 16
 class Body:
     images: list[Image | TagserveError] = field(default_factory=list)
     tensors: Tensors | None = None
-    options: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
     """Form fields and JSON keys, which count as query parameters."""
 
 
@@ -46,7 +47,7 @@ def _json(data: bytes, limits: Limits) -> Body:
         expected = 'Send {"images": ["<base64>", ...]}, or the image\'s own bytes.'
         raise TagserveError("bad_request", f"The JSON has no list of images. {expected}")
     limits.check_images(len(images))
-    options = {key: str(each) for key, each in value.items() if each is not None}
+    options = {key: each for key, each in value.items() if each is not None}
     return Body([_decoded(image) for image in images], options=options)
 
 

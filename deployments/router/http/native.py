@@ -68,7 +68,7 @@ class NativeApi:
                 _work(data, content_type), parse_body, data, content_type, self._dispatcher.limits
             )
             given = body.options | dict(http.query_params) if http.scope["query_string"] else body.options
-            form = given.pop("format", None) or _ACCEPTED.get(http.headers.get("accept", ""), "json")
+            form = str(given.pop("format", "")) or _ACCEPTED.get(http.headers.get("accept", ""), "json")
             if form not in _FORMATS:
                 raise TagserveError("bad_request", f"format takes json, npy or npz, not {form[:100]!r}.")
             request = Request(tag, body.images, body.tensors, **parse_options(given))

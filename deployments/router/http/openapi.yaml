@@ -126,6 +126,7 @@ components:
                   required: [index, label, score]
                   properties: {index: {type: integer}, label: {type: string}, score: {type: number}}
               text: {type: string}
+              confidence: {type: number, description: The chance of the text's least certain character.}
               boxes:
                 type: array
                 items:
@@ -133,7 +134,8 @@ components:
                   required: [x1, y1, x2, y2]
                   properties:
                     {x1: {type: number}, y1: {type: number}, x2: {type: number}, y2: {type: number},
-                     score: {type: number}, index: {type: integer}, label: {type: string}}
+                     score: {type: number}, index: {type: integer}, label: {type: string},
+                     landmarks: {type: array, items: {type: array, items: {type: number}}}}
               mask: {type: string, contentEncoding: base64, contentMediaType: image/png}
               image: {type: string, contentEncoding: base64, contentMediaType: image/png}
               outputs: {type: object}

@@ -23,10 +23,14 @@ def read_inputs(body: dict[str, Any], endpoint: Endpoint) -> Tensors:
     columns = _from_rows(body["instances"]) if "instances" in body else body["inputs"]
     signature = endpoint.signature
     if not isinstance(columns, dict) or is_b64(columns):
-        if not signature.only_input:
+        recipe = endpoint.recipe
+        only_input = signature.only_input or (
+            recipe.input if recipe and recipe.fillers and not recipe.others else None
+        )
+        if not only_input:
             takes = listing(signature.required or signature.inputs)
             raise _malformed(f"The signature takes {takes}. Send an object that names each.")
-        columns = {signature.only_input: columns}
+        columns = {only_input: columns}
     elif "inputs" in body:
         columns = {name: columns[name] for name in columns.keys() & signature.inputs.keys()} or columns
     check_names(set(columns), endpoint)

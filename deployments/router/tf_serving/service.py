@@ -73,7 +73,8 @@ def _signature_names(manifest: Manifest) -> dict[str, str]:
 
 def check_names(names: set[str], endpoint: Endpoint) -> None:
     signature = endpoint.signature
-    if not signature.required.keys() <= names <= signature.inputs.keys():
+    fillers = endpoint.recipe.fillers if endpoint.recipe else ()
+    if not signature.required.keys() - set(fillers) <= names <= signature.inputs.keys():
         given = listing(name[:200] for name in sorted(names))
         raise TagserveError(
             "bad_tensor",

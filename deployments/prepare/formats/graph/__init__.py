@@ -21,6 +21,8 @@ class GraphFormat(Format):
     head: bytes
     """A pattern for its files' first bytes."""
     layout: FolderLayout | None = None
+    parts: str | None = None
+    reads: tuple[str, ...] = ("graph.inputs", "graph.outputs")
     reference_engine: str = TensorFlowEngine.name
 
     def recognises(self, head: bytes) -> bool:

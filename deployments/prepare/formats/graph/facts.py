@@ -1,16 +1,17 @@
 """What a model's graph tells about it: how it starts, how it ends, and what it changes."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.settings import Scale
 from deployments.contract.signature import Signature, Tensors
 from deployments.engines.tensorflow.session import Session, tf
-from deployments.prepare.formats.base import BatchNorm, Facts, LastStep
+from deployments.prepare.formats.base import BatchNorm
+from deployments.prepare.formats.flow import FlowFacts, Step
 from deployments.prepare.formats.graph.edits import optimized
 from deployments.prepare.formats.graph.view import (
     CTC_DECODERS,
@@ -24,29 +25,20 @@ from deployments.prepare.formats.graph.view import (
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _RESHAPES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast", "Transpose", "StopGradient")
-_KEEPS_SCALE = re.compile(r"Resize.*|Pad.*|StridedSlice|Slice|ReverseV2|EnsureShape|Tile|Switch|Merge")
-_ARITHMETIC = ("Mul", "RealDiv", "Div", "Sub", "Add", "AddV2")
 _WRITES = re.compile(
     r"Assign.*|(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Resource)?(Sparse)?Apply.*"
     r"|(Resource)?CountUpTo|LookupTable(Insert|Remove).*|QueueEnqueue.*|ResourceStridedSliceAssign"
 )
 _RESULT_SIZE_VARIES = re.compile(r"Where|NonMaxSuppression.*|Unique.*|CTC.*Decoder")
+_IMAGE_OPS = re.compile(r".*Conv2D.*|Resize.*")
 _IMAGE_DECODERS = re.compile(r"Decode(Jpeg|Png|Image|Bmp|Gif|WebP|AndCropJpeg)")
-_LAST_STEPS: dict[str, LastStep] = {
-    "Softmax": "softmax",
-    "Sigmoid": "sigmoid",
-    "Tanh": "tanh",
-    "RealDiv": "division",
-}
-_IMAGE_OPS = re.compile(r".*Conv2D.*|DepthwiseConv.*|Resize.*|MaxPool|AvgPool")
 
 
-class GraphFacts(Facts):
+class GraphFacts(FlowFacts):
     """One signature's part of the graph, with its function calls laid open."""
 
     def __init__(self, session: Session, meta_graph: Any, signature: Signature) -> None:
         self._session = session
-        self._signature = signature
         ends = [spec.graph_name for spec in signature.outputs.values()]
         starts = [node_name(spec.graph_name) for spec in signature.inputs.values()]
         self._view = GraphView(meta_graph.graph_def)
@@ -54,6 +46,7 @@ class GraphFacts(Facts):
         if self._inlined:
             self._view = GraphView(optimized(meta_graph.graph_def, ends + starts, "function"))
         self._nodes = self._view.upstream(ends, starts)
+        super().__init__(_steps(self._nodes, self._view), signature)
         self._decoder = next((node for node in self._nodes if node.op in CTC_DECODERS), None)
         ops = {node.op for node in self._view.with_functions(self._nodes)}
 
@@ -66,14 +59,14 @@ class GraphFacts(Facts):
         self.decodes_base64 = "DecodeBase64" in ops
         self.decodes_ctc = self._decoder is not None
         self.parses_examples = any(op.startswith(("ParseExample", "ParseSingleExample")) for op in ops)
-        self.works_on_images = has(_IMAGE_OPS)
+        self.works_on_images |= has(_IMAGE_OPS)
         self.result_size_varies = has(_RESULT_SIZE_VARIES) and any(
             not spec.padded and (spec.shape is None or None in spec.shape[1:] or spec.shape == (None,))
             for spec in signature.outputs.values()
         )
 
     def ctc_scores(self, inputs: Tensors) -> np.ndarray | None:
-        return self._fetch(self._decoder.input[0], inputs) if self._decoder else None
+        return self.fetch(self._decoder.input[0], inputs) if self._decoder else None
 
     def is_sequence_length(self, name: str) -> bool:
         spec = self._signature.inputs[name]
@@ -81,37 +74,6 @@ class GraphFacts(Facts):
             return False
         fed = self._decoder and self._view.producer(self._decoder.input[1], _RESHAPES).name
         return fed == node_name(spec.graph_name) or bool(re.search("len", name, re.IGNORECASE))
-
-    def last_step(self, output: str) -> LastStep | None:
-        name = self._signature.outputs[output].graph_name
-        node = self._view.nodes[node_name(name)]
-        while node.op in (*_RESHAPES, "IdentityN"):
-            name = node.input[int(tensor_name(name).split(":")[1]) if node.op == "IdentityN" else 0]
-            node = self._view.nodes[node_name(name)]
-        return _LAST_STEPS.get(node.op)
-
-    def expected_scale(self, name: str) -> Scale | None:
-        node = self._view.nodes[node_name(self._signature.inputs[name].graph_name)]
-        while len(readers := self._readers(node)) == 1:
-            before, node = node.name, readers[0]
-            if node.op in _RESHAPES or _KEEPS_SCALE.fullmatch(node.op):
-                continue
-            if node.op not in _ARITHMETIC or node_name(node.input[0]) == node_name(node.input[1]):
-                return None
-            value = self._constant(next(n for n in data_inputs(node) if node_name(n) != before))
-            if value is None or not 0 < value.size <= 4 or not value.all():
-                return None
-            size = float(np.abs(value).mean())
-            shrink = 1 / size if node.op == "Mul" else size if "Div" in node.op else 1
-            if 50 <= shrink <= 300 or (node.op in ("Sub", "Add", "AddV2") and 16 <= size <= 255):
-                return "0..255"
-            if shrink == 1 / 255 or (node.op == "Sub" and 0.05 < value.mean() < 0.95):
-                return "0..1"
-            if node.op == "Mul" and size == 2:
-                return "0..1"
-            if shrink != 1 or node.op not in ("Mul", "RealDiv", "Div"):
-                return None
-        return None
 
     def first_batch_norm(self, name: str) -> BatchNorm | None:
         start = node_name(self._signature.inputs[name].graph_name)
@@ -125,11 +87,10 @@ class GraphFacts(Facts):
                 continue
             means, variances = self._constant(mean), self._constant(variance)
             if means is not None and variances is not None:
-                return BatchNorm(means.reshape(-1), variances.reshape(-1), partial(self._fetch, tensor))
+                return BatchNorm(means.reshape(-1), variances.reshape(-1), partial(self.fetch, tensor))
         return None
 
-    def _fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:
-        """An inner tensor, for these inputs of the signature."""
+    def fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:
         scope, specs = self._scope, self._signature.inputs
         feeds = {scope + specs[name].graph_name: value for name, value in inputs.items()}
         return self._session.fetch([scope + tensor_name(tensor)], feeds)[0]
@@ -142,11 +103,8 @@ class GraphFacts(Facts):
         if root.op != "Rsqrt" or root.name in flow or not twins:
             return None
         mean = next(name for name in data_inputs(twins[0]) if node_name(name) != node_name(inv))
-        return tensor, mean, root.input[0]
-
-    def _readers(self, node: Any) -> list[Any]:
-        readers = {each.name: each for each in self._view.consumers[node.name]}
-        return [n for name, n in readers.items() if name in self.layer_names and n.op not in SHAPE_OPS]
+        padded = self._view.producer(root.input[0])
+        return tensor, mean, padded.input[0] if padded.op in ("Add", "AddV2") else root.input[0]
 
     def _constant(self, tensor: str) -> np.ndarray | None:
         node = self._view.producer(tensor, ("Identity", "Cast", "Switch"))
@@ -161,7 +119,7 @@ class GraphFacts(Facts):
         if self._depends_on_inputs(tensor):
             return None
         try:
-            return self._fetch(tensor, blanks)
+            return self.fetch(tensor, blanks)
         except TagserveError:
             return None
 
@@ -184,3 +142,14 @@ class GraphFacts(Facts):
         with graph.as_default():
             tf.graph_util.import_graph_def(self._view.graph_def, shared, name=scope)
         return f"{scope}/"
+
+
+def _steps(nodes: list[Any], view: GraphView) -> Iterator[Step]:
+    for node in nodes:
+        inputs = list(map(tensor_name, data_inputs(node)))
+        if node.op == "IdentityN":
+            yield from (Step("Identity", [each], [f"{node.name}:{at}"]) for at, each in enumerate(inputs))
+            continue
+        read = (each for reader in view.consumers[node.name] for each in data_inputs(reader))
+        outputs = {f"{node.name}:0", *(tensor_name(each) for each in read if node_name(each) == node.name)}
+        yield Step(node.op, inputs, sorted(outputs))

@@ -25,7 +25,7 @@ class OpenGraph(OpenModel):
         self._folder = folder
         self._meta_graph = read_meta_graph(folder)
         self._session = Session(folder)
-        self.signatures = _declared_signatures(self._meta_graph)
+        self.signatures = _declared_signatures(self._meta_graph, self._session.graph)
 
     def run(self, signature: Signature, inputs: Tensors) -> Tensors:
         return self._session.run(signature, inputs)
@@ -40,11 +40,11 @@ class OpenGraph(OpenModel):
         return read_warmup(self._folder, manifest)
 
 
-def _declared_signatures(meta_graph: Any) -> dict[str, Signature]:
+def _declared_signatures(meta_graph: Any, graph: Any) -> dict[str, Signature]:
     view = GraphView(meta_graph.graph_def)
 
     def specs(infos: Any) -> dict[str, TensorSpec]:
-        return {name: _spec(infos[name], view) for name in sorted(infos)}
+        return {name: _spec(infos[name], view, graph) for name in sorted(infos)}
 
     return {
         name: Signature(
@@ -69,11 +69,13 @@ def _defaults(signature_def: Any) -> dict[str, Constant]:
     return constants
 
 
-def _spec(info: Any, view: GraphView) -> TensorSpec:
+def _spec(info: Any, view: GraphView, graph: Any) -> TensorSpec:
     shape = tf.TensorShape(info.tensor_shape)
     node = view.nodes.get(node_name(info.name))
+    # A signature may declare a type that its graph contradicts, and only the graph's can be fed.
+    dtype = graph.get_tensor_by_name(tensor_name(info.name)).dtype if node else tf.as_dtype(info.dtype)
     return TensorSpec(
-        dtype=tf.as_dtype(info.dtype).base_dtype.name,
+        dtype=dtype.base_dtype.name,
         shape=None if shape.rank is None else tuple(shape.as_list()),
         graph_name=tensor_name(info.name),
         is_placeholder=node is not None and node.op == "Placeholder",

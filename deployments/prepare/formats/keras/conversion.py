@@ -3,19 +3,26 @@
 import importlib
 import json
 import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from deployments.contract.errors import LoadError, listing
+import numpy as np
+
+from deployments.contract.errors import LoadError, listing, suggestion
 from deployments.contract.settings import Settings
 from deployments.machine.libraries import first_line, tensorflow
-from deployments.prepare.formats.base import Converted
-from deployments.prepare.formats.keras.files import KerasFile, layers, layers_with_code, read_model
+from deployments.prepare.formats.base import Converted, several
+from deployments.prepare.formats.keras.files import KerasFile, layers, layers_with_code, read_models
+from deployments.prepare.formats.keras.stand_ins import StandIns
 
 tf = tensorflow()
 
 _EXPORT = "export it with `model.export()` (Keras 2: `tf.saved_model.save`) where it still loads"
+_REPLACE = "write the function in a `module` and name it under `lambdas`"
 _UNKNOWN = re.compile(
     r"(?:Unknown [\w ]+:|Could not locate (?:class|function)|Could not deserialize class"
     r"|Could not interpret [\w ]+:) '?([\w>.]+\w)"
@@ -23,29 +30,60 @@ _UNKNOWN = re.compile(
 
 
 def convert(files: list[Path], settings: Settings, module: ModuleType | None, out: Path) -> Converted:
-    file = read_model(files)
-    saved_by = f"Keras {file.version or file.major}"
+    file, *copies = read_models(files)
+    return convert_file(file, settings, module, out, copies)
+
+
+def convert_file(
+    file: KerasFile,
+    settings: Settings,
+    module: ModuleType | None,
+    out: Path,
+    copies: Sequence[KerasFile] = (),
+) -> Converted:
+    """`copies` must hold the same weights."""
+    custom = {name: value for name, value in vars(module).items() if callable(value)} if module else {}
+    model, notes = _open(file, settings, custom)
+    for copy in copies:
+        ours, theirs = model.get_weights(), _open(copy, settings, custom)[0].get_weights()
+        if len(ours) != len(theirs) or not all(map(np.array_equal, ours, theirs)):
+            raise several(Path(each.name) for each in (file, *copies))
+        notes.append(f"{file.name} is served. {copy.name} holds the same weights.")
+    with _explaining(file):
+        warnings = _trace(model, file, settings, out)
+    return Converted(f"Keras {file.major} {file.form}", file.saved_by, notes=notes, warnings=warnings)
+
+
+def _open(file: KerasFile, settings: Settings, custom: dict[str, Any]) -> tuple[Any, list[str]]:
     if file.major < 2:
         raise LoadError(
-            f"{file.name} was saved by {saved_by}, which no current Keras reads. "
+            f"{file.name} was saved by {file.saved_by}, which no current Keras reads. "
             "Load it in Keras 2.2 and save it again."
         )
-    if (with_code := layers_with_code(file.config)) and not settings.trust_code:
+    stand_ins = StandIns(file.config, settings, custom)
+    with_code = [each for each in layers_with_code(file.config) if not stand_ins.function_for(each)]
+    if with_code and not settings.trust_code:
         raise LoadError(
-            f"{file.name} holds Python code in the layer {listing(map(repr, with_code))}, which "
-            f"would run on this server. If you trust the file, set `trust_code: true`; or {_EXPORT}."
+            f"{file.name} holds Python code in the layer {_names(with_code)}, which would run on this "
+            f"server. If you trust the file, set `trust_code: true`; or {_REPLACE}; or {_EXPORT}."
         )
     keras = importlib.import_module("keras" if file.major >= 3 else "tf_keras")
-    custom = {name: value for name, value in vars(module).items() if callable(value)} if module else {}
+    with _explaining(file, with_code), stand_ins.in_place(keras):
+        return _load(keras, file, safe=not settings.trust_code), stand_ins.notes
+
+
+@contextmanager
+def _explaining(file: KerasFile, with_code: Sequence[dict[str, Any]] = ()) -> Iterator[None]:
     try:
-        with keras.utils.custom_object_scope(custom):
-            model = _load(keras, file, safe=not settings.trust_code)
-        _trace(model, file, settings, out)
+        yield
     except LoadError:
         raise
     except Exception as error:  # Keras raises every kind of error while it rebuilds a model
-        raise LoadError(_explain(error, file, saved_by)) from error
-    return Converted(f"Keras {file.major} {file.form}", saved_by)
+        raise LoadError(_explain(error, file, with_code)) from error
+
+
+def _names(found: Sequence[dict[str, Any]]) -> str:
+    return listing(repr(each["config"].get("name", each["class_name"])) for each in found)
 
 
 def _load(keras: Any, file: KerasFile, safe: bool) -> Any:
@@ -56,20 +94,29 @@ def _load(keras: Any, file: KerasFile, safe: bool) -> Any:
         return keras.models.load_model(str(file.path), compile=False, safe_mode=safe)
     config = {key: value for key, value in file.config.items() if key != "compile_config"}
     model = keras.models.model_from_json(json.dumps(config))
-    status = model.load_weights(str(file.path))
+    status = file.set_weights(model) if file.set_weights else model.load_weights(str(file.path))
     if hasattr(status, "assert_existing_objects_matched"):  # checkpoints skip what they lack
         status.assert_existing_objects_matched().expect_partial()
     return model
 
 
-def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> None:
+def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> list[str]:
+    """Returns warnings."""
     specs, structure = _inputs(model, file, settings)
+    inner = {layer.name: layer for layer in _inner_layers(model)}
+    asked = settings.graph.outputs
+    unknown = [name for name in asked if name not in inner]
+    seen: dict[str, Any] = {}
+    for name in [] if unknown else asked:
+        inner[name].call = _recording(inner[name].call, name, seen)
     # These are the names that each Keras gives when it exports the model itself.
     output_names = getattr(model, "output_names", None) if file.major < 3 else None
 
     def serve(*tensors: Any) -> dict[str, Any]:
         # Said outright, because random augmentation layers are on by default.
         result = model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
+        if seen:
+            return {name: seen[name] for name in asked}
         if isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
             return result
         flat = tf.nest.flatten(result)
@@ -82,6 +129,29 @@ def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> None:
     holder.held = [*function.variables, *_lookup_tables(model)]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(holder, str(out), {"serving_default": function}, options)
+    return [
+        f"graph.outputs has no effect, because the model has no layer {name!r}."
+        + (suggestion(name, inner) or f" Its last layers: {listing(reversed(inner), 8)}.")
+        for name in unknown
+    ]
+
+
+def _inner_layers(model: Any) -> Iterator[Any]:
+    for layer in getattr(model, "layers", []):
+        yield from _inner_layers(layer)
+        yield layer
+
+
+def _recording(call: Callable[..., Any], name: str, seen: dict[str, Any]) -> Callable[..., Any]:
+    """Unlike a model that is cut at the layer, this also reaches into nested and subclassed ones."""
+
+    @wraps(call)
+    def recorded(*arguments: Any, **named: Any) -> Any:
+        result = call(*arguments, **named)
+        seen[name] = tf.nest.flatten(result)[0]
+        return result
+
+    return recorded
 
 
 def _inputs(model: Any, file: KerasFile, settings: Settings) -> tuple[list[Any], Any]:
@@ -108,18 +178,16 @@ def _inputs(model: Any, file: KerasFile, settings: Settings) -> tuple[list[Any],
     raise LoadError(f"{file.name} does not say what input it takes. Set `image.size`, or {_EXPORT}.")
 
 
-def _lookup_tables(layer: Any) -> list[Any]:
-    table = getattr(layer, "lookup_table", None)
-    inner = [found for part in getattr(layer, "layers", []) for found in _lookup_tables(part)]
-    return inner if table is None else [table, *inner]
+def _lookup_tables(model: Any) -> list[Any]:
+    return [layer.lookup_table for layer in (model, *_inner_layers(model)) if hasattr(layer, "lookup_table")]
 
 
-def _explain(error: BaseException, file: KerasFile, saved_by: str) -> str:
+def _explain(error: BaseException, file: KerasFile, with_code: Sequence[dict[str, Any]]) -> str:
     """Keras wraps the cause in one error per enclosing layer, each with its whole config."""
     cause = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
-    about = f"{file.name}, saved by {saved_by},"
+    about = f"{file.name}, saved by {file.saved_by},"
     if unknown := _UNKNOWN.search(str(cause)) or _UNKNOWN.search(str(error)):
         name = unknown[1]
         users = [layer["config"].get("name") for layer in layers(file.config) if layer["class_name"] == name]
@@ -133,7 +201,7 @@ def _explain(error: BaseException, file: KerasFile, saved_by: str) -> str:
             f"{about} needs {name}{where}, which is not part of Keras. Define it in a Python "
             f"file and name that file under `module:` in the settings, or {_EXPORT}."
         )
-    if "marshal" in str(cause):
-        names = listing(map(repr, layers_with_code(file.config)))
-        return f"{about} holds code for another version of Python in layer {names}. Instead, {_EXPORT}."
+    if with_code and re.search("marshal|opcode", str(cause)):
+        message = f"{about} holds code for another version of Python in layer {_names(with_code)}."
+        return f"{message} Instead, {_REPLACE}; or {_EXPORT}."
     return f"{about} can't be rebuilt: {first_line(cause)} If the file is whole, {_EXPORT}."

@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+import tempfile
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +17,7 @@ import h5py
 from deployments.contract.errors import LoadError
 from deployments.contract.text_file import decode_text
 from deployments.prepare.formats.base import Incomplete, head_of, only
+from deployments.prepare.formats.names import is_archive
 
 _WEIGHTS = "model.weights.h5"
 _OLD_LAYERS = "_layer_checkpoint_dependencies"
@@ -28,6 +31,12 @@ class KerasFile:
     """The whole model, or the weights of a pair, under the extension that Keras insists on."""
     config: dict[str, Any]
     version: str | None
+    set_weights: Callable[[Any], Any] | None = None
+    """For weights that Keras can't read itself."""
+
+    @property
+    def saved_by(self) -> str:
+        return f"Keras {self.version or self.major}"
 
     @property
     def major(self) -> int:
@@ -39,12 +48,14 @@ class KerasFile:
         return 3 if '"batch_shape"' in text else 2
 
 
-def read_model(files: list[Path]) -> KerasFile:
-    """A whole model wins over an architecture and weights that lie beside it."""
+def read_models(files: list[Path]) -> list[KerasFile]:
+    """Whole models win over an architecture and weights that lie beside them."""
+    if not (files := [path for path in files if not _is_another_zip(path)]):
+        raise Incomplete("This zip is no Keras file.")
     archives = [path for path in files if head_of(path).startswith(b"PK")]
     hdf5 = [path for path in files if head_of(path).startswith(b"\x89HDF")]
     if whole := archives + [path for path in hdf5 if _has_architecture(path)]:
-        return _read_archive(path) if (path := only(whole)) in archives else _read_hdf5(path)
+        return [_read_archive(path) if path in archives else _read_hdf5(path) for path in whole]
     if len(hdf5) == len(files):
         raise Incomplete(
             f"{hdf5[0].name} holds weights but no architecture. Put the model's JSON "
@@ -52,11 +63,20 @@ def read_model(files: list[Path]) -> KerasFile:
         )
     architecture = only([path for path in files if path not in hdf5])
     if weights := hdf5 + [path.with_suffix("") for path in architecture.parent.glob("*.index")]:
-        return _read_pair(architecture, only(weights))
+        return [_read_pair(architecture, only(weights))]
     raise LoadError(
         f"{architecture.name} is an architecture with no weights. Put the weights file "
         "beside it, under the same name or in the same model folder."
     )
+
+
+def _is_another_zip(path: Path) -> bool:
+    """Teachable Machine's and Hugging Face's begin as a Keras file does."""
+    if not (is_archive(path.name) and zipfile.is_zipfile(path)):
+        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return not {"config.json", "metadata.json"} <= set(archive.namelist())
+    return False
 
 
 def _has_architecture(path: Path) -> bool:
@@ -91,18 +111,17 @@ def layers(config: Any) -> Iterator[dict[str, Any]]:
             yield from layers(part)
 
 
-def layers_with_code(config: dict[str, Any]) -> list[str]:
-    """Names of the layers that hold Python bytecode. TFOpLambda holds only an op's name."""
-    names = []
-    for layer in layers(config):
-        own = layer["config"]
-        held = [value for value in own.values() if isinstance(value, dict)]
-        keras_3 = any(value.get("class_name") == "__lambda__" for value in held)
-        # Keras 2 also imports and calls any function that such a layer names.
-        keras_2 = "function_type" in own and "function" in own
-        if keras_3 or keras_2:
-            names.append(str(own.get("name", layer["class_name"])))
-    return names
+def layers_with_code(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """The layers that hold Python bytecode. TFOpLambda holds only an op's name."""
+    return [layer for layer in layers(config) if holds_code(layer["config"])]
+
+
+def holds_code(own: dict[str, Any]) -> bool:
+    keras_3 = any(
+        isinstance(value, dict) and value.get("class_name") == "__lambda__" for value in own.values()
+    )
+    # Keras 2 also imports and calls any function that such a layer names.
+    return keras_3 or ("function_type" in own and "function" in own)
 
 
 def _read_archive(path: Path) -> KerasFile:
@@ -163,9 +182,7 @@ def _open_hdf5(path: Path) -> Any:
 
 def _renamed(path: Path, name: str) -> Path:
     """Moves a file of our private copy."""
-    folder = path.parent / ".keras"
-    folder.mkdir(exist_ok=True)
-    return path.replace(folder / name)
+    return path.replace(Path(tempfile.mkdtemp(dir=path.parent)) / name)
 
 
 def _text(value: Any) -> str:

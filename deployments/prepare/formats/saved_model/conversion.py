@@ -6,7 +6,7 @@ from typing import Any
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.settings import Settings
 from deployments.engines.tensorflow.session import read_meta_graphs, write_meta_graph
-from deployments.machine.libraries import tensorflow
+from deployments.machine.libraries import first_line, tensorflow
 from deployments.prepare.formats.base import Converted, head_of, only
 from deployments.prepare.formats.graph import edits as edit
 from deployments.prepare.formats.graph.view import VARIABLES, GraphView, node_name
@@ -20,9 +20,17 @@ _NEEDED = ("saved_model_main_op", "legacy_init_op", "saved_model_assets", "table
 
 
 def convert(files: list[Path], settings: Settings, module: object, out: Path) -> Converted:
-    text = not head_of(path := only(files)).startswith(b"\x08")
-    meta = _for_serving(read_meta_graphs(path, text), path.name)
+    binary = [path for path in files if head_of(path).startswith(b"\x08")]
+    path = only(binary or files)
+    meta = _for_serving(read_meta_graphs(path, text=not binary), path.name)
+    for stray in path.parent.glob("variables.*"):  # downloading the files one by one loses their folder
+        (path.parent / "variables").mkdir(exist_ok=True)
+        stray.rename(path.parent / "variables" / stray.name)
     _check_complete(meta, path.parent)
+    saved_by = edit.saved_by(meta)
+    if _leaves_variables_unset(meta):
+        path = _saved_again(path)
+        meta = _for_serving(read_meta_graphs(path), path.name)
     for name in [name for name in meta.collection_def if name not in _NEEDED]:
         del meta.collection_def[name]
     edit.clear_devices(meta.graph_def)
@@ -49,7 +57,7 @@ def convert(files: list[Path], settings: Settings, module: object, out: Path) ->
         if (path.parent / folder).is_dir():
             (path.parent / folder).rename(out / folder)
     generation = 2 if meta.HasField("object_graph_def") else 1
-    return Converted(f"TensorFlow {generation} SavedModel", edit.saved_by(meta), fixed)
+    return Converted(f"TensorFlow {generation} SavedModel", saved_by, fixed)
 
 
 def _for_serving(meta_graphs: Any, name: str) -> Any:
@@ -58,6 +66,34 @@ def _for_serving(meta_graphs: Any, name: str) -> Any:
         tags = listing("+".join(meta.meta_info_def.tags) for meta in meta_graphs)
         raise LoadError(f"{name} has no graph tagged `serve` (it has: {tags}). Export it again.")
     return min(tagged or meta_graphs, key=lambda meta: len(meta.meta_info_def.tags))
+
+
+def _leaves_variables_unset(meta: Any) -> bool:
+    """`tf.saved_model.save` writes each variable of a Keras 3 model twice, and a session restores one."""
+    if not meta.HasField("object_graph_def"):
+        return False
+    view = GraphView(meta.graph_def)
+
+    def variables(tensors: list[str]) -> set[str]:
+        return {node.name for node in view.upstream(tensors) if node.op in VARIABLES}
+
+    outputs = [info.name for each in meta.signature_def.values() for info in each.outputs.values()]
+    return bool(variables(outputs) - variables([meta.saver_def.restore_op_name]))
+
+
+def _saved_again(path: Path) -> Path:
+    again = path.parent / ".again"
+    try:
+        loaded = tf.saved_model.load(str(path.rename(path.with_name(LAYOUT.main_file)).parent))
+        holder = tf.Module()
+        holder.held = [variable for each in loaded.signatures.values() for variable in each.variables]
+        tf.saved_model.save(holder, str(again), dict(loaded.signatures))
+    except Exception as error:  # loading runs much of TensorFlow, which raises every kind of error
+        raise LoadError(
+            f"This SavedModel does not restore all of its variables: {first_line(error)} "
+            "If it holds a Keras 3 model, save that with `model.export()`."
+        ) from None
+    return again / LAYOUT.main_file
 
 
 def _check_complete(meta: Any, folder: Path) -> None:

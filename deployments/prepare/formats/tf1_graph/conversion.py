@@ -41,23 +41,23 @@ def convert(files: list[Path], settings: Settings, module: object, out: Path) ->
     metas = [path for path in files if path not in frozen + texts]
     # A text graph beside a checkpoint is the training graph, with no weights in it.
     if frozen or not metas:
-        return _convert_frozen(only(frozen or texts), not frozen, settings.graph, out)
+        graph = parse(path := only(frozen or texts), tf.compat.v1.GraphDef(), text=not frozen)
+        return convert_frozen(graph, path.name, settings.graph, out)
     # Training leaves one checkpoint per step, numbered at the end of the name.
     if len({re.sub(r"\d+$", "", path.stem) for path in metas}) == 1:
         metas = [max(metas, key=lambda path: (len(path.stem), path.stem))]
     return _convert_checkpoint(only(metas), settings.graph, out)
 
 
-def _convert_frozen(path: Path, is_text: bool, settings: GraphSettings, out: Path) -> Converted:
-    meta = tf.compat.v1.MetaGraphDef()
-    parse(path, meta.graph_def, is_text)
+def convert_frozen(graph: Any, name: str, settings: GraphSettings, out: Path) -> Converted:
+    meta = tf.compat.v1.MetaGraphDef(graph_def=graph)
     edit.clear_devices(meta.graph_def)
     _drop_variable_updates(GraphView(meta.graph_def))
     fixed = add_signature(meta, settings)
     _prune(meta, keep=[])
     if variables := [node.name for node in meta.graph_def.node if node.op in VARIABLES]:
         raise LoadError(
-            f"{path.name} is not frozen: the weights of {listing(variables, 3)} are not in it. "
+            f"{name} is not frozen: the weights of {listing(variables, 3)} are not in it. "
             "Freeze it, or serve its checkpoint (the .meta, .index and .data files)."
         )
     write_meta_graph(meta, out)

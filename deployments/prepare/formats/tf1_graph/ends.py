@@ -15,6 +15,7 @@ from deployments.prepare.formats.graph.view import (
 _NO_VALUE = re.compile(r"NoOp|Assert|.*Summary.*|(Resource)?(Apply|Assign|Scatter[A-Z][a-z]+$).*|Save.*")
 _GRADIENT = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _PLUMBING = ("Switch", "RefSwitch", "Exit", "Merge", "Enter", "NextIteration", "TensorArrayWriteV3")
+_LAYER_ENDS = re.compile(r"Softmax|Sigmoid|Tanh|ArgMax|BiasAdd|MatMul|Conv2D|Add(V2)?")
 _MOST_OUTPUTS = 8
 
 
@@ -37,10 +38,20 @@ def find_outputs(view: GraphView, inputs: list[str], frozen: bool) -> list[str]:
         ends = _predictions(view, inputs or [max(sources, key=lambda name: _reach(view, name))])
         if len(ends) == 1:
             return ends
+    ends = ends or _last_layers(view, sources)
     raise LoadError(
         "The graph's outputs can't be told from its other nodes. Name them under `graph.outputs`. "
         f"Candidates: {listing(ends, 12)}. Placeholders: {listing(sources, 12)}."
     )
+
+
+def _last_layers(view: GraphView, sources: list[str]) -> list[str]:
+    """Deepest first."""
+    computed = _computed_from(view, sources)
+    layers = [
+        name for name in reversed(view.nodes) if name in computed and _LAYER_ENDS.fullmatch(computed[name].op)
+    ]
+    return layers or list(reversed(computed))
 
 
 def _reach(view: GraphView, name: str) -> tuple[bool, int]:

@@ -1,0 +1,66 @@
+"""Files beside a model that no setting names, but that say something of it."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from deployments.prepare.presets import preset
+
+FOLDER = "extra/beside"
+"""Where they lie in a private copy, and in a snapshot."""
+
+_LABELS = re.compile(
+    r"(?i)(.*[-_. ])?(labels?|label_?map|classes|class_?(names?|indices|index|list)|categories|names|synsets?"
+    r"|vocab(ulary)?|alphabet|charset|characters)([-_].*)?\.(txt|json|pbtxt)|.*\.names"
+)
+# Teachable Machine's and Hugging Face's. They hold labels or preprocessing only at times.
+_DESCRIPTIONS = ("metadata.json", "config.json", "preprocessor_config.json")
+_PICTURE = re.compile(r"(?i).*\.(jpe?g|png|bmp|webp)")
+_MOST_OF_A_KIND = 8
+
+
+def choose_companions(names: Iterable[str], labels: bool = True, pictures: bool = True) -> list[str]:
+    names = sorted(names)
+    kinds = [pattern for pattern, wanted in ((_LABELS, labels), (_PICTURE, pictures)) if wanted]
+    chosen = [name for pattern in kinds for name in list(filter(pattern.fullmatch, names))[:_MOST_OF_A_KIND]]
+    return chosen + [name for name in names if name in _DESCRIPTIONS]
+
+
+@dataclass
+class Companions:
+    labels: list[Path] = field(default_factory=list)
+    pictures: list[Path] = field(default_factory=list)
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """The `image` settings that the model's author states."""
+
+    @classmethod
+    def read(cls, snapshot_folder: Path) -> "Companions":
+        found = cls()
+        for path in sorted((snapshot_folder / FOLDER).glob("*")):
+            if _PICTURE.fullmatch(path.name):
+                found.pictures.append(path)
+            elif path.name not in _DESCRIPTIONS:
+                found.labels.append(path)
+            else:
+                with suppress(
+                    ValueError, TypeError, KeyError, AttributeError
+                ):  # then it is some other tool's
+                    about = json.loads(path.read_bytes())
+                    found.labels += [path] if about.keys() & {"labels", "id2label"} else []
+                    found.recipe |= _stated_recipe(about)
+        return found
+
+
+def _stated_recipe(about: dict[str, Any]) -> dict[str, Any]:
+    if "tmVersion" in about:
+        return preset("teachable_machine")
+    if "image_mean" not in about:
+        return {}
+    recipe: dict[str, Any] = {"scale": "0..1" if about.get("do_rescale", True) else "0..255"}
+    if about.get("do_normalize", True):
+        recipe |= {key: list(map(float, about[f"image_{key}"])) for key in ("mean", "std")}
+    return recipe

@@ -1,0 +1,107 @@
+"""How classes, text, masks and images are read: each function gives the fields of a `Readout`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.errors import LoadError
+from deployments.contract.settings import Activation, Kind, OutputSettings
+from deployments.prepare.labels import Labels
+from deployments.prepare.readouts.evidence import Evidence, first_is_channels, is_vector, pick
+
+
+def plan_classes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+    row = evidence.row
+    name = pick(
+        evidence,
+        settings,
+        kind,
+        lambda name: is_vector(row[name]) or (row[name].dtype == np.uint8 and row[name].ndim == 1),
+        lambda name: not evidence.why_no_scores(name),
+        lambda name: max(row[name].size, 2) == len(labels),
+        lambda name: evidence.activation(name) != "none",
+    )
+    count = row[name].size
+    if count == 1 and len(labels) == 1:
+        labels = {0: f"not {labels[min(labels)]}", 1: labels[min(labels)]}
+    _check_count(labels, max(count, 2), settings)
+    if evidence.activation(name) != "none" or row[name].dtype.kind != "f":
+        activation: Activation = "none"  # applying it again would flatten every score
+    else:
+        activation = settings.activation or ("sigmoid" if count == 1 else "softmax")
+    return {"tensor": name, "activation": activation, "labels": labels}
+
+
+def _check_count(labels: Labels, classes: int, settings: OutputSettings) -> None:
+    where = Path(settings.labels).name if isinstance(settings.labels, str) else "output.labels"
+    if labels and len(labels) != classes:
+        hint = " Some models have a background class first." if len(labels) + 1 == classes else ""
+        raise LoadError(
+            f"{where} has {len(labels)} labels (from {labels[min(labels)]!r} to "
+            f"{labels[max(labels)]!r}), but the model has {classes} classes. "
+            f"Give one per class, in the model's order.{hint}"
+        )
+    if labels and sorted(labels) != list(range(classes)):
+        raise LoadError(f"{where} numbers its labels {min(labels)} to {max(labels)}. Number from 0.")
+
+
+def plan_text(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+    row = evidence.row
+    name = pick(
+        evidence,
+        settings,
+        kind,
+        lambda name: row[name].dtype.kind in "iO" or (row[name].dtype.kind == "f" and row[name].ndim >= 2),
+        lambda name: row[name].dtype.kind != "f",
+    )
+    if row[name].dtype == object:
+        return {"tensor": name}
+    alphabet = list(settings.alphabet or [labels[index] for index in sorted(labels)])
+    if not alphabet:
+        raise LoadError("A text model needs `output.alphabet`: its characters, in training order.")
+    classes = row[name].shape[-1] if row[name].dtype.kind == "f" else evidence.ctc_classes
+    if classes is None and settings.blank is None:
+        return {"tensor": name, "alphabet": alphabet}
+    classes = classes or len(alphabet) + 1
+    blank = -1 if settings.blank is None else settings.blank
+    if not -classes <= blank < classes:
+        raise LoadError(f"output.blank is {blank}, but the model has only {classes} classes.")
+    if len(alphabet) == classes - 1:
+        alphabet.insert(blank % classes, "")
+    elif len(alphabet) == classes and settings.blank is not None:
+        alphabet[blank] = ""
+    else:
+        raise LoadError(
+            f"output.alphabet has {len(alphabet)} characters, but the model has {classes} classes. "
+            f"Give {classes - 1}, or give {classes} and say which is the blank with `output.blank`."
+        )
+    activation = "none" if evidence.activation(name) == "softmax" else "softmax"
+    return {"tensor": name, "alphabet": alphabet, "labels": {}, "activation": activation}
+
+
+def plan_planes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+    row = evidence.row
+    name = pick(
+        evidence,
+        settings,
+        kind,
+        lambda name: row[name].ndim in (2, 3) and row[name].dtype != object,
+        lambda name: not first_is_channels(row[name].shape),
+    )
+    shape, recipe = row[name].shape, evidence.recipe
+    first = first_is_channels(shape)
+    channels = 1 if len(shape) == 2 else shape[0 if first else 2]
+    values: dict[str, Any] = {"tensor": name, "channels_first": first}
+    if kind == "mask":
+        if row[name].dtype.kind == "f" and (channels > 1 or len(labels) != 1):
+            _check_count(labels, max(channels, 2), settings)
+        done = evidence.activation(name) != "none"
+        usual = "none" if evidence.last_steps[name] == "relu" else "sigmoid"  # a ReLU gives no logits
+        return values | {"activation": "none" if done else settings.activation or usual}
+    if channels not in (1, 3, 4):
+        raise LoadError(f"{name!r} has {channels} channels, so it is no image. Try `kind: mask`.")
+    by_step = {"sigmoid": "0..1", "tanh": "-1..1"}.get(evidence.last_steps[name] or "")
+    by_type = "0..255" if row[name].dtype.kind != "f" else None
+    like_input = recipe.scale if recipe and recipe.scale != "raw" else "0..255"
+    return values | {"scale": settings.scale or by_type or by_step or like_input}

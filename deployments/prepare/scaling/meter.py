@@ -1,0 +1,57 @@
+"""Shows pixels to a model under any recipe, and reads what they cause inside it."""
+
+import numpy as np
+
+from deployments.contract.manifest import Endpoint, Recipe
+from deployments.contract.signature import Tensors
+from deployments.contract.tensors import pad_rows
+from deployments.images.feeds import with_constants
+from deployments.images.scale import to_input
+from deployments.outputs import dequantized, row_of
+from deployments.prepare.formats.base import Facts, OpenModel
+from deployments.prepare.samples import sample_others
+
+
+class Meter:
+    def __init__(self, model: OpenModel, facts: Facts, endpoint: Endpoint) -> None:
+        assert endpoint.recipe is not None
+        self._model = model
+        self._endpoint = endpoint
+        self.last_step = facts.last_step
+        norm = facts.first_batch_norm(endpoint.recipe.input)
+        # One that was never trained still has the numbers that it started with.
+        self.batch_norm = norm if norm and (norm.mean.any() or np.ptp(norm.variance)) else None
+
+    def inputs(self, pixels: np.ndarray, recipe: Recipe) -> Tensors:
+        inputs = {recipe.input: to_input(pixels[None], recipe)} | sample_others(0, self._endpoint)
+        fixed = self._endpoint.signature.fixed_rows
+        return with_constants(pad_rows(inputs, fixed) if fixed else inputs, self._endpoint)
+
+    def outputs(self, pixels: np.ndarray, recipe: Recipe) -> Tensors:
+        signature = self._endpoint.signature
+        return dequantized(
+            row_of(self._model.run(signature, self.inputs(pixels, recipe)), signature, 0), signature
+        )
+
+    def moments(self, pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
+        """[(mean, mean square), channel] of what the first batch norm gets."""
+        assert self.batch_norm is not None
+        values, channels = self.batch_norm.input_for(self.inputs(pixels, recipe)), len(self.batch_norm.mean)
+        is_last = values.shape[-1] == channels and not (
+            recipe.layout == "chw" and values.shape[1] == channels
+        )
+        flat = np.moveaxis(values, -1 if is_last else 1, -1).reshape(-1, channels).astype(np.float64)
+        return np.array([flat.mean(axis=0), (flat**2).mean(axis=0)])
+
+
+def distances(moments: np.ndarray, weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """How far each mixture of pictures is from what a batch norm saw in training.
+
+    `moments` are stacked by picture, and `weights` are [mixture, picture].
+    """
+    live = variance > 1e-4 * variance.max()  # training kills some channels
+    seen_mean = (weights @ moments[:, 0])[:, live]
+    seen_variance = np.maximum((weights @ moments[:, 1])[:, live] - seen_mean**2, 1e-12)
+    shift = np.abs(seen_mean - mean[live]) / np.sqrt(variance[live])
+    spread = np.abs(np.log(seen_variance / variance[live])) / 2
+    return np.asarray(np.nan_to_num((shift + spread).mean(axis=1), nan=np.inf))

@@ -1,0 +1,137 @@
+"""Tells which of a folder's entries are versions, and which are a model's files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from deployments.prepare.formats import all_formats, is_lfs_pointer, recognise
+from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, Format
+from deployments.prepare.formats.names import is_meant_as_a_model, may_be_a_model
+from deployments.supervisor.store import Entry, Store
+
+Value = TypeVar("Value")
+
+# Hidden files, what tools leave behind, and copies that are still under way.
+_IGNORED = re.compile(
+    r"\..*|__pycache__|__MACOSX|lost\+found|temp-.*|.*(~|\.(tmp|temp|part|partial|crdownload|bak))"
+)
+VERSION = re.compile(r"[0-9]{1,18}")
+_ALMOST_A_VERSION = re.compile(r"(?i)(v|ver|version)?[-_. ]?[0-9].*")
+_DEEPEST_EXPORT = 2
+
+
+class Finder:
+    """Remembers what it has read, so that a scan of an unchanged folder opens no file."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[tuple[str, Entry], Any] = {}
+        self._seen: dict[tuple[str, Entry], Any] = {}
+
+    @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """Drops what a whole scan did not come across."""
+        self._known, self._seen = self._known | self._seen, {}
+        yield
+        self._known = {}
+
+    def versions(self, entries: list[Entry]) -> dict[int, list[Entry]]:
+        versions: dict[int, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            if entry.is_folder and VERSION.fullmatch(entry.name):
+                versions[int(entry.name)].append(entry)
+        # Numbered folders of training images may lie beside a model.
+        if any(map(self.is_model_file, entries)) and not any(
+            self.model_files(self.entries(found[0].path)) for found in versions.values()
+        ):
+            return {}
+        return versions
+
+    def model(self, entries: list[Entry]) -> dict[str, Entry]:
+        """The files of the model in a folder, by their names within it."""
+        if files := self.model_files(entries):
+            return files | self.parts(list(files.values()), entries)
+        return {entry.name: entry for entry in entries if not entry.is_folder and may_be_a_model(entry.name)}
+
+    def parts(self, files: list[Entry], beside: list[Entry]) -> dict[str, Entry]:
+        """What these files may keep their weights in."""
+        formats = (self._identify(entry)[0] for entry in files)
+        patterns = {each.parts for each in formats if each and each.parts}
+        named = (entry for entry in beside for pattern in patterns if re.fullmatch(pattern, entry.name))
+        return {entry.name: entry for entry in named if not entry.is_folder}
+
+    def passed_over(self, entries: list[Entry], has_model: bool) -> list[str]:
+        """About the folders that hold a model, and are not named as versions are. Beside a model there may be
+        many folders of data, so only those that are almost so named are opened."""
+        messages = []
+        for folder in (each for each in entries if each.is_folder and not VERSION.fullmatch(each.name)):
+            with suppress(OSError):
+                if (not has_model or _ALMOST_A_VERSION.fullmatch(folder.name)) and self.model_files(
+                    self.entries(folder.path), 1
+                ):
+                    messages.append(
+                        f"The model in the folder {folder.name!r} is not served, because a version's folder "
+                        "is named by a whole number. Rename it to one, such as 1, or move its files up."
+                    )
+        return messages
+
+    def model_files(self, entries: list[Entry], depth: int = 0) -> dict[str, Entry]:
+        files = {entry.name: entry for entry in entries if self.is_model_file(entry, entries)}
+        folders = [entry for entry in entries if entry.is_folder]
+        layouts = [each.layout for each in all_formats() if each.layout]
+        # Its weights show such a model even when its main file is missing or damaged.
+        by_weights = (each for each in layouts if any(entry.name == each.folders[0] for entry in folders))
+        if layout := self.layout(entries) or next(by_weights, None):
+            for folder in (entry for entry in folders if entry.name in layout.folders):
+                files |= self._tree(folder, folder.name)
+        elif not files and depth < _DEEPEST_EXPORT:
+            # Exporters add a folder or two of their own, such as export/1700000000/.
+            inner = [self.model_files(self.entries(folder.path), depth + 1) for folder in folders]
+            exports = [found for found in inner if any(each.main_file in found for each in layouts)]
+            return exports[-1] if exports and (depth or len(exports) == 1) else {}
+        return files
+
+    def _tree(self, folder: Entry, prefix: str) -> dict[str, Entry]:
+        files: dict[str, Entry] = {}
+        for entry in self.entries(folder.path):
+            name = f"{prefix}/{entry.name}"
+            files |= self._tree(entry, name) if entry.is_folder else {name: entry}
+        return files
+
+    def layout(self, entries: list[Entry]) -> FolderLayout | None:
+        """Of the model that takes up this whole folder, if there is one."""
+        found = (self._identify(entry)[0] for entry in entries if not entry.is_folder)
+        return next((each.layout for each in found if each and each.layout), None)
+
+    def is_model_file(self, entry: Entry, beside: list[Entry] | None = None) -> bool:
+        if entry.is_folder:
+            return False
+        if is_meant_as_a_model(entry.name, (each.name for each in beside or [])):
+            return True
+        found, is_pointer = self._identify(entry)
+        if is_pointer:  # as likely a photo or a table as a model
+            return not re.search(r"\.(jpe?g|png|gif|webp|csv|txt|npz|npy|zip|mp4)$", entry.name, re.I)
+        return found is not None
+
+    def _identify(self, entry: Entry) -> tuple[Format | None, bool]:
+        """Its format, and whether it is a Git LFS pointer."""
+        try:
+            return self.read("head", entry, lambda head: (recognise(head), is_lfs_pointer(head)), HEAD_BYTES)
+        except (PermissionError, FileNotFoundError):
+            return None, False
+
+    def read(self, purpose: str, entry: Entry, parse: Callable[[bytes], Value], size: int = -1) -> Value:
+        key = purpose, entry
+        if key not in self._seen:
+            if key in self._known:
+                self._seen[key] = self._known[key]
+            else:
+                with self._store.open(entry.path) as file:
+                    self._seen[key] = parse(file.read(size))
+        value: Value = self._seen[key]
+        return value
+
+    def entries(self, folder: str) -> list[Entry]:
+        return [entry for entry in self._store.entries(folder) if not _IGNORED.fullmatch(entry.name)]
