@@ -19,6 +19,16 @@ def test_settings_which_is_also_what_calibrate_writes():
     assert list(settings.output.labels) == ["no", "yes"] and settings.versions.traffic == {1: 90, 2: 10}
 
 
+def test_settings_for_detectors_and_lambdas():
+    settings = merge_settings(read_settings((STORED.parent / "2/model.yaml").read_bytes(), "model.yaml"))
+    assert (settings.lambdas, settings.image.filter) == ({"lambda_1": "normalize"}, "nearest")
+    assert (settings.output.layout, settings.output.nms, settings.output.landmark_format) == (
+        "yolov8",
+        0.3,
+        "yyxx",
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "form"), [("answers.csv", Csv("pets", "classes", 2)), ("answers.jsonl", JsonLines("pets"))]
 )

@@ -9,6 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from deployments.contract.settings_file import merge_settings, read_settings
@@ -98,7 +99,7 @@ def test_calibrate_finds_the_demo_resnet_s_recipe_from_50_photos(animals, tmp_pa
     assert recipe(tmp_path / "resnet.yaml") == recipe(animals / "model.yaml")
 
 
-def test_calibrate_finds_a_scale_from_a_batch_norm_and_admits_what_it_cannot_tell(tmp_path):
+def test_calibrate_finds_a_scale_from_a_batch_norm_and_takes_rgb_on_a_tie(tmp_path):
     photos = np.stack([Image.fromarray(pixels(seed, 4, 4)).resize((16, 16)) for seed in range(12)])
     (tmp_path / "photos").mkdir()
     for number, photo in enumerate(photos):
@@ -112,13 +113,37 @@ def test_calibrate_finds_a_scale_from_a_batch_norm_and_admits_what_it_cannot_tel
         "calibrate", path, tmp_path / "photos", "--write", "--json", "--no-shortcuts", check=False
     )
     report = json.loads(result.stdout)
-    assert report["image"]["scale"] == "-1..1"
-    assert [each["image"]["scale"] for each in report["candidates"] if each["tied"]] == ["-1..1"]
-    assert (
-        result.returncode == 1
-        and "Nothing was written" in result.stderr
-        and not path.with_suffix(".yaml").exists()
-    )
+    assert report["image"] == {"scale": "-1..1", "color": "rgb"} and report["conclusive"]
+    assert "scale: -1..1" in path.with_suffix(".yaml").read_text()
+
+    path = models.save(models.classifier(), tmp_path / "models/plain.keras")
+    prepare_all(path.parent)
+    result = tagserve("calibrate", path, tmp_path / "photos", "--write", "--no-shortcuts", check=False)
+    assert result.returncode == 1 and "Nothing was written" in result.stderr
+    assert not path.with_suffix(".yaml").exists()
+
+
+def test_calibrate_uses_labels_with_logits_and_finds_the_filter(tmp_path):
+    """Its classes are smooth and grainy. Of the filters, only `nearest` keeps all of the grain."""
+    for number in range(16):
+        (folder := tmp_path / "photos" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        grainy = pixels(number, 128, 128) if number % 2 else np.full((128, 128, 3), 100 + number, np.uint8)
+        Image.fromarray(grainy).save(folder / f"{number}.png")
+
+    def logits(x):
+        grain = (
+            tf.math.reduce_std(x, [1, 2, 3])
+            / tf.reduce_max(x, [1, 2, 3])
+            * tf.cast(tf.reduce_min(x) >= 0, x.dtype)
+        )
+        return {"y": tf.stack([0 * grain, 40 * grain - 9], 1)}
+
+    prepare_all(models.export(tmp_path / "models/m", logits, x=[None, 16, 16, 3]).parent)
+    arguments = "calibrate", tmp_path / "models/m", tmp_path / "photos", "--json", "--no-shortcuts"
+    report = json.loads(tagserve(*arguments).stdout)
+    accuracy = {each["name"]: each["accuracy"] for each in report["filters"]}
+    assert report["labelled"] and report["image"]["filter"] == "nearest"
+    assert (accuracy["nearest"], accuracy["bilinear"]) == (1, 0.5)
 
 
 @pytest.mark.slow

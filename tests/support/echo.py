@@ -28,14 +28,15 @@ NUMBERS = [
 ]
 
 
-def _route(dtype, name="x"):
+def _route(dtype, name="x", others=()):
     specs = {name: TensorSpec(dtype=dtype, shape=None, graph_name="x:0")}
-    recipe = Recipe(input=name) if dtype == "float32" else None
+    specs |= dict.fromkeys(others, TensorSpec(dtype=dtype, shape=(None, 1), graph_name="y:0"))
+    recipe = Recipe(input=name, others=others) if dtype == "float32" else None
     endpoint = Endpoint(signature=Signature(inputs=specs, outputs=specs), recipe=recipe)
     manifest = Manifest(
         format="", saved_by=None, endpoints={"serving_default": endpoint}, default_signature="serving_default"
     )
-    return ModelEntry({1: Route(dtype, "app", manifest, 32)}, {1: 1})
+    return ModelEntry({1: Route(dtype + "".join(others), "app", manifest, 32)}, {1: 1})
 
 
 async def _send(app, items, backlog):
@@ -56,6 +57,7 @@ class Echo:
         self._app = HttpApp(self.core)
         self.methods = TfServingGrpc(self.core).methods | OpenInferenceGrpc(self.core).methods
         routes = {name: _route(name) for name in NUMBERS} | {"string": _route("string", "x_bytes")}
+        routes["aged"] = _route("float32", others=("age",))
         self._loop.call_soon(dispatcher.update, Table(1, routes))
         self.run(asyncio.sleep(0))
 

@@ -60,12 +60,14 @@ class Loaded:
         self.manifest = self.snapshot.manifest
         self.recipe, self.signature = self.manifest.default.recipe, self.manifest.default.signature
         self.warnings = " ".join(self.manifest.default.warnings)
+        self.said = " ".join([*self.manifest.warnings, *source.warnings])
+        """At start, but not with each answer."""
 
-    def item(self, payload, raw=False, top_k=5, signature=None):
+    def item(self, payload, raw=False, top_k=5, signature=None, others=None):
         name = signature or self.manifest.default_signature
         if isinstance(payload, dict):
             payload = check_tensors(payload, self.manifest.endpoints[name].signature)
-        return Item(name, payload, top_k, raw, 1, 0)
+        return Item(name, payload, top_k, raw, 1, 0, others=others)
 
     def predict(self, image, **options):
         return self.runner.answer(self.item(image, **options)).predictions[0]

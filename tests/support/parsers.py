@@ -3,13 +3,17 @@
 Each function fails unless the bytes are answered, or refused with an error that was meant.
 """
 
+import base64
 import gzip
 import io
 import json
 import logging
+import tarfile
 import tempfile
+import zipfile
 from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -18,11 +22,18 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.limits import Limits
 from deployments.contract.model_config import read_config_file
 from deployments.contract.settings_file import read_settings
-from deployments.prepare.labels import read_labels
+from deployments.prepare.formats.archives import unpack
+from deployments.prepare.formats.keras.arithmetic import read_arithmetic
+from deployments.prepare.formats.tfjs.files import read_model
+from deployments.prepare.formats.tflite.metadata import read_metadata
+from deployments.prepare.labels import read_alphabet, read_labels
 from deployments.router.json_reader import read_object, to_array
 from deployments.router.listeners.grpc import Call
+from deployments.supervisor.triton_config import read_triton_config
+from tests.support.bytecode import STORED
 from tests.support.echo import Echo
 from tests.support.frames import all_replies, frame
+from tests.support.tflite_metadata import tflite_metadata
 
 echo = cache(lambda: Echo(max_body_mb=1))
 _LONG = json.dumps(np.arange(240).reshape(4, 20, 3).tolist())
@@ -73,6 +84,26 @@ def _config(data):
         file.write(data)
         file.flush()
         _refusable(read_config_file, file.name)
+
+
+def _in_a_folder(parse, name, data):
+    with tempfile.TemporaryDirectory() as folder, suppress(TagserveError):
+        (path := Path(folder, name)).write_bytes(data)
+        Path(folder, "w.bin").write_bytes(bytes(64))
+        parse(path)
+
+
+def _zip():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a/names_en.txt", "cat")
+        archive.writestr("names_en.txt", "dog")
+    return buffer.getvalue()
+
+
+def _tar():
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("a/b"))
+    return buffer.getvalue()
 
 
 def _predict(tag, **tensor):
@@ -136,6 +167,19 @@ PARSERS = {
     "settings": (
         partial(_refusable, lambda data: read_settings(data, "m.yaml")),
         _texts("image: {size: [8, 8], mean: 0.5}\noutput:\n  labels: [no, 'a']\ngraph: {constants: {a: [1]}}\nversions: {serve: latest 2, traffic: {1: 9}}"),
+    ),
+    "archives": (partial(_in_a_folder, lambda path: unpack(path, path.with_name("out")), "m.zip"), [_zip(), _tar()]),
+    "TF.js": (
+        partial(_in_a_folder, read_model, "m.json"),
+        _texts('{"modelTopology":{},"weightsManifest":[{"paths":["w.bin"],"weights":[{"name":"a","shape":[2,1],"dtype":"float32","quantization":{"dtype":"uint8","min":-1,"scale":0.5}}]}]}'),
+    ),
+    "TFLite metadata": (partial(_refusable, lambda data: read_metadata(data, _zip())), [tflite_metadata(1, 2)]),
+    "bytecode": (lambda data: read_arithmetic(base64.b64encode(data).decode()), list(map(base64.b64decode, STORED.values()))),
+    "Triton config": (read_triton_config, _texts('version_policy { latest { num_versions: 2 } } # a\noutput [{ label_filename: "l" }]')),
+    "alphabet": (partial(_refusable, lambda data: read_alphabet(data, "vocab.txt")), _texts("[UNK]\na\n \n")),
+    "other inputs": (
+        partial(_http, "/predict/aged"),
+        _texts('{"images":["/9j/","/9j/"],"age":[[1],[2.5]]}', '{"images":["/9j/"],"age":"[1]"}'),
     ),
     "labels": (partial(_refusable, lambda data: read_labels(data, "labels.txt")), _texts("0 cat\r\n1 dog\r\n", '{"0": ["n1", "cat"], "1": ["n2", "dog"]}', '{"cat": 0}', "item { id: 1 name: 'a' }")),
 }  # fmt: skip

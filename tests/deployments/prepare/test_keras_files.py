@@ -1,6 +1,8 @@
 """Keras files of every generation load by their content, or are refused with cause and next step."""
 
+import base64
 import json
+import marshal
 import shutil
 import zipfile
 
@@ -11,7 +13,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from tests.support import models
+from deployments.prepare.formats.keras.arithmetic import read_arithmetic
+from tests.support import bytecode, models
 from tests.support.images import pixels, png
 from tests.support.inprocess import Loaded, refusal
 
@@ -137,13 +140,65 @@ def test_tf_op_lambda_is_not_mistaken_for_code(tmp_path):
     ("library", "suffix"), [(keras, "keras"), (keras, "h5"), (tf_keras, "h5"), (tf_keras, "keras")]
 )
 def test_embedded_code_runs_only_when_trusted(tmp_path, library, suffix):
-    twice = library.layers.Lambda(lambda x: x * 3, output_shape=(16, 16, 3), name="tripler")
-    model = models.classifier(library=library, first=[twice])
+    flip = library.layers.Lambda(lambda x: x[:, ::-1], output_shape=(16, 16, 3), name="flipper")
+    model = models.classifier(library=library, first=[flip])
     path = models.save(model, tmp_path / f"m.{suffix}")
     message = refusal(path)
-    assert "'tripler'" in message and "trust_code" in message and "export" in message
+    assert "'flipper'" in message and all(word in message for word in ("trust_code", "lambdas", "export"))
     models.write(tmp_path / "m.yaml", "trust_code: true")
     assert_answers_as(path, model)
+    models.write(tmp_path / "mine.py", "def flip(x):\n    return x[:, ::-1]")
+    models.write(tmp_path / "m.yaml", "module: mine.py\nlambdas: {flipper: flip}")
+    assert_answers_as(path, model)
+
+
+@pytest.mark.parametrize(
+    ("library", "suffix"), [(keras, "keras"), (keras, "h5"), (tf_keras, "h5"), (tf_keras, "keras")]
+)
+def test_a_lambda_of_plain_arithmetic_needs_no_trust(tmp_path, monkeypatch, library, suffix):
+    model = models.classifier(library=library, first=[library.layers.Lambda(lambda x: x / 255 - 0.5)])
+    path = models.save(model, tmp_path / f"m.{suffix}")
+    unmarshal = marshal.loads
+    monkeypatch.setattr(
+        marshal,
+        "loads",
+        lambda data: 1 / 0 if b"<lambda>" in bytes(data) and len(data) < 999 else unmarshal(data),
+    )
+    assert assert_answers_as(path, model).recipe.scale == "0..255"
+
+
+@pytest.mark.parametrize("python", bytecode.STORED)
+def test_arithmetic_is_read_from_any_python(python):
+    as_old_keras = base64.b64decode(bytecode.STORED[python]).decode("raw_unicode_escape")
+    for stored in (bytecode.STORED[python], as_old_keras):
+        assert read_arithmetic(stored)(51) == pytest.approx(0.6 + 51**3 - 1000)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["x: abs(x)", "x: x.real", "x: x % 2", "x, y: x + y", "x: x * mean", "x: x + 'a'", "x: x if x else 1"],
+)
+def test_anything_more_is_not_taken_for_arithmetic(source):
+    assert (
+        read_arithmetic(base64.b64encode(marshal.dumps(eval(f"lambda {source}").__code__)).decode()) is None
+    )
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
+def test_graph_outputs_name_an_inner_layer_even_of_a_nested_model(tmp_path, library):
+    inner = models.classifier(library=library)
+    model = library.Sequential([library.Input((16, 16, 3)), inner, library.layers.Dense(2, "softmax")])
+    path = models.save(model, tmp_path / "m.keras", f"graph: {{outputs: [{inner.layers[-2].name}]}}")
+    loaded = assert_answers_as(path, library.Model(inner.input, inner.layers[-2].output))
+    assert list(loaded.predict(png(0))["outputs"]) == [inner.layers[-2].name]
+
+
+def test_one_model_saved_twice_is_served_and_two_models_are_not(tmp_path):
+    models.save(model := models.classifier(), tmp_path / "best.h5")
+    models.save(model, tmp_path / "final.keras")
+    assert_answers_as(tmp_path, model)
+    models.save(models.classifier(seed=1), tmp_path / "best.h5")
+    assert "several models here: final.keras, best.h5" in refusal(tmp_path)
 
 
 def test_a_custom_layer_comes_from_the_module_that_the_settings_name(tmp_path):

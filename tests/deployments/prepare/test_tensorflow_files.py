@@ -211,3 +211,37 @@ def test_wrong_tensors_get_an_error_that_states_the_expected_form(tmp_path):
         with pytest.raises(TagserveError, match=r"float32 \[\?, 8, 8, 3\]") as caught:
             loaded.raw(tensors)
         assert advice in caught.value.message
+
+
+@pytest.mark.parametrize("select", [False, True])
+def test_a_keras_3_model_that_tf_saved_model_saved(tmp_path, select):
+    tf.saved_model.save(model := models.classifier(), str(tmp_path))
+    batch = np.float32([pixels(1)]) / 255
+    np.testing.assert_allclose(Loaded(tmp_path, select).raw({"": batch}), model(batch), atol=1e-5)
+
+
+def test_variables_that_lie_beside_saved_model_pb(tmp_path):
+    (model := models.classifier()).export(tmp_path, verbose=False)
+    for part in (tmp_path / "variables").iterdir():
+        part.rename(tmp_path / part.name)
+    batch = np.float32([pixels(1)]) / 255
+    np.testing.assert_allclose(Loaded(tmp_path).raw({"": batch}), model(batch), atol=1e-5)
+
+
+def test_the_graph_s_type_wins_over_the_one_that_its_signature_declares(tmp_path):
+    file = models.export(tmp_path, lambda x: {"y": x / 2}, x=[None, 1]) / "saved_model.pb"
+    saved = models.SavedModel.FromString(file.read_bytes())
+    signature = saved.meta_graphs[0].signature_def["serving_default"]
+    signature.inputs["x"].dtype = signature.outputs["y"].dtype = tf.string.as_datatype_enum
+    file.write_bytes(saved.SerializeToString())
+    assert Loaded(tmp_path).raw({"x": np.float32([[3]])}).tolist() == [[1.5]]
+
+
+def test_a_checkpoint_whose_output_is_unclear_always_has_candidates(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        image, rate = v1.placeholder(tf.float32, [None, 64]), v1.placeholder(tf.float32)
+        tf.nn.softmax(tf.matmul(image * rate, v1.Variable(tf.ones([64, 2]))), name="chances")
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "m.ckpt"))
+    assert "Candidates: chances" in refusal(tmp_path)

@@ -142,3 +142,60 @@ def test_a_triton_repository_serves_as_it_is(scan):
     files = {"a/1/model.savedmodel/saved_model.pb": SAVED_MODEL, "b/2/model.graphdef": GRAPH}
     tags = scan(files | {"a/config.pbtxt": config, "b/config.pbtxt": config})
     assert layout(tags) == {"a": {1: ["saved_model.pb"]}, "b": {2: ["model.graphdef"]}}
+
+
+def warnings_of(found):
+    return " ".join(text for source in found.versions.values() for text in source.warnings)
+
+
+def test_archives_and_foreign_files_count_only_where_there_is_no_other_model(scan):
+    files = ["pets.zip", "pets/m.h5", "pets/photos.tar.gz", "torch/net.pkl", "new.tar.gz", "new.yaml"]
+    tags = scan({name: HDF5 if name.endswith(".h5") else "" for name in files})
+    assert layout(tags) == {"new": {1: ["new.tar.gz"]}, "pets": {1: ["m.h5"]}, "torch": {1: ["net.pkl"]}}
+
+
+def test_a_folder_that_is_not_quite_a_version_is_named(scan):
+    tags = scan({"a/1/m.h5": HDF5, "a/v2/m.h5": HDF5, "a/2024-photos/x.jpg": "", "b/final/m.h5": HDF5})
+    assert list(tags["a"].versions) == [1] and warnings_of(tags["a"]).count("is not served") == 1
+    assert "'v2'" in warnings_of(tags["a"]) and "'final'" in tags["b"].versions[1].problem
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "a/a.yaml", "a/1/model.yaml"])
+def test_settings_in_a_place_where_they_do_nothing_are_named(scan, name):
+    said = warnings_of(scan({"a/1/m.h5": HDF5, "b.h5": HDF5, name: "versions: all"})["a"])
+    assert "a.yaml is not read" in said or "`versions` has no effect" in said
+
+
+@pytest.mark.parametrize(
+    ("policy", "serve"),
+    [
+        ("version_policy: { specific: { versions: [1, 3] } }", [1, 3]),
+        ("version_policy { specific { versions: 1 versions: 3 } }  # not { all", [1, 3]),
+        ("version_policy { latest { num_versions: 2 } }", "latest 2"),
+        ("version_policy: { all { }}", "all"),
+        ("", "latest"),
+    ],
+)
+def test_a_triton_config_gives_its_version_policy_and_labels(scan, policy, serve):
+    config = (
+        f'\ufeffname: "a"\r\n{policy}\r\noutput [{{ name: "all", dims: [2], label_filename: "fruit.txt" }}]'
+    )
+    found = scan({"a/1/m.h5": HDF5, "a/config.pbtxt": config, "a/fruit.txt": "x\ny"})["a"]
+    assert (found.policy.serve, layout({"a": found}), warnings_of(found)) == (
+        serve,
+        {"a": {1: ["beside/fruit.txt", "m.h5"]}},
+        "",
+    )
+    assert scan({"a/model.yaml": "versions: [7]"})["a"].policy.serve == [7]
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ("max_batch_size: 8 dynamic_batching { }", "not: dynamic_batching, max_batch_size"),
+        ("input [ {", "is damaged"),
+        ('output { label_filename: "gone.txt" }', "'gone.txt', which is not beside it"),
+    ],
+)
+def test_what_is_not_read_of_a_triton_config_is_named(scan, config, said):
+    assert said in warnings_of(scan({"a/1/m.h5": HDF5, "a/config.pbtxt": config})["a"])
