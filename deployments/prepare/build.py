@@ -15,7 +15,8 @@ from deployments.engines import find_engine
 from deployments.prepare import formats
 from deployments.prepare.companions import FOLDER, Companions
 from deployments.prepare.formats.base import Converted, Facts
-from deployments.prepare.probing import Findings, Prober
+from deployments.prepare.probing import probe_signature
+from deployments.prepare.probing.behaviour import Findings
 from deployments.prepare.unused import unused_settings
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Probe, Snapshot, files
@@ -48,7 +49,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     default = _default_signature(settings, signatures, facts)
 
     def probe(name: str, settings: Settings, user: Hooks) -> Findings:
-        return Prober(model, facts[name], signatures[name], settings, user, companions).probe(folder)
+        return probe_signature(model, facts[name], signatures[name], settings, user, folder, companions)
 
     found = {default: probe(default, settings, user)}
     _check_numbers(found[default])

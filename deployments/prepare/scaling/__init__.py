@@ -37,6 +37,7 @@ def settle_scale(
         plain = {"mean": (0.0,), "std": (1.0,), "color": settings.color or recipe.color.replace("bgr", "rgb")}
         about = {"scale": own, "origin": _OWN_RESCALING, "confidence": "likely"}
         recipe = recipe.model_copy(update=plain | about)
+    is_doubted = False
     with suppress(TagserveError):  # a model may refuse pixels that are out of its range
         options = [each for each in recipe_options(recipe) if each.is_usual]
         sets = picture_sets(recipe, endpoint.probe_size, pictures)
@@ -51,7 +52,9 @@ def settle_scale(
         elif present and scores:
             verdict = by_scores(meter, recipe, options, present, sets, scores)
         if verdict and present:
-            recipe = _after(verdict, recipe, present, settings)
+            recipe, is_doubted = _after(verdict, recipe, present, settings), verdict.option is None
+    if recipe.origin == _OWN_RESCALING and not is_doubted:
+        return _with(endpoint, recipe, []), []
     return _said(endpoint, recipe, settings)
 
 
@@ -103,26 +106,22 @@ def _after(verdict: Verdict, recipe: Recipe, present: RecipeOption, settings: Im
 
 def _said(endpoint: Endpoint, recipe: Recipe, settings: ImageSettings) -> tuple[Endpoint, list[str]]:
     numbers = f"{recipe.color} pixels scaled to {recipe.scale}"
-    numbers += f", less {list(recipe.mean)}" * any(recipe.mean) + f", over {list(recipe.std)}" * (
-        set(recipe.std) != {1}
-    )
+    if any(recipe.mean):
+        numbers += f", with a mean of {list(recipe.mean)} and a deviation of {list(recipe.std)}"
     evidence = f" {recipe.evidence}" if recipe.evidence else ""
     if recipe.confidence == "guessed":
         warning = f"Preprocessing is guessed: {numbers}.{evidence} A wrong guess gives wrong answers. {_CURE}"
         return _with(endpoint, recipe, [warning]), []
-    if recipe.confidence == "assumed":
-        why = (
-            "That is what this family usually takes, but a model that was fine-tuned may want something else."
-        )
-        said = f"Preprocessing is assumed from {recipe.origin}: {numbers}. {why}{evidence} {_CURE}"
-    elif recipe.origin == _OWN_RESCALING:
-        return _with(endpoint, recipe, []), []
+    if recipe.confidence == "assumed" or recipe.origin == _OWN_RESCALING:
+        doubt = "But it may have been trained with another."
+        said = f"Preprocessing is assumed from {recipe.origin}: {numbers}. {doubt}{evidence} {_CURE}"
     else:
         colours = "" if settings.color or recipe.channels != 3 else " The order of the colours is assumed."
         said = f"Preprocessing is inferred, and {recipe.confidence}: {numbers}.{evidence}{colours} {_CURE}"
     # Scores are weaker evidence than a batch norm, so callers hear of it as they do of a guess.
-    is_weak = recipe.origin == BY_SCORES
-    return _with(endpoint, recipe, [said] * is_weak), [said] * (not is_weak)
+    if recipe.origin == BY_SCORES:
+        return _with(endpoint, recipe, [said]), []
+    return _with(endpoint, recipe, []), [said]
 
 
 def _with(endpoint: Endpoint, recipe: Recipe, warnings: list[str]) -> Endpoint:

@@ -107,7 +107,13 @@ def by_scores(
             reason = f"It tells photos apart at 0..1, and its scores are only 0 or 1 at {present.scaling}."
             return Verdict(named["0..1"], BY_SCORES, reason)
     is_classifier = meter.last_step(output) == "softmax" and set(at_present.shape[1:-1]) <= {1}
-    if present.scaling != "0..1" or not is_classifier or _spread(at_present) < _SEEING:
+    if _is_saturated(at_present):
+        return Verdict(
+            None,
+            BY_SCORES,
+            "Its scores on sample photos are only 0 or 1, which is a sign of too large a scale.",
+        )
+    if recipe.confidence != "guessed" or not is_classifier or _spread(at_present) < _SEEING:
         return None
 
     # A classifier that never met a negative pixel either ignores those or is thrown by them. One that

@@ -1,0 +1,67 @@
+"""Runs a signature on made-up inputs, to learn what it takes, how it behaves and what it gives."""
+
+from pathlib import Path
+
+from deployments.contract.manifest import Endpoint, Readout
+from deployments.contract.settings import Settings
+from deployments.contract.signature import Signature
+from deployments.outputs import dequantized, row_of
+from deployments.prepare.companions import Companions
+from deployments.prepare.formats.base import Facts, OpenModel
+from deployments.prepare.probing.behaviour import Findings, study
+from deployments.prepare.probing.calls import Calls, Pair, changed
+from deployments.prepare.probing.inputs import InputSearch
+from deployments.prepare.readouts import advice_for_raw, plan_readout
+from deployments.prepare.readouts.evidence import Evidence
+from deployments.prepare.recipes import Clues
+from deployments.prepare.scaling import settle_scale
+from deployments.snapshots.hooks import Hooks
+
+
+def probe_signature(
+    model: OpenModel,
+    facts: Facts,
+    signature: Signature,
+    settings: Settings,
+    user: Hooks,
+    folder: Path,
+    companions: Companions,
+) -> Findings:
+    """`folder` holds the files that the settings name."""
+    calls, output = Calls(model, user), settings.output
+
+    def attempt(reads_text: bool) -> Findings:
+        notes: list[str] = []
+        search = InputSearch(calls, facts, signature, settings, user)
+        endpoint, has_run = search.find(Clues(facts, companions.recipe, reads_text), notes)
+        if not has_run:
+            warning = "No input could be made up for it, so it has never been run, and is not warmed up."
+            return Findings(endpoint, notes=notes, warnings=[warning])
+        endpoint, assumed = settle_scale(model, facts, endpoint, settings.image, companions.pictures)
+        findings = study(calls, facts, endpoint)
+        findings.notes, findings.warnings, readout = notes, assumed, Readout(kind="hook")
+        if not user.postprocess:
+            evidence = _evidence(facts, findings.endpoint, findings.pairs[0])
+            readout, warnings = plan_readout(evidence, output, folder, companions.labels)
+            findings.warnings += warnings
+            if readout.kind == "raw" and endpoint.recipe and not output.kind:
+                findings.notes += advice_for_raw(evidence)
+        if readout.kind == "text" and not reads_text:  # its image may then lie the other way round
+            return attempt(reads_text=True)
+        findings.endpoint = changed(findings.endpoint, readout=readout)
+        return findings
+
+    return attempt(output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc)
+
+
+def _evidence(facts: Facts, endpoint: Endpoint, pair: Pair) -> Evidence:
+    inputs, outputs = pair
+    scores = facts.ctc_scores(inputs)
+    return Evidence(
+        row=dequantized(row_of(outputs, endpoint.signature, 0), endpoint.signature),
+        last_steps={name: facts.last_step(name) for name in outputs},
+        recipe=endpoint.recipe,
+        size=endpoint.probe_size,
+        classes_skip_background=facts.classes_skip_background,
+        ctc_classes=None if scores is None else scores.shape[-1],
+    )
