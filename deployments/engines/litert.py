@@ -79,6 +79,7 @@ def invoke(interpreter: Any, signature: Signature, inputs: Tensors) -> Tensors:
         interpreter.allocate_tensors()
         for name, port in pairs:
             interpreter.set_tensor(port["index"], np.asarray(inputs[name], order="C"))
+        interpreter.reset_all_variables()  # or an LSTM would start where the last caller's image left it
         interpreter.invoke()
         ports = zip(signature.outputs, interpreter.get_output_details(), strict=True)
         return {name: np.asarray(interpreter.get_tensor(port["index"])) for name, port in ports}

@@ -15,7 +15,7 @@ FOLDER = "extra/beside"
 
 _LABELS = re.compile(
     r"(?i)(.*[-_. ])?(labels?|label_?map|classes|class_?(names?|indices|index|list)|categories|names|synsets?"
-    r"|vocab(ulary)?|alphabet|charset|characters)([-_].*)?\.(txt|json|pbtxt)|.*\.names"
+    r"|vocab(ulary)?|alphabet|charset|characters)([-_].*)?\.(txt|json|pbtxt|csv)|.*\.names"
 )
 # Teachable Machine's and Hugging Face's. They hold labels or preprocessing only at times.
 _DESCRIPTIONS = ("metadata.json", "config.json", "preprocessor_config.json")
@@ -47,7 +47,7 @@ class Companions:
                 found.labels.append(path)
             else:
                 with suppress(
-                    ValueError, TypeError, KeyError, AttributeError
+                    ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError
                 ):  # then it is some other tool's
                     about = json.loads(path.read_bytes())
                     found.labels += [path] if about.keys() & {"labels", "id2label"} else []
@@ -60,7 +60,31 @@ def _stated_recipe(about: dict[str, Any]) -> dict[str, Any]:
         return preset("teachable_machine")
     if "image_mean" not in about:
         return {}
-    recipe: dict[str, Any] = {"scale": "0..1" if about.get("do_rescale", True) else "0..255"}
-    if about.get("do_normalize", True):
-        recipe |= {key: list(map(float, about[f"image_{key}"])) for key in ("mean", "std")}
-    return recipe
+    factor = float(about.get("rescale_factor", 1 / 255)) if about.get("do_rescale", True) else 1
+    mean, std = (
+        about[f"image_{key}"] if about.get("do_normalize", True) else [plain]
+        for key, plain in (("mean", 0), ("std", 1))
+    )
+    offset = 1 if about.get("rescale_offset") else 0
+    recipe: dict[str, Any] = {
+        "scale": "0..255",
+        "mean": [(each + offset) / factor for each in mean],
+        "std": [each / factor for each in std],
+    }
+    return recipe | _stated_size(about)
+
+
+def _stated_size(about: dict[str, Any]) -> dict[str, Any]:
+    def sides(value: Any) -> tuple[int, int]:
+        named = value if isinstance(value, dict) else {"shortest_edge": value}
+        height, width = (int(named.get(key) or named["shortest_edge"]) for key in ("height", "width"))
+        return height, width
+
+    size = about.get("size")
+    if not size or "longest_edge" in str(size):
+        return {}
+    if about.get("do_center_crop") and about.get("crop_size"):
+        fraction = min(1, sides(about["crop_size"])[0] / sides(size)[0])
+        return {"size": sides(about["crop_size"]), "resize": "crop", "crop_fraction": fraction}
+    crop = {"resize": "crop", "crop_fraction": float(about["crop_pct"])} if about.get("crop_pct") else {}
+    return {"size": sides(size)} | crop

@@ -12,13 +12,13 @@ from deployments.contract.manifest import Recipe
 from deployments.contract.settings import ImageSettings, Layout
 from deployments.contract.signature import Shape, Signature, TensorSpec
 from deployments.prepare.formats.base import Facts
+from deployments.prepare.integers import numbers_for_integers, quantization_for
 from deployments.prepare.presets import preset, recognise
 
 _GUESS: dict[str, Any] = {"origin": "guessed", "confidence": "guessed"}
 _CHANNELS = {"gray": 1, "rgb": 3, "bgr": 3, "rgba": 4}
 _LEAST_SIDE = 8
 _IMAGE_NAME = re.compile(r"(?i)image|img|photo|jpe?g|png|bytes|b64")
-_EIGHT_BITS = {"uint8": 0, "int8": -128}
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,8 @@ def _geometries(shape: Shape, settings: ImageSettings, stated: bool, text: bool)
     if len(shape) == 4 and layout != "flat":
         channels_first = shape[3] not in (1, 3, 4) and shape[1] in (1, 3, 4)
         found = _stacked(shape[1:], layout or ("chw" if channels_first else None), text)
+        if shape[1:] == (None, None, None) and not layout:
+            return [found, _stacked(shape[1:], "chw", text)]
         return [found] if found.channels in (None, 1, 3, 4) else []
     return []
 
@@ -160,6 +162,8 @@ def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettin
         base = _GUESS  # a colour family's numbers say nothing about a grey variant
     values: dict[str, Any] = base | ({"color": color} if color else {}) | given
     size = _size(shape, settings)
+    if (stated_size := values.pop("size", None)) and size == (None, None) and not settings.size:
+        size = stated_size
     if size == (None, None):
         values["resize"] = "none"
     values.setdefault("pad_color", values.get("background", "black"))
@@ -173,17 +177,7 @@ def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettin
         **values,
     )
     _check(recipe, shape, spec)
-    if not spec.quantization:
-        return recipe
-    # Pixels that stay as they are fill the input's 256 levels, whatever range those stand for.
-    as_they_are = (recipe.scale, recipe.mean, recipe.std) == (
-        "0..255",
-        (0,),
-        (1,),
-    ) and spec.dtype in _EIGHT_BITS
-    return recipe.model_copy(
-        update={"quantization": (1, _EIGHT_BITS[spec.dtype]) if as_they_are else spec.quantization}
-    )
+    return recipe.model_copy(update={"quantization": quantization_for(spec, recipe)})
 
 
 def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> dict[str, Any]:
@@ -197,25 +191,12 @@ def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> dict[st
         large = max(map(abs, [*(settings.mean or []), *(settings.std or [])])) > 2
         return {"scale": "0..255" if large else "0..1", "origin": "the settings"}
     if spec.numpy_dtype.kind in "iu":
-        return _for_integers(spec) | {"origin": f"the {spec.dtype} input", "confidence": "likely"}
+        return numbers_for_integers(spec)
     if "scale" in clues.stated:
         return clues.stated | {"origin": "the model's metadata"}
     if family := recognise(clues.facts.layer_names):
         return preset(family) | {"origin": f"the architecture, {family}", "confidence": "assumed"}
     return clues.stated | _GUESS
-
-
-def _for_integers(spec: TensorSpec) -> dict[str, Any]:
-    if spec.quantization and spec.dtype in _EIGHT_BITS:
-        # Its levels span what it was fed in calibration. Only ImageNet's numbers differ by channel.
-        step, zero = spec.quantization
-        low = (_EIGHT_BITS[spec.dtype] - zero) * step
-        for name, ends in (("torch", (-2.12, 2.64)), ("caffe", (-123.7, 151.1))):
-            if all(
-                math.isclose(*pair, rel_tol=0.03) for pair in zip((low, low + 255 * step), ends, strict=True)
-            ):
-                return preset(name)
-    return {"scale": "raw" if spec.dtype == "uint16" else "0..255"}
 
 
 def _size(shape: _Geometry, settings: ImageSettings) -> tuple[int | None, int | None]:

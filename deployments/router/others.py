@@ -41,7 +41,11 @@ def _rows(name: str, value: Any, spec: TensorSpec, count: int) -> np.ndarray:
         to_array(value, spec.numpy_dtype) if isinstance(value, LongList) else as_tensors({name: value})[name]
     )
     given, shape = array.shape, spec.shape or ()
-    array = cast(name, array, spec).reshape((1,) * (len(shape) - array.ndim) + given)
+    if spec.dtype != "string" and not (array.dtype.kind in "biuf" and np.isfinite(array).all()):
+        raise TagserveError("bad_tensor", f"{name!r} takes {spec}. Send finite numbers.")
+    is_one_each = given == (count,) and set(shape[1:]) == {1}
+    ones = (1,) * (len(shape) - array.ndim)
+    array = cast(name, array, spec).reshape(given + ones if is_one_each else ones + given)
     if len(array) not in (1, count) or not spec.fits((shape[0] or 1, *array.shape[1:])):
         message = f"{name!r} takes {spec}; this request has {shape_text(given)} for {count} images."
         raise TagserveError("bad_tensor", f"{message} Send one row for all of them, or one for each.")

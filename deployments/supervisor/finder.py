@@ -18,7 +18,7 @@ _IGNORED = re.compile(
     r"\..*|__pycache__|__MACOSX|lost\+found|temp-.*|.*(~|\.(tmp|temp|part|partial|crdownload|bak))"
 )
 VERSION = re.compile(r"[0-9]{1,18}")
-_ALMOST_A_VERSION = re.compile(r"(?i)(v|ver|version)?[-_. ]?[0-9].*")
+_ALMOST_A_VERSION = re.compile(r"(?i)(v|ver|version)?[-_. ]?[0-9].*|.*saved_?model.*|export.*")
 _DEEPEST_EXPORT = 2
 
 
@@ -63,18 +63,20 @@ class Finder:
         return {entry.name: entry for entry in named if not entry.is_folder}
 
     def passed_over(self, entries: list[Entry], has_model: bool) -> list[str]:
-        """About the folders that hold a model, and are not named as versions are. Beside a model there may be
-        many folders of data, so only those that are almost so named are opened."""
+        """About those of these entries that hold a model, or may."""
         messages = []
-        for folder in (each for each in entries if each.is_folder and not VERSION.fullmatch(each.name)):
-            with suppress(OSError):
-                if (not has_model or _ALMOST_A_VERSION.fullmatch(folder.name)) and self.model_files(
-                    self.entries(folder.path), 1
-                ):
-                    messages.append(
-                        f"The model in the folder {folder.name!r} is not served, because a version's folder "
-                        "is named by a whole number. Rename it to one, such as 1, or move its files up."
-                    )
+        for entry in entries:
+            if has_model and not entry.is_folder and may_be_a_model(entry.name):
+                messages.append(f"{entry.name} is not served. If it is a model, give it a folder of its own.")
+            # Beside a model there may be many folders of data, so only some are opened.
+            is_suspect = not has_model or _ALMOST_A_VERSION.fullmatch(entry.name)
+            if entry.is_folder and is_suspect and not VERSION.fullmatch(entry.name):
+                with suppress(OSError):
+                    if self.model_files(self.entries(entry.path), 1):
+                        messages.append(
+                            f"The model in the folder {entry.name!r} is not served: a version's folder "
+                            "is named by a whole number. Rename it to one, such as 1, or move its files up."
+                        )
         return messages
 
     def model_files(self, entries: list[Entry], depth: int = 0) -> dict[str, Entry]:

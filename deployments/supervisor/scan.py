@@ -118,7 +118,7 @@ class Scanner:
             versions = self._finder.versions(entries)
             settings_file = self._settings_file(entries, "model")
             model = {} if versions else self._finder.model(entries)
-            served = [entry.path for entry in model.values()]
+            served = [f"{entry.path}/" for entry in model.values()]
             others = [
                 each for each in entries if not any(path.startswith(f"{each.path}/") for path in served)
             ]
@@ -157,7 +157,9 @@ class Scanner:
             warnings.append(
                 f"{TRITON_CONFIG} names {config.labels_file!r}, which is not beside it. Copy it there."
             )
-        return ({"versions": {"serve": config.serve}} if config.serve else {}) | values, config.labels_file
+        if config.serve and isinstance(own := values.get("versions", {}), dict):
+            values = values | {"versions": {"serve": config.serve} | own}
+        return values, config.labels_file
 
     def _version(self, tag: str, number: int, folders: list[Entry], inherited: dict[str, Any]) -> Source:
         path = folders[0].path

@@ -73,7 +73,7 @@ def test_an_image_travels_with_other_inputs_that_differ_by_request(server):
     ):
         (prediction,) = server.http.post("/predict/aged", **sent).json()["predictions"]
         np.testing.assert_allclose(prediction["outputs"]["y"], mean(1) + 7, atol=1e-3)
-    bad, good = server.client["aged"].predict_many([b"no image", png(2)], inputs={"age": [[1], [2]]})
+    bad, good = server.client["aged"].predict_many([b"no image", png(2)], inputs={"age": [1, 2]})
     assert bad.code == "bad_image"
     np.testing.assert_allclose(good.outputs["y"], mean(2) + 2, atol=1e-3)
     assert server.client["keyed"].predict(png(1), inputs={"key": "k 7"}).data["outputs"]["key"] == "k 7"
@@ -85,6 +85,8 @@ def test_an_image_travels_with_other_inputs_that_differ_by_request(server):
         ({}, "needs 'age'"),
         ({"aeg": 1}, "Did you mean 'age'"),
         ({"age": "old"}, "not 'old'"),
+        ({"age": "NaN"}, "finite"),
+        ({"age": "null"}, "finite"),
         ({"age": [1, 2]}, "this request has"),
     ],
 )

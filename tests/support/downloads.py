@@ -17,14 +17,17 @@ from tests.support.images import pixels
 KERNEL = np.random.default_rng(0).normal(size=(4, 3, 1, 1)).astype(np.float32)
 
 
-def tflite(model, integers=None, low=0.0):
-    """`integers` is the type of a quantized one, whose input runs from `low` to 1."""
+def tflite(model, integers=None, low=0.0, high=1.0):
+    """`integers` is the type of a quantized one, whose input runs from `low` to `high`."""
     converter = tf.lite.TFLiteConverter.from_keras_model(model)
     if integers:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: (
-            [np.float32(pixels(seed)[None] / 255 * (1 - low) + low)] for seed in range(20)
+            [np.float32(pixels(seed)[None] / 255 * (high - low) + low)] for seed in range(20)
         )
+        if integers == tf.int16:
+            sixteen = tf.lite.OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
+            converter.target_spec.supported_ops = [sixteen]
         converter.inference_input_type = converter.inference_output_type = integers
     return converter.convert()
 
@@ -44,7 +47,7 @@ def with_metadata(data, metadata, labels):
     return buffer.getvalue()
 
 
-def onnx_file(path, rows="batch", metadata=None, **options):
+def onnx_file(path, rows="batch", metadata=None, sides=(3, 16, 16), **options):
     """Gives `onnx_scores`."""
     nodes = [
         helper.make_node("Conv", ["pixels", "kernel"], ["planes"]),
@@ -54,10 +57,12 @@ def onnx_file(path, rows="batch", metadata=None, **options):
     ]
     ends = [
         [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-        for name, shape in (("pixels", [rows, 3, 16, 16]), ("scores", [rows, 4]))
+        for name, shape in (("pixels", [rows, *sides]), ("scores", [rows, 4]))
     ]
     graph = helper.make_graph(nodes, "net", *ends, [numpy_helper.from_array(KERNEL, "kernel")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8, model_version=1
+    )
     helper.set_model_props(model, metadata or {})
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, **options)

@@ -59,7 +59,8 @@ def convert(
             problem = problem or error.message
             continue
         later = all_formats()[all_formats().index(each) + 1 :]
-        if others := [path.name for other in later for path in found.get(other, [])]:
+        others = [path.name for other in later for path in found.get(other, [])]
+        if others := others + [path.name for path in found.get(None, []) if path.suffix in (".pt", ".pth")]:
             converted.warnings.append(
                 f"{listing(others)} is not served, since a model in another format ({converted.format}) "
                 "lies beside it. To serve both, give each its own folder."
@@ -80,16 +81,24 @@ def _convert_archive(
         why = why_nothing_opens(min(files, key=lambda each: len(each.parts)).parent if files else root)
         raise LoadError(f"{path.name} holds no model that can be served. {why}")
     outermost = sorted(home for home in homes if len(home.parts) == min(len(each.parts) for each in homes))
-    if all(home.name.isdecimal() for home in outermost):
+    if all(home.name.isdecimal() and home.parent == outermost[0].parent for home in outermost):
         outermost = [max(outermost, key=lambda home: int(home.name))]
     if len(outermost) > 1:
-        raise several(outermost)
+        raise several(home.relative_to(root) for home in outermost)
     (home,) = outermost
     around = {each.name: each for each in files if home.is_relative_to(each.parent)}
     around |= {each.name: each for each in files if each.parent == home}
-    companions = {name: around[name].read_bytes() for name in choose_companions(around)}
+    anywhere = {each.name: each for each in files} | around
+    chosen = [*choose_companions(anywhere, pictures=False), *choose_companions(around)]
+    companions = {name: anywhere[name].read_bytes() for name in chosen}
     model_format, converted = convert(home, settings, module, out)
     converted.companions |= companions
+    if others := sorted(each.relative_to(root) for each in homes - {home}):
+        served = home.relative_to(root) if home != root else "its top folder"
+        converted.warnings.append(
+            f"Of {path.name}, the model in {served} is served, and not what is in {listing(others)}. "
+            "To choose, unpack it yourself."
+        )
     if "model.yaml" in around:
         converted.warnings.append(
             f"The model.yaml inside {path.name} is not read. Put it beside the archive."

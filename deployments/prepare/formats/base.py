@@ -62,9 +62,9 @@ class Facts:
     def last_step(self, output: str) -> LastStep | None:
         return None
 
-    def first_layer_input(self, name: str) -> Fetch | None:
-        """What becomes of an input in the arithmetic on pixels that the model starts with."""
-        return None
+    def first_arithmetic(self, name: str) -> list[Fetch]:
+        """What becomes of an input at each step of the arithmetic that comes before the first layer."""
+        return []
 
     def first_batch_norm(self, name: str) -> BatchNorm | None:
         return None
@@ -146,13 +146,12 @@ def head_of(path: Path) -> bytes:
 def only(paths: list[Path]) -> Path:
     """Copies of one file count as one."""
     if not all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]):
-        raise several(paths)
+        raise several(path.name for path in paths)
     return paths[0]
 
 
-def several(paths: Iterable[Path]) -> LoadError:
-    names = listing(path.name for path in paths)
-    return LoadError(f"There are several models here: {names}. Give each its own folder.")
+def several(names: Iterable[object]) -> LoadError:
+    return LoadError(f"There are several models here: {listing(names)}. Give each its own folder.")
 
 
 def damaged(path: Path, error: Exception) -> LoadError:

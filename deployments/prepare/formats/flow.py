@@ -16,9 +16,10 @@ _PASSES_ON = re.compile(
     r"identity|reshape|flatten|(un)?squeeze|expanddims|cast|transpose|stopgradient|ensureshape"
     r"|(de)?quantize(linear)?"
 )
-_ON_PIXELS = re.compile(
+_ARITHMETIC = re.compile(r"mul|(real)?div|sub|add(v2)?|biasadd")
+_MOVES_PIXELS = re.compile(
     _PASSES_ON.pattern + r"|resize.*|pad.*|(strided)?slice|reverse(v2)?|tile|switch|merge|gather(v2)?"
-    r"|(un)?pack|splitv?|concat.*|mul|(real)?div|sub|add(v2)?|biasadd"
+    r"|(un)?pack|splitv?|concat.*"
 )
 _ON_IMAGES = re.compile(r".*conv(2d.*)?|resize.*|(max|avg|average)pool(2d)?")
 _LAST_STEPS: dict[str, LastStep] = {
@@ -68,12 +69,14 @@ class FlowFacts(Facts):
             step = self._makers.get(step.inputs[0])
         return _LAST_STEPS.get(step.kind) if step else None
 
-    def first_layer_input(self, name: str) -> Fetch | None:
-        reached = [self._signature.inputs[name].graph_name]
-        for tensor in reached:
-            for step in self._readers[tensor]:
-                if _ON_PIXELS.fullmatch(step.kind):
-                    reached += [each for each in step.outputs if each not in reached]
-                elif not _SHAPES.fullmatch(step.kind):
-                    return partial(self.fetch, tensor) if tensor != reached[0] else None
-        return partial(self.fetch, reached[-1]) if len(reached) > 1 else None
+    def first_arithmetic(self, name: str) -> list[Fetch]:
+        reached, results = [self._signature.inputs[name].graph_name], list[Fetch]()
+        for step in (step for tensor in reached for step in self._readers[tensor]):
+            if _ARITHMETIC.fullmatch(step.kind):
+                results.append(partial(self.fetch, step.outputs[0]))
+            elif _SHAPES.fullmatch(step.kind):
+                continue
+            elif not _MOVES_PIXELS.fullmatch(step.kind):
+                break
+            reached += [each for each in step.outputs if each not in reached]
+        return results

@@ -67,6 +67,8 @@ def why_nothing_opens(folder: Path) -> str:
     for name in names:
         if what := next((_FOREIGN[suffix] for suffix in _FOREIGN if name.endswith(suffix)), None):
             return f"By its name, {name} is {what}."
+        if is_archive(name):
+            return f"{name} is an archive within an archive. Unpack the outer one."
         if name.endswith(_MODEL_SUFFIXES):
             size = (folder / name).stat().st_size
             advice = "If it is one, it is damaged: copy it again. If not, convert it."

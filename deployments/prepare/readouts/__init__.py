@@ -35,24 +35,40 @@ def plan_readout(
     if settings.kind == "raw":
         return Readout(), []
     shown = settings.kind or shown_kind(evidence, settings)
-    warnings = []
-    for file in [*([] if settings.labels or settings.alphabet else found_labels), None]:
-        trying = settings.model_copy(update={"labels": str(file)}) if file else settings
-        kind = shown if shown != "raw" else shown_kind(evidence, trying)
-        kind = kind if kind != "raw" else likely_kind(evidence, trying)
+    files, warnings = [] if settings.labels or settings.alphabet else found_labels, []
+    for file in files:
         try:
-            if kind == "raw" and trying.labels:
-                raise LoadError(_why_no_classes(evidence))
-            readout = _plan(kind, evidence, trying, folder)
+            readout, said = _try(shown, evidence, settings.model_copy(update={"labels": str(file)}), folder)
         except LoadError as error:
-            if shown != "raw" and not file:
-                raise
-            about = Path(trying.labels).name if isinstance(trying.labels, str) else "output.labels"
-            warnings.append(f"{about} is not used. {error}" if trying.labels else error.message)
+            warnings.append(f"{file.name} is not used. {error}")
             continue
-        readout = readout.model_copy(update={"inferred": shown == "raw" and kind != "raw"})
-        return readout, _assumptions(readout, evidence, settings) + ([] if file else warnings)
-    return Readout(), warnings
+        if others := [each.name for each in files if each != file]:
+            said.append(
+                f"The labels are from {file.name}, and not {listing(others)}. Set `output.labels` to choose."
+            )
+        return readout, said
+    try:
+        readout, said = _try(shown, evidence, settings, folder)
+    except LoadError as error:
+        if shown != "raw":
+            raise
+        readout, said = Readout(), [f"The labels are not used. {error}" if settings.labels else error.message]
+    return readout, said + warnings
+
+
+def _try(
+    shown: Kind, evidence: Evidence, settings: OutputSettings, folder: Path
+) -> tuple[Readout, list[str]]:
+    kind = shown if shown != "raw" else shown_kind(evidence, settings)
+    kind = kind if kind != "raw" else likely_kind(evidence, settings)
+    row = evidence.row
+    is_demoted = len(row) == 1 and any(
+        is_vector(row[name]) and evidence.activation(name) != "none" for name in row
+    )
+    if kind == "raw" and (settings.labels or is_demoted):
+        raise LoadError(_why_no_classes(evidence))
+    readout = _plan(kind, evidence, settings, folder).model_copy(update={"inferred": kind != shown})
+    return readout, _assumptions(readout, evidence, settings)
 
 
 def advice_for_raw(evidence: Evidence) -> list[str]:

@@ -12,7 +12,8 @@ from deployments.contract.settings import Activation, Kind, OutputSettings
 from deployments.contract.signature import Tensors
 from deployments.prepare.formats.base import LastStep
 
-_NO_SCORES = re.compile(r"(?i)box|embed|feature|landmark|keypoint|coord")
+_NO_SCORES = re.compile(r"(?i)(?<![a-z])(b?box(es)?|(embedding|landmark|keypoint|coord)s?)(?![a-z])")
+_SCORES = re.compile(r"(?i)logit|prob|score|class")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Evidence:
         values, step = self.row[name], self.last_steps[name]
         if step == "softmax":
             return None
-        if _NO_SCORES.search(name):
+        if _NO_SCORES.search(name) and not _SCORES.search(name):
             return f"it is named {name!r}"
         if step in ("relu", "tanh"):
             return f"it ends in a {step}"

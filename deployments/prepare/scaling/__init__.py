@@ -31,12 +31,15 @@ def settle_scale(
     own = _own_scale(meter, facts, recipe, endpoint.probe_size)
     if settings.states_scale:
         return _with(endpoint, recipe, _scaled_twice(recipe, own)), []
-    if recipe.confidence not in ("guessed", "assumed"):
+    # A file beside the model may describe the one that it was made from, so its own rescaling wins.
+    if recipe.confidence not in ("guessed", "assumed") and not _scaled_twice(recipe, own):
         return endpoint, []
     if own:
         plain = {"mean": (0.0,), "std": (1.0,), "color": settings.color or recipe.color.replace("bgr", "rgb")}
         about = {"scale": own, "origin": _OWN_RESCALING, "confidence": "likely"}
         recipe = recipe.model_copy(update=plain | about)
+    if np.dtype(recipe.dtype).kind != "f":
+        return _said(endpoint, recipe, settings)
     is_doubted = False
     with suppress(TagserveError):  # a model may refuse pixels that are out of its range
         options = [each for each in recipe_options(recipe) if each.is_usual]
@@ -60,22 +63,20 @@ def settle_scale(
 
 def _own_scale(meter: Meter, facts: Facts, recipe: Recipe, size: tuple[int, int]) -> Scale | None:
     """The range of pixels implied by the arithmetic that the model starts with, measured on flat images."""
-    if not (fetch := facts.first_layer_input(recipe.input)) or np.dtype(recipe.dtype).kind != "f":
-        return None
     plain = recipe.model_copy(update={"scale": "0..255", "mean": (0.0,), "std": (1.0,), "invert": False})
-    try:
-        low, high = (
-            float(np.median(fetch(meter.inputs(np.full((*size, recipe.channels), level, np.uint8), plain))))
-            for level in (0, 1)
-        )
-    except TagserveError:
-        return None
-    if not (gain := abs(high - low)):
-        return None
-    centre = -low / (high - low)  # the pixel that it turns into 0
-    if 50 <= 1 / gain <= 300 or 16 <= abs(centre) <= 256:
-        return "0..255"
-    return "0..1" if 0.05 < centre < 0.95 or np.isclose(gain, (2, 255)).any() else None
+    flat = [meter.inputs(np.full((*size, recipe.channels), level, np.uint8), plain) for level in (0, 1)]
+    for fetch in facts.first_arithmetic(recipe.input) if np.dtype(recipe.dtype).kind == "f" else ():
+        try:
+            low, high = (float(np.median(fetch(each))) for each in flat)
+        except TagserveError:
+            continue
+        if gain := abs(high - low):
+            centre = -low / (high - low)  # the pixel that it turns into 0
+            if 50 <= 1 / gain <= 300 or 16 <= abs(centre) <= 256:
+                return "0..255"
+            if 0.05 < centre < 0.95 or np.isclose(gain, (2, 255)).any():
+                return "0..1"
+    return None
 
 
 def _scaled_twice(recipe: Recipe, own: Scale | None) -> list[str]:

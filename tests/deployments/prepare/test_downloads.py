@@ -18,7 +18,7 @@ from flatbuffers import flexbuffers
 from deployments.engines import engines_for
 from deployments.prepare.formats import archives
 from tests.support import downloads, models
-from tests.support.images import pixels, png
+from tests.support.images import encoded, pixels, png
 from tests.support.inprocess import Loaded, refusal
 from tests.support.tflite_metadata import tflite_metadata
 
@@ -67,6 +67,22 @@ def test_a_quantized_file_takes_images_and_gives_chances(tmp_path, source, integ
     levels = pixels(2)[None].astype(integers.as_numpy_dtype)
     (answer,) = reference.get_signature_runner()(image=levels).values()
     np.testing.assert_array_equal(loaded.raw({"image": levels}), answer, strict=True)
+
+
+@pytest.mark.parametrize("integers", [tf.int8, tf.int16])
+def test_an_unusual_quantized_range_is_fed_true_numbers_and_called_a_guess(tmp_path, source, integers):
+    loaded = Loaded(put(tmp_path / "m.tflite", downloads.tflite(source, integers, high=0.6)))
+    dark = pixels(1) // 2
+    np.testing.assert_allclose(scores(loaded.predict(encoded(dark))), source(dark[None] / 255)[0], atol=0.02)
+    assert "guessed" in loaded.warnings
+
+
+def test_a_tflite_lstm_carries_nothing_from_one_caller_to_the_next(tmp_path):
+    first = [tf_keras.layers.Reshape((16, 48)), tf_keras.layers.LSTM(8), tf_keras.layers.Dense(2)]
+    model = tf_keras.Sequential([tf_keras.Input((16, 16, 3), batch_size=1), *first])
+    loaded = Loaded(put(tmp_path / "m.tflite", downloads.tflite(model)))
+    for seed in (1, 2, 1):
+        np.testing.assert_allclose(loaded.raw(png(seed)), model(pixels(seed)[None] / 255)[0], atol=1e-5)
 
 
 def test_a_tflite_file_s_own_labels_and_normalisation(tmp_path, source, lite):
@@ -158,6 +174,29 @@ def test_hugging_face_s_files_give_labels_and_numbers(tmp_path):
     assert prediction["classes"][0]["label"] == "abcd"[expected.argmax()]
 
 
+def test_an_onnx_input_that_is_open_on_every_axis_gets_the_size_that_its_files_state(tmp_path):
+    downloads.onnx_file(tmp_path / "model.onnx", sides=["channels", "height", "width"])
+    about = {
+        "image_mean": [0],
+        "image_std": [1],
+        "rescale_factor": 1 / 127.5,
+        "rescale_offset": True,
+        "size": 20,
+    }
+    models.write(tmp_path / "preprocessor_config.json", json.dumps(about))
+    loaded = Loaded(tmp_path)
+    expected = downloads.onnx_scores(pixels(1, 20, 20) / 127.5 - 1)
+    np.testing.assert_allclose(scores(loaded.predict(png(1, 20, 20))), expected, atol=1e-5)
+    assert loaded.recipe.size == (20, 20)
+
+
+def test_a_file_beside_a_model_does_not_make_it_scale_twice(tmp_path):
+    models.save(models.classifier(first=[keras.layers.Rescaling(1 / 255)]), tmp_path / "m.h5")
+    models.write(tmp_path / "preprocessor_config.json", '{"image_mean": [0.5], "image_std": [0.5]}')
+    recipe = Loaded(tmp_path).recipe
+    assert (recipe.scale, recipe.mean, recipe.std) == ("0..255", (0,), (1,))
+
+
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
 def test_a_tfjs_layers_model_answers_as_the_keras_model_that_it_came_from(tmp_path, library):
     inner = models.classifier(library=library, first=[library.layers.BatchNormalization()], activation=None)
@@ -196,6 +235,14 @@ def zipped(path, **files):
         for name, data in files.items():
             archive.writestr(name, data)
     return path
+
+
+def test_no_model_in_an_archive_is_left_out_in_silence(tmp_path):
+    data = downloads.onnx_file(tmp_path / ".m.onnx").read_bytes()
+    assert "cats/1, dogs/2" in refusal(zipped(tmp_path / "a.zip", **{"cats/1/m": data, "dogs/2/m": data}))
+    files = {"old": data, "final/m": data, "assets/labels.txt": "a\nb\nc\nd"}
+    loaded = Loaded(zipped(tmp_path / "b.zip", **files))
+    assert "not what is in final" in loaded.said and len(loaded.manifest.default.readout.labels) == 4
 
 
 @pytest.mark.parametrize("name", ["../out.h5", "/tmp/out.h5", "a\\..\\..\\out.h5"])

@@ -72,6 +72,13 @@ def test_a_uint8_input_needs_no_guess(tmp_path):
         (lambda: [keras.layers.Resizing(16, 16), keras.layers.Rescaling(1 / 127.5, -1)], "0..255"),
         (lambda: [keras.layers.Normalization(mean=[120, 115, 100], variance=[3600] * 3)], "0..255"),
         (lambda: [keras.layers.Normalization(mean=[0.4, 0.5, 0.4], variance=[0.05] * 3)], "0..1"),
+        (
+            lambda: [
+                keras.layers.Rescaling(1 / 255),
+                keras.layers.Normalization(mean=0.04, variance=0.006, axis=None),
+            ],
+            "0..255",
+        ),
     ],
 )
 def test_a_model_that_rescales_for_itself_is_not_scaled_twice(tmp_path, exported, layers, scale):

@@ -105,6 +105,16 @@ def test_labels_under_other_names(tmp_path, name, text):
     assert from_logits["classes"][0]["label"] == "c" and from_logits["outputs"]["y"].tolist() == [0, 0, 1]
 
 
+@pytest.mark.parametrize("name", ["mailbox", "landmark_logits", "features"])
+def test_a_name_that_only_resembles_something_else_keeps_its_classes(tmp_path, name):
+    assert list(load(tmp_path, lambda x: {name: tf.sigmoid(colour(x))}).predict(png(1))) == ["classes"]
+
+
+def test_of_two_labels_files_the_one_that_counts_is_named(tmp_path):
+    files = {"classes.txt": "a\nb\nc", "class_indices.json": '{"c": 0, "b": 1, "a": 2}'}
+    assert "from class_indices.json, and not classes.txt" in load(tmp_path, colour, **files).said
+
+
 def test_found_labels_that_do_not_fit_stop_nothing_and_are_named(tmp_path):
     loaded = load(tmp_path, lambda x: tf.nn.softmax(colour(x)), **{"classes.txt": "a\nb"})
     assert len(loaded.predict(png(1))["classes"]) == 3

@@ -152,6 +152,7 @@ def test_archives_and_foreign_files_count_only_where_there_is_no_other_model(sca
     files = ["pets.zip", "pets/m.h5", "pets/photos.tar.gz", "torch/net.pkl", "new.tar.gz", "new.yaml"]
     tags = scan({name: HDF5 if name.endswith(".h5") else "" for name in files})
     assert layout(tags) == {"new": {1: ["new.tar.gz"]}, "pets": {1: ["m.h5"]}, "torch": {1: ["net.pkl"]}}
+    assert "photos.tar.gz is not served" in warnings_of(tags["pets"]) and not warnings_of(tags["torch"])
 
 
 def test_a_folder_that_is_not_quite_a_version_is_named(scan):
@@ -186,6 +187,7 @@ def test_a_triton_config_gives_its_version_policy_and_labels(scan, policy, serve
         {"a": {1: ["beside/fruit.txt", "m.h5"]}},
         "",
     )
+    assert scan({"a/model.yaml": "versions: {labels: {old: 1}}"})["a"].policy.serve == serve
     assert scan({"a/model.yaml": "versions: [7]"})["a"].policy.serve == [7]
 
 

@@ -47,7 +47,7 @@ def convert_file(
     for copy in copies:
         ours, theirs = model.get_weights(), _open(copy, settings, custom)[0].get_weights()
         if len(ours) != len(theirs) or not all(map(np.array_equal, ours, theirs)):
-            raise several(Path(each.name) for each in (file, *copies))
+            raise several(each.name for each in (file, *copies))
         notes.append(f"{file.name} is served. {copy.name} holds the same weights.")
     with _explaining(file):
         warnings = _trace(model, file, settings, out)

@@ -8,9 +8,10 @@ from deployments.contract.settings import Settings
 from deployments.engines.onnx_runtime import OnnxRuntimeEngine
 from deployments.prepare.formats.base import Converted, Format, OpenModel, only
 
-# Its version, then the name of what made it, or else at once its graph.
+# Its version and any empty or numeric fields; then a text, such as the name of what made it, or its graph.
 _HEAD = re.compile(
-    rb"\x08[\x03-\x1f](?:\x12[\x01-\x7f][A-Za-z]|\x12\x00|\x3a[\x80-\xff]{0,4}[\x00-\x7f]\x0a)"
+    rb"\x08[\x03-\x1f](?:[\x12\x1a\x22\x32]\x00|\x28[\x00-\x7f])*"
+    rb"(?:[\x12\x1a\x22\x32][\x01-\x7f]\w|\x3a[\x80-\xff]{0,4}[\x00-\x7f]\x0a)"
 )
 
 

@@ -33,7 +33,8 @@ def convert(path: Path, out: Path) -> Converted:
         raise damaged(path, error) from None
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         message = f"{path.name} keeps its weights in another file, which can't be read: {first_line(error)}"
-        raise LoadError(f"{message} Put that file beside it, whole.") from None
+        advice = "Put its weights beside it, all in one file whose name ends in .data."
+        raise LoadError(f"{message} {advice}") from None
     out.mkdir()
     onnx.save(model, out / ONNX_FILE)
     about = {each.key: each.value for each in model.metadata_props}
