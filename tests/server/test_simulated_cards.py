@@ -175,11 +175,8 @@ def two_cards(tmp_path_factory):
 ORDERS = sorted({*itertools.permutations((0.7, 0.4, 0.4)), *itertools.permutations((0.3, 0.3, 0.7, 0.7))})
 
 
-@pytest.mark.parametrize(
-    "shares",
-    [pytest.param(each, marks=[pytest.mark.slow] * (each != (0.4, 0.4, 0.7))) for each in ORDERS],
-    ids=str,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("shares", ORDERS, ids=str)
 def test_what_the_plan_says_fits_serves_in_any_order_of_arrival(two_cards, shares):
     server = two_cards
     toy.write(server.models / "kept", 0, "gpu: 0")  # or the folder would look like a mount that dropped out

@@ -164,7 +164,7 @@ def test_only_a_bad_shape_is_the_caller_s_fault_under_openvino(tmp_path, monkeyp
         tmp_path, lambda x: {"y": x[:, ::2] + x[:, 1::2]}, "engine: openvino", x=[None, None, None, 3]
     )
     loaded = Loaded(path, select=True)
-    assert loaded.together([loaded.item(png(0, 9, 8))])[0].code == "bad_image"
+    assert loaded.together([loaded.item({"x": np.zeros((1, 9, 8, 3))})])[0].code == "bad_tensor"
 
     def fail(*_):
         raise RuntimeError("Exception from src/shape_inference/cpu.cpp:1:\ncould not create a primitive")

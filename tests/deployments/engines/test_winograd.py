@@ -11,7 +11,7 @@ from keras import layers
 
 from deployments.engines import openvino, selection
 from deployments.engines.openvino import executor
-from deployments.engines.openvino.winograd import convolution, rewrite, stem
+from deployments.engines.openvino.winograd import convolution, rewrite
 from deployments.engines.openvino.winograd.tiling import Tiling
 from deployments.engines.openvino.winograd.vectors import Registers
 from deployments.machine.devices import Device
@@ -106,45 +106,6 @@ def test_a_network_matches_keras_from_many_threads(network, calls):
     for name, want in expected.items():
         got = np.concatenate([answer[name] for answer in answers])
         np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
-
-
-@pytest.mark.parametrize("registers", [Registers(16, 32), Registers(8, 16)], ids=["AVX-512", "AVX2"])
-@pytest.mark.parametrize(
-    ("image", "window", "stride"),
-    [((38, 70, 3), (7, 7), 2), ((9, 18, 1), (3, 5), 1), ((5, 60, 4), (5, 2), 3)],
-)
-def test_a_stem_equals_keras_s_layers_and_stays_in_its_arrays(image, window, stride, registers):
-    shape = stem.StemShape(image, window, stride, 64, registers)
-    assert shape.pays
-    pixels, kernel, bias = guarded(*image), guarded(64, image[2], *window), guarded(64)
-    convolved = keras.ops.relu(keras.ops.conv(pixels[None], kernel.transpose(2, 3, 1, 0), stride) + bias)
-    (expected,) = keras.ops.max_pool(layers.ZeroPadding2D(1)(convolved), 3, 2).numpy()
-    stem.Stem(shape, kernel, bias)(out := guarded(*expected.shape), pixels)
-    np.testing.assert_allclose(out, expected, atol=1e-5 * expected.max())
-    assert np.isnan(out.base).sum() == 2 * GUARD
-
-
-def test_only_what_is_a_stem_is_run_as_one(tmp_path, monkeypatch):
-    """Two are; the rest differ from those in one way each."""
-
-    def start(border=3, pool=(3, 2), pool_border=1, **options):
-        options = {"size": 7, "strides": 2, "padding": "valid", "activation": "relu"} | options
-        x = conv(layers.ZeroPadding2D(border)(image), **options)
-        return layers.MaxPooling2D(*pool)(layers.ZeroPadding2D(pool_border)(x))
-
-    image = keras.Input((30, 41, 3), name="image")
-    kinds = [{}, {"border": ((0, 3), (2, 1)), "use_bias": False}, {"pool": (3, 1)}, {"pool": (2, 2)}]
-    kinds += [{"pool_border": ((0, 1), (0, 1))}, {"activation": None}, {"strides": (2, 1)}, {"filters": 40}]
-    kinds += [{"strides": 1, "dilation_rate": 2}]
-    model = keras.Model(image, {f"out{at}": start(**kind) for at, kind in enumerate(kinds)})
-    loaded = Loaded(models.save(model, tmp_path / "m.keras", "engine: openvino"), select=True)
-    made, call = [], stem.Stem.__call__
-    monkeypatch.setattr(stem.Stem, "__call__", lambda *each: made.append(call(*each)))
-    batch = guarded(1, 30, 41, 3)
-    answer = engine_for(loaded, cores=2).run("serving_default", {"image": batch})
-    assert len(made) == 2
-    for name, want in model(batch).items():
-        np.testing.assert_allclose(answer[name], want, atol=1e-5 * np.abs(want).max())
 
 
 def test_a_lone_row_with_many_cores_is_left_to_openvino(network, calls):

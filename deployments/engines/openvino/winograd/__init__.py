@@ -1,1 +1,1 @@
-"""3x3 convolutions by Winograd's method, which OpenVINO lacks on x86, and the stem that comes before them."""
+"""3x3 convolutions by Winograd's method, which OpenVINO lacks on x86."""

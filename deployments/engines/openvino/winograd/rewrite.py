@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from deployments.engines.openvino.winograd.convolution import Convolution
-from deployments.engines.openvino.winograd.stem import Stem, StemShape
 from deployments.engines.openvino.winograd.tiling import Tiling
 from deployments.engines.openvino.winograd.vectors import Registers
 from deployments.machine.libraries import openvino
@@ -15,15 +14,6 @@ ov = openvino()
 ops = ov.opset13
 
 _CHANNELS_LAST, _CHANNELS_FIRST = np.array([0, 2, 3, 1]), np.array([0, 3, 1, 2])
-_STEM_POOL = {
-    "kernel": [3, 3],
-    "strides": [2, 2],
-    "dilations": [1, 1],
-    "pads_begin": [1, 1],
-    "pads_end": [1, 1],
-    "auto_pad": "explicit",
-    "rounding_type": "floor",
-}
 
 
 class _Node(ov.Op):  # type: ignore[name-defined,misc]
@@ -60,31 +50,19 @@ def use_winograd(model: Any) -> None:
     for node in model.get_ordered_ops():
         if tiling := _tiling(node):
             _replace(node, tiling)
-        elif _is_plain_convolution(node):
-            _replace_if_a_stem(node)
-
-
-def _is_plain_convolution(node: Any) -> bool:
-    """Of one float32 image of a known size, with fixed weights and no dilation."""
-    if node.get_type_name() != "Convolution":
-        return False
-    image, kernel = node.input_values()
-    return bool(
-        kernel.get_node().get_type_name() == "Constant"
-        and image.get_partial_shape().is_static
-        and image.shape[0] == 1
-        and image.get_element_type() == ov.Type.f32
-        and node.get_attributes()["dilations"] == [1, 1]
-    )
 
 
 def _tiling(node: Any) -> Tiling | None:
-    if not _is_plain_convolution(node):
+    """For a 3x3 convolution of one float32 image of a known size, with fixed weights."""
+    if node.get_type_name() != "Convolution" or not node.input_value(0).get_partial_shape().is_static:
         return None
     settings, (image, kernel) = node.get_attributes(), node.input_values()
-    (_, channels, *sides), (filters, _, *window) = image.shape, kernel.shape
+    if kernel.get_node().get_type_name() != "Constant":
+        return None
+    (rows, channels, *sides), (filters, _, *window) = image.shape, kernel.shape
     suits = (
-        window == [3, 3]
+        (rows, window, settings["dilations"]) == (1, [3, 3], [1, 1])
+        and image.get_element_type() == ov.Type.f32
         and settings["strides"] == [1, 1]
         and list(node.output(0).shape)[2:] == sides
         and (settings["auto_pad"].startswith("same") or settings["pads_begin"] == [1, 1])
@@ -104,29 +82,6 @@ def _replace(node: Any, tiling: Tiling) -> None:
     convolution = Convolution(tiling, node.input_value(1).get_node().data, bias, relu is not None)
     ours = _Node(list(map(_channels_last, inputs)), convolution, [1, tiling.height, tiling.width, len(bias)])
     (relu or end).replace(ops.transpose(ours, _CHANNELS_FIRST).output(0))
-
-
-def _replace_if_a_stem(node: Any) -> None:
-    settings, (image, kernel) = node.get_attributes(), node.input_values()
-    bias, end = _with_bias(node)
-    relu, _ = _follower(end, "Relu")
-    pooled, _ = _follower(relu, "MaxPool") if relu else (None, None)
-    if not pooled or settings["auto_pad"].startswith("same") or len(set(settings["strides"])) > 1:
-        return
-    pool = pooled.get_node()
-    if any(pool.get_attributes().get(name) != value for name, value in _STEM_POOL.items()) or any(
-        indices.get_target_inputs() for indices in pool.outputs()[1:]
-    ):
-        return
-    before, after = (np.array([0, *settings[name], 0]) for name in ("pads_begin", "pads_end"))
-    _, height, width, channels = (np.array(image.shape)[_CHANNELS_LAST] + before + after).tolist()
-    filters, _, *window = kernel.shape
-    stride = settings["strides"][0]
-    shape = StemShape((height, width, channels), (window[0], window[1]), stride, filters, Registers.here())
-    if shape.pays:
-        bordered = ops.pad(_channels_last(image), before, after, "constant").output(0)
-        ours = _Node([bordered], Stem(shape, kernel.get_node().data, bias), [1, *shape.pooled, filters])
-        pooled.replace(ops.transpose(ours, _CHANNELS_FIRST).output(0))
 
 
 def _with_bias(node: Any) -> tuple[np.ndarray, Any]:

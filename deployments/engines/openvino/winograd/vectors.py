@@ -88,15 +88,15 @@ class Function:
 
     @contextmanager
     def loop(self, count: Number | int, carried: list[Vector] | None = None) -> Iterator[Number]:
-        """Runs at least once. What the body leaves in `carried` is there for the next turn, and after."""
+        """Runs at least once. What the body leaves in `carried` is there for the next pass, and after."""
         builder, carried = self._builder, carried or []
         before, body = builder.block, builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         firsts = [_INTEGER(0), *carried]
-        turn, *carried[:] = currents = [builder.phi(first.type) for first in firsts]
-        yield Number(builder, turn)
-        following = builder.add(turn, _INTEGER(1))
+        index, *carried[:] = currents = [builder.phi(first.type) for first in firsts]
+        yield Number(builder, index)
+        following = builder.add(index, _INTEGER(1))
         for current, first, then in zip(currents, firsts, [following, *carried], strict=True):
             current.add_incoming(first, before)
             current.add_incoming(then, builder.block)
