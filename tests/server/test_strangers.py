@@ -130,6 +130,7 @@ def test_inspect_fails_for_a_model_that_would_fail_every_request(tmp_path):
 
 # The lines that a model needs, because nothing in its files tells.
 NEEDS = {
+    "onnx-faces": "image: {filter: opencv-bilinear}",
     "onnx-logits": "image: {scale: -1..1}\noutput: {kind: classes}",
     "tfjs-graph": "image: {filter: tf1-bilinear}",
     "tfjs-layers": "image: {filter: tf1-bilinear}",
