@@ -16,6 +16,8 @@ from tests.support.images import opened, pixels, png
 from tests.support.inprocess import Loaded, prepare_all
 from tests.support.servers import Server, tagserve, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def b64(data):
     return {"b64": base64.b64encode(data).decode()}
@@ -138,7 +140,6 @@ NEEDS = {
 
 
 @needs_data
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", sorted(DATA.glob("strangers/*/case.json")), ids=lambda path: path.parent.name
 )

@@ -245,7 +245,7 @@ def test_no_model_in_an_archive_is_left_out_in_silence(tmp_path):
     assert "not what is in final" in loaded.said and len(loaded.manifest.default.readout.labels) == 4
 
 
-@pytest.mark.parametrize("name", ["../out.h5", "/tmp/out.h5", "a\\..\\..\\out.h5"])
+@pytest.mark.parametrize("name", ["../out.h5", "/nowhere/out.h5", "a\\..\\..\\out.h5"])
 def test_an_archive_never_writes_outside_its_folder(tmp_path, name):
     assert "lies outside it" in refusal(zipped(tmp_path / "m.zip", **{name: "x"}))
 
