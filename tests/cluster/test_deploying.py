@@ -109,5 +109,6 @@ def test_the_pins_have_wheels_and_leave_nothing_open(python, system):
         timeout=900,
     )
     assert result.returncode == 0, result.stderr
-    pinned = " ".join((ROOT / name).read_text() for name in CONSTRAINTS).lower().replace("_", "-").split()
+    pins = " ".join((ROOT / name).read_text() for name in CONSTRAINTS).lower()
+    pinned = re.sub(r"[._](?=\S*==)", "-", pins).split()
     assert {each for each in result.stdout.split() if not each.startswith("setuptools==")} <= set(pinned)
