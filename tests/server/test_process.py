@@ -72,6 +72,7 @@ def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
     ):
         pytest.skip("needs strace, ip, and the right to make a network namespace")
     numbered(1, tmp_path / "models/m")
+    models.write(tmp_path / "models/m/model.yaml", "engine: openvino")  # or timing would decide
     downloads.onnx_file(tmp_path / "models/o.onnx")
     (tmp_path / "models/t.tflite").write_bytes(downloads.tflite(models.classifier()))
     (tmp_path / "a.png").write_bytes(png(0))
