@@ -15,7 +15,7 @@ def read_text(values: np.ndarray, readout: Readout) -> Prediction:
     """
     if values.dtype == object:
         return {"text": b"".join(values.flat).decode(errors="replace")}
-    confidence = {}
+    peaks = None
     if values.dtype.kind == "f":
         table = activate(values.reshape(-1, values.shape[-1]), readout.activation)
         best = table.argmax(axis=-1)
@@ -23,8 +23,6 @@ def read_text(values: np.ndarray, readout: Readout) -> Prediction:
         starts = np.flatnonzero(np.diff(best, prepend=-1))
         numbers = best[starts]
         peaks = np.maximum.reduceat(table.max(axis=-1), starts)
-        written = np.isin(numbers, [at for at, each in enumerate(readout.alphabet) if each])
-        confidence["confidence"] = shortest(np.nan_to_num(peaks[written] if written.any() else peaks).min())
     else:
         numbers = values[values >= 0]
     if numbers.size and numbers.max() >= len(readout.alphabet):
@@ -33,4 +31,8 @@ def read_text(values: np.ndarray, readout: Readout) -> Prediction:
             f"The model read character {numbers.max()}, but `output.alphabet` has only "
             f"{len(readout.alphabet)}. Give the alphabet that the model was trained with.",
         )
-    return {"text": "".join(readout.alphabet[number] for number in numbers.tolist())} | confidence
+    characters = [readout.alphabet[number] for number in numbers.tolist()]
+    if peaks is None:
+        return {"text": "".join(characters)}
+    written = peaks[[bool(each) for each in characters]] if any(characters) else peaks
+    return {"text": "".join(characters), "confidence": shortest(np.nan_to_num(written).min())}

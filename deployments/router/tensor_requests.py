@@ -34,14 +34,13 @@ def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
     request.raw = True
     recipe = endpoint.recipe
     name = recipe.input if recipe else ""
-    if recipe is None or name not in tensors or tensors[name].dtype != object:
-        request.tensors = tensors
-    elif decodes_for(endpoint, name):
+    has_strings = name in tensors and tensors[name].dtype == object
+    if has_strings and decodes_for(endpoint, name):
         if not tensors[name].size:
             raise TagserveError("bad_tensor", f"{name!r} is empty. Send at least one image.")
         request.images, request.tensors = [_image(data) for data in tensors[name].flat], None
         request.others = {other: array for other, array in tensors.items() if other != name}
-    elif recipe.feed == "base64":
+    elif has_strings and recipe and recipe.feed == "base64":
         request.tensors = tensors | {name: np.vectorize(_web_safe, [object])(tensors[name])}
     else:
         request.tensors = tensors
