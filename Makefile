@@ -31,10 +31,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# tritonclient's pins clash with ours.
+# Other people's clients. tritonclient's pins clash with ours, and Ray would load pandas into every server.
 $(VENV)-triton/installed: | $(BIN)/python
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet 'tritonclient[http,grpc]==2.75.0'
+	$(@D)/bin/python -m pip install --quiet 'tritonclient[http,grpc]==2.75.0' pandas pyarrow
 	@touch $@
 
 test-quick: lint
@@ -42,6 +42,8 @@ test-quick: lint
 
 test:
 	@$(MAKE) --no-print-directory -j2 lint $(VENV)-triton/installed
+	@# The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile all this.
+	@$(BIN)/python -m compileall -q serve_app deployments tests/support
 	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup
 
 test-full: test
@@ -58,7 +60,8 @@ constraints:
 photos = $(if $(PHOTOS),--photos $(PHOTOS))
 
 bench: install
-	status=0; for name in race optimizations simulated_t4 tensors scaling bulk cores lifecycle $(if $(PHOTOS),scales); do \
+	$(PIP) --editable '.[int8]'
+	status=0; for name in race release optimizations simulated_t4 tensors scaling bulk cores lifecycle pipelines evaluate $(if $(PHOTOS),scales); do \
 		$(BIN)/python -m benchmarks.$$name $(photos) || status=1; done; exit $$status
 
 soak: install

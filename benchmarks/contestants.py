@@ -1,6 +1,6 @@
-"""Starts each server of the race, checks its answers, and leaves it frozen until its turn."""
+"""Starts each server of the race, and leaves it frozen until its turn."""
 
-import sys
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,27 +10,25 @@ from typing import Any
 
 import httpx
 
-from benchmarks import harness, wrk
-from benchmarks.peers import Peer, environment_for
+from benchmarks import harness, peers, wrk
+from benchmarks.peers import Peer
 from deployments.machine.hardware import usable_cores
 
-_STARTS_AT_ONCE = 2
-_WARM_SECONDS = 1.5
-_TRIAL_SECONDS = 2
-_TRIALS = 4
+_WARM_SECONDS = 1
+_TRIAL_SECONDS = 1.5
+_TRIALS = 2
+_HEADERS = {"content-type": wrk.JPEG, "inference-header-content-length": "0"}
 
 
 @dataclass(frozen=True)
 class Contestant:
     server: harness.Running
     path: str
-    kind: str
     photos: list[bytes]
     workers: int = 1
 
     def load(self, clients: int, seconds: float) -> wrk.Load:
-        bodies = [_body(photo, self.kind) for photo in self.photos]
-        return wrk.load(self.server.url, [self.path], bodies, clients, seconds, self.kind)
+        return wrk.load(self.server.url, [self.path], self.photos, clients, seconds)
 
     def wake(self) -> None:
         self.load(2 * usable_cores(), harness.WAKING_SECONDS)
@@ -40,76 +38,49 @@ class Contestant:
             self.wake()
             return self.load(clients, seconds).rate
 
-    def best_classes(self, count: int) -> list[dict[str, Any]]:
-        with self.server.thawed():
-            replies = [_post(self.server.url, self.path, self.kind, each) for each in self.photos[:count]]
-        # BentoML answers with a list, even to one image.
-        answers = [each[0] if isinstance(each := reply.json(), list) else each for reply in replies]
-        return [each["predictions"][0]["classes"][0] for each in answers]
+    def best_classes(self, images: list[bytes]) -> list[dict[str, Any]]:
+        with self.server.thawed(), _client() as client, ThreadPoolExecutor(8) as pool:
+            replies = list(
+                pool.map(lambda each: client.post(self.server.url + self.path, content=each), images)
+            )
+        # Triton puts a header of its own in front.
+        texts = [each.content[each.content.rindex(b'"predictions"') :] for each in replies]
+        return [json.loads(b"{" + text)["predictions"][0]["classes"][0] for text in texts]
 
 
-def _body(photo: bytes, kind: str) -> bytes:
-    return wrk.as_form([photo]) if kind == wrk.FORM else photo
-
-
-def _post(url: str, path: str, kind: str, photo: bytes) -> httpx.Response:
-    body, headers = _body(photo, kind), {"content-type": kind}
-    return httpx.post(url + path, content=body, headers=headers, trust_env=False, timeout=120)
+def _client() -> httpx.Client:
+    return httpx.Client(headers=_HEADERS, trust_env=False, timeout=120)
 
 
 def start_tagserve(stack: ExitStack, model: Path, photos: list[bytes], clients: int) -> Contestant:
     server = stack.enter_context(harness.running(harness.tagserve_run(model, "--model-name", "m")))
-    (contestant := Contestant(server, "/predict/m", wrk.JPEG, photos)).trial(clients, _WARM_SECONDS)
+    (contestant := Contestant(server, "/predict/m", photos)).trial(clients, _WARM_SECONDS)
     return contestant
 
 
-def start_peers(
-    stack: ExitStack, peers: dict[str, Peer], model: Path, photos: list[bytes], clients: int
-) -> dict[str, Contestant]:
-    """Each with the number of workers that is fastest: one, one for each core, or a power of two between."""
+def start_peer(stack: ExitStack, peer: Peer, model: Path, photos: list[bytes], clients: int) -> Contestant:
+    """With the number of workers that is fastest: one, one for each core, or a power of two between."""
     cores = usable_cores()
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
-    entries = [(title, count) for title, peer in peers.items() for count in (counts if peer.package else [1])]
-    stacks = {entry: stack.enter_context(ExitStack()) for entry in entries}
-    for package in {peer.package for peer in peers.values() if peer.package}:
-        environment_for(package)
+    stacks = {count: stack.enter_context(ExitStack()) for count in counts}
 
-    def start(entry: tuple[str, int]) -> Contestant:
-        peer, workers = peers[entry[0]], entry[1]
-        server = stacks[entry].enter_context(
-            harness.running(
-                partial(peer.command, model=model, workers=workers),
-                is_ready=lambda url: _post(url, peer.path, peer.kind, photos[0]).is_success,
-            )
-        )
+    def is_ready(url: str) -> bool:
+        with _client() as client:
+            return client.post(url + peers.PATH, content=photos[0]).is_success
+
+    def start(workers: int) -> Contestant:
+        command = partial(peer.command, model=model, workers=workers)
+        server = stacks[workers].enter_context(harness.running(command, is_ready=is_ready))
         # This also gives the last worker time to load.
-        (contestant := Contestant(server, peer.path, peer.kind, photos, workers)).trial(
-            clients, _WARM_SECONDS
-        )
+        (contestant := Contestant(server, peers.PATH, photos, workers)).trial(clients, _WARM_SECONDS)
         return contestant
 
-    with ThreadPoolExecutor(_STARTS_AT_ONCE) as pool:
-        started = dict(zip(entries, pool.map(start, entries), strict=True))
-    best = {}
-    for title in peers:
-        rivals = [entry for entry in entries if entry[0] == title]
-        if len(rivals) > 1:
-            totals = dict.fromkeys(rivals, 0.0)
-            for _ in range(_TRIALS):
-                for entry in rivals:
-                    totals[entry] += started[entry].trial(clients, _TRIAL_SECONDS)
-                rivals.reverse()  # so that a drift in the machine's speed favours none
-            rivals.sort(key=lambda entry: -totals[entry])
-        best[title] = started[rivals[0]]
-        for entry in rivals[1:]:
-            stacks[entry].close()
-    return best
-
-
-def agreement(name: str, got: list[dict[str, Any]], expected: list[dict[str, Any]], exact: bool) -> float:
-    """The part of the top classes that are the same. An exact server that differs voids the race."""
-    pairs = list(zip(got, expected, strict=True))
-    for have, want in pairs:
-        if exact and (have["index"] != want["index"] or abs(have["score"] - want["score"]) > 1e-4):
-            sys.exit(f"{name} answered {have}, but Keras gives {want}.")
-    return sum(have["index"] == want["index"] for have, want in pairs) / len(pairs)
+    started, totals = {count: start(count) for count in counts}, dict.fromkeys(counts, 0.0)
+    for _ in range(_TRIALS):
+        for count in counts:
+            totals[count] += started[count].trial(clients, _TRIAL_SECONDS)
+        counts.reverse()  # so that a drift in the machine's speed favours none
+    best, *others = sorted(counts, key=lambda count: -totals[count])
+    for count in others:
+        stacks[count].close()
+    return started[best]

@@ -20,7 +20,7 @@ from serve_app.launch.cluster import free_port
 TAGSERVE = [sys.executable, "-m", "serve_app"]
 WAKING_SECONDS = 0.3  # of uncounted load, since the system may page out what stands still
 
-_CATCH_UP_SECONDS = 0.7  # for the timers that came due while it was frozen
+_CATCH_UP_SECONDS = 0.7  # for Ray's timers, which came due while it was frozen
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class Running:
         """Of all its processes, with shared pages counted once."""
         return sum(memory.pss for _, memory in self._each(psutil.Process.memory_full_info)) / 2**20
 
+    def processes(self) -> int:
+        return 1 + len(self.process.children(recursive=True))
+
     def cpu_seconds(self) -> float:
         return sum(times.user + times.system for _, times in self._each(psutil.Process.cpu_times))
 
@@ -57,7 +60,7 @@ class Running:
     @contextmanager
     def thawed(self) -> Iterator[None]:
         self.thaw()
-        time.sleep(_CATCH_UP_SECONDS)
+        time.sleep(_CATCH_UP_SECONDS if self.workers("") else 0)
         yield
         self.freeze()
 
@@ -75,7 +78,7 @@ def parser(description: str | None, seconds: float = 5, rounds: int = 3) -> argp
     return made
 
 
-def wait_until(condition: Callable[[], object], seconds: float = 300) -> None:
+def wait_until(condition: Callable[[], object], seconds: float = 900) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -132,12 +135,16 @@ def spread(values: Sequence[float]) -> str:
 
 
 def in_turns(rounds: int, title: str, trials: dict[str, Callable[[], float]]) -> dict[str, float]:
-    """Prints each trial's median with its range, and gives the medians."""
     results = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
-    print(f"\n{title}: median (range) of {rounds} rounds")
-    for name in trials:
-        print(f"  {name:36}{spread([each[name] for each in results])}", flush=True)
-    return {name: statistics.median(each[name] for each in results) for name in trials}
+    return report(title, {name: [each[name] for each in results] for name in trials})
+
+
+def report(title: str, results: dict[str, list[float]]) -> dict[str, float]:
+    """Prints each one's median with its range, and gives the medians."""
+    print(f"\n{title}: median (range) of {max(map(len, results.values()))} rounds")
+    for name, values in results.items():
+        print(f"  {name:36}{spread(values)}", flush=True)
+    return {name: statistics.median(values) for name, values in results.items()}
 
 
 def verdict(what: str, ratio: float, at_least: float = 0, at_most: float = float("inf")) -> bool:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from deployments.contract.request import Item
@@ -14,9 +14,18 @@ from serve_app import offline
 _BATCH = 32
 
 
+def limit(
+    model: Path, photos: Sequence[Path], cores: Sequence[int]
+) -> AbstractContextManager[Callable[[float], float]]:
+    return on_each_core([__spec__.name, model, *photos], cores)
+
+
 @contextmanager
-def limit(model: Path, photos: Sequence[Path], cores: Sequence[int]) -> Iterator[Callable[[float], float]]:
-    """Gives a function from seconds to images per second. Between calls it uses no core."""
+def on_each_core(module: Sequence[object], cores: Sequence[int]) -> Iterator[Callable[[float], float]]:
+    """Runs a module that calls `repeat`, with its arguments.
+
+    Gives a function from seconds to images per second. Between calls it uses no core.
+    """
 
     def rate(seconds: float) -> float:
         for worker in workers:
@@ -26,7 +35,7 @@ def limit(model: Path, photos: Sequence[Path], cores: Sequence[int]) -> Iterator
     with ExitStack() as stack:
         workers = []
         for core in cores:
-            command = ["taskset", "-c", core, sys.executable, "-m", __spec__.name, model, *photos]
+            command = ["taskset", "-c", core, sys.executable, "-m", *module]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             workers.append(stack.enter_context(subprocess.Popen(list(map(str, command)), **pipes)))
             workers[-1].stdout.readline()
@@ -41,11 +50,16 @@ def _work(model: str, *photos: str) -> None:
     items = itertools.cycle([Item(name, Path(photo).read_bytes(), 5, False, 1, 0) for photo in photos])
     # A large model is fastest on an image that is still in the cache, and a small one on many.
     rows = _BATCH if started.choice.options.get("rows_per_call", 1) > 1 else 1
+    repeat(lambda: len(runner.run([runner.decode(next(items)) for _ in range(rows)])))
+
+
+def repeat(work: Callable[[], int]) -> None:
+    """`work` gives the number of images that it has answered."""
     print("ready", flush=True)
     for line in sys.stdin:
         start, count = time.perf_counter(), 0
         while time.perf_counter() - start < float(line):
-            count += len(runner.run([runner.decode(next(items)) for _ in range(rows)]))
+            count += work()
         print(count / (time.perf_counter() - start), flush=True)
 
 

@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +26,7 @@ _MOST_PHOTOS = 256
 
 
 def folder_of(name: str) -> Path:
-    folder = default_folder() / "benchmarks" / name
+    folder = default_folder() / "benchmarks/models" / name
     if not folder.exists():
         draft = folder.with_suffix(".partial")
         draft.mkdir(parents=True, exist_ok=True)
@@ -66,20 +68,44 @@ def _write_resnet(folder: Path, repository: str) -> None:
 
 
 def _write_mobilenet(folder: Path) -> None:
-    """Random weights cost the same. Batch norms that are fitted to them make answers differ by photo."""
     import keras
-    from PIL import Image
 
-    keras.utils.set_random_seed(0)
-    model = keras.applications.MobileNetV2(weights=None)
-    for layer in model.layers:
-        if isinstance(layer, keras.layers.BatchNormalization):
-            layer.momentum = 0.0
-    photo = Image.open(photos_for("", None)[0])
-    turned = [np.asarray(photo.rotate(angle).resize((224, 224)), np.float32) for angle in range(0, 360, 45)]
-    model(np.stack(turned) / 127.5 - 1, training=True)
-    model.save(folder / "model.keras")
-    (folder / "model.yaml").write_text("image: {scale: -1..1, resize: stretch, filter: bilinear}\n")
+    from serve_app.demo import resnet
+
+    weights = resnet.download_weights("timm/mobilenetv2_100.ra_in1k")
+
+    def convolve(x: Any, conv: str, norm: str, stride: int = 1, relu: bool = True) -> Any:
+        kernel, layers = weights[f"{conv}.weight"], keras.layers
+        filters, channels, size, _ = kernel.shape
+        x, padding = (layers.ZeroPadding2D(1)(x), "valid") if stride > 1 else (x, "same")
+        kind = layers.DepthwiseConv2D if channels == 1 else partial(layers.Conv2D, filters)
+        convolution, normalization = (
+            kind(size, stride, padding, use_bias=False),
+            layers.BatchNormalization(epsilon=1e-5),
+        )
+        x = normalization(convolution(x))
+        convolution.set_weights([kernel.transpose((2, 3, 0, 1) if channels == 1 else (2, 3, 1, 0))])
+        normalization.set_weights(
+            [weights[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")]
+        )
+        return layers.ReLU(6)(x) if relu else x
+
+    x = convolve(image := keras.Input((224, 224, 3), name="image"), "conv_stem", "bn1", 2)
+    x = convolve(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1")
+    x = convolve(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2", relu=False)
+    for stage, (blocks, stride) in enumerate([(2, 2), (3, 2), (4, 2), (3, 1), (3, 2), (1, 1)], 1):
+        for index in range(blocks):
+            name = f"blocks.{stage}.{index}"
+            y = convolve(x, f"{name}.conv_pw", f"{name}.bn1")
+            y = convolve(y, f"{name}.conv_dw", f"{name}.bn2", 1 if index else stride)
+            y = convolve(y, f"{name}.conv_pwl", f"{name}.bn3", relu=False)
+            x = x + y if index else y
+    head = keras.layers.Dense(1000, activation="softmax")
+    scores = head(keras.layers.GlobalAveragePooling2D()(convolve(x, "conv_head", "bn2")))
+    head.set_weights([weights["classifier.weight"].T, weights["classifier.bias"]])
+    keras.Model(image, scores).save(folder / "model.keras")
+    (folder / "labels.txt").write_text("\n".join(resnet.download_labels()), "utf-8")
+    (folder / "model.yaml").write_text(resnet.SETTINGS)
 
 
 if __name__ == "__main__":

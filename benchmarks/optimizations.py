@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from benchmarks import harness, models, wrk
+from benchmarks import harness, models
 from benchmarks.contestants import Contestant
 
 _CLIENTS = 32
@@ -31,7 +31,7 @@ def main() -> bool:
                 server = stack.enter_context(
                     harness.running(command, os.environ | {"TAGSERVE_DISABLE": disabled})
                 )
-                contestant = Contestant(server, "/predict/m", wrk.JPEG, photos)
+                contestant = Contestant(server, "/predict/m", photos)
                 trials[title] = partial(contestant.trial, _CLIENTS, arguments.seconds)
                 trials[title]()
             rate = harness.in_turns(arguments.rounds, f"{switch}, {name}, images per second", trials)

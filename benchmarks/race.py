@@ -3,144 +3,201 @@
 import argparse
 import json
 import os
-import statistics
 import sys
 import tempfile
-from collections.abc import Iterable
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import geometric_mean, median
 
-from benchmarks import contestants, harness, models
+import httpx
+
+from benchmarks import contestants, harness, models, peers, photos
 from benchmarks.chart import draw
 from benchmarks.contestants import Contestant
 from benchmarks.limit import limit
-from benchmarks.peers import EXPERT, KERAS_PREDICT, PEERS, PLAIN_SERVE
 from deployments.engines.openvino.executor import has_bfloat16
+from deployments.machine.hardware import cpu_flags
 
-OURS, ON_TENSORFLOW, REDUCED = "tagserve", "tagserve, engine: tensorflow", "tagserve, precision: reduced"
-LIMIT, REDUCED_LIMIT = "the limit", "the limit, reduced"
+OURS, INT8, REDUCED = (f"tagserve, {each}" for each in ("float32", "int8 with rechecks", "reduced"))
+LIMIT, PEER_ON_TENSORFLOW = "the limit, float32", "mosec, TensorFlow"
+TRITON, TRITON_INT8 = "Triton, float32", "Triton, int8"
 
-# One turn differs from the next by more than these differ from one another, so each round gives them several.
-_CLOSE = (EXPERT, OURS, LIMIT, REDUCED, REDUCED_LIMIT)
-_CLOSE_TURNS = 3
 # A shared machine's speed drifts within a round, so those who are compared run one after the other.
-_NEIGHBOURS = ("mosec", ON_TENSORFLOW, KERAS_PREDICT, *_CLOSE)
+_ORDER = (
+    PEER_ON_TENSORFLOW,
+    "mosec, float32",
+    TRITON,
+    OURS,
+    LIMIT,
+    INT8,
+    TRITON_INT8,
+    "mosec, int8",
+    REDUCED,
+)
+_EXACT = (OURS, TRITON, "mosec, float32")
+_INEXACT = (INT8, TRITON_INT8, REDUCED)  # mosec runs the same int8 file as Triton
 _CHECKED_PHOTOS = 8
-_LATENCY_SECONDS = 1
-
-Results = dict[str, list[float]]
+_LATENCY_SECONDS = 0.5
 
 
-def race(name: str, arguments: argparse.Namespace) -> tuple[Results, Results]:
-    """Images per second under load, and one client's median latency, for each round."""
-    files = models.photos_for(name, arguments.photos)
-    photos, clients = [file.read_bytes() for file in files], 32 if name in models.LARGE else 64
-    settings = {OURS: "", ON_TENSORFLOW: "engine: tensorflow"}
-    if has_bfloat16() and name in models.LARGE:
-        settings[REDUCED] = "precision: reduced"
+@dataclass
+class Results:
+    """Of one model, by server. A list has a figure for each round."""
+
+    images_per_second: dict[str, list[float]]
+    latency_ms: dict[str, list[float]]
+    same_top_class: dict[str, float] = field(default_factory=dict)
+
+    def ratio(self, one: str, other: str, of: str = "images_per_second") -> float:
+        figures = getattr(self, of)
+        return median(above / below for above, below in zip(figures[one], figures[other], strict=True))
+
+
+def race(name: str, arguments: argparse.Namespace) -> Results:
+    files, clients = models.photos_for(name, arguments.photos), 32 if name in models.LARGE else 64
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        peers, limits = {title: PEERS[title] for title in arguments.peers}, {}
-        field = contestants.start_peers(stack, peers, models.copy(name, Path(scratch, name)), photos, clients)
-        for number, (title, text) in enumerate(settings.items()):
-            ours = models.copy(name, Path(scratch, f"ours-{number}"), text)
-            field[title] = contestants.start_tagserve(stack, ours, photos, clients)
-            if title != ON_TENSORFLOW:
-                started = stack.enter_context(limit(ours, files, sorted(os.sched_getaffinity(0))))
-                limits[LIMIT if title == OURS else REDUCED_LIMIT] = started
-        _check_answers(field, len(photos))
-
-        rates: Results = {title: [] for title in field | limits}
-        latencies: Results = {title: [] for title in field if title != KERAS_PREDICT}
-        order = one_round(rates, _CLOSE_TURNS if name in models.LARGE else 1)
-        for _ in range(arguments.rounds):
-            turns: Results = {title: [] for title in rates}
-            for title in order:
-                if title in limits:
-                    limits[title](harness.WAKING_SECONDS)
-                    turns[title].append(limits[title](arguments.seconds))
-                    continue
-                with (contestant := field[title]).server.thawed():
-                    contestant.wake()
-                    turns[title].append(contestant.load(clients, arguments.seconds).rate)
-                    if title in latencies and len(turns[title]) == 1:
-                        latencies[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)
-            for title, values in turns.items():
-                rates[title].append(statistics.mean(values))
-            order.reverse()
-
-    print(f"\n{name}, {len(photos)} photos: median (range) of {arguments.rounds} rounds")
-    print(f"  {'':32}{'workers':9}{f'images/s, {clients} clients':30}ms, 1 client")
-    for title, values in rates.items():
-        workers = field[title].workers if title in PEERS and PEERS[title].package else ""
-        latency = harness.spread(latencies[title]) if title in latencies else ""
-        print(f"  {title:32}{workers:<9}{harness.spread(values):30}{latency}")
-    return rates, latencies
+        calibration = None
+        if name in models.LARGE and len(files) >= photos.LEAST_FOR_INT8:
+            files = photos.set_aside(files, calibration := Path(scratch, "photos"))
+        servers = _start(stack, name, Path(scratch), calibration, list(map(Path.read_bytes, files)), clients)
+        cores = sorted(os.sched_getaffinity(0))
+        alone = stack.enter_context(limit(Path(scratch, OURS), files, cores))
+        agreements = _check_answers(servers, files)
+        results = _take_turns(servers, alone, clients, arguments)
+        results.same_top_class = agreements
+        _print(name, servers, results)
+    return results
 
 
-def one_round(titles: Iterable[str], close_turns: int) -> list[str]:
-    """Whose turn it is, from first to last. Close rivals go back and forth, so that a drift favours none."""
-    order = sorted(titles, key=lambda title: _NEIGHBOURS.index(title) if title in _NEIGHBOURS else -1)
-    close = [title for title in order if title in _CLOSE]
-    for _ in range(close_turns - 1):
-        close.reverse()
-        order += close
-    return order
+def _start(
+    stack: ExitStack, name: str, scratch: Path, calibration: Path | None, images: list[bytes], clients: int
+) -> dict[str, Contestant]:
+    peers.convert(theirs := models.copy(name, scratch / name), calibration)
+    started = {
+        peer.title: contestants.start_peer(stack, peer, theirs, images, clients)
+        for peer in peers.PEERS
+        if calibration or peer.engine != "int8"
+    }
+    settings = {OURS: ""} | (
+        {INT8: f"precision: int8\ncalibration: ../{calibration.name}"} if calibration else {}
+    )
+    if name in models.LARGE and has_bfloat16():
+        settings[REDUCED] = "precision: reduced"
+    for title, text in settings.items():
+        model = models.copy(name, scratch / title, text)
+        started[title] = contestants.start_tagserve(stack, model, images, clients)
+        with (server := started[title].server).thawed():
+            about = httpx.get(f"{server.url}/models/m", trust_env=False).json()
+        print(f"{name}, {title}: {about['engine_reason']}", flush=True)
+        if title == INT8 and not about["versions"][0]["int8"]:
+            del started[title]  # float32 serves, which must not be charted as int8
+    return started
 
 
-def _check_answers(field: dict[str, Contestant], photos: int) -> None:
-    """Against the first, which is Keras's own `predict()` unless that peer is left out."""
-    reference = next(iter(field.values()))
-    expected = reference.best_classes(photos if REDUCED in field else _CHECKED_PHOTOS)
-    for title, contestant in field.items():
-        count = photos if title == REDUCED else _CHECKED_PHOTOS
-        same = contestants.agreement(
-            title, contestant.best_classes(count), expected[:count], title != REDUCED
+def _check_answers(servers: dict[str, Contestant], files: list[Path]) -> dict[str, float]:
+    """An exact server that differs from TensorFlow voids the race. For the others, gives their agreement."""
+    few = [file.read_bytes() for file in files[:_CHECKED_PHOTOS]]
+    expected = servers[PEER_ON_TENSORFLOW].best_classes(few)
+    for title in _EXACT:
+        for have, want in zip(servers[title].best_classes(few), expected, strict=True):
+            if have["index"] != want["index"] or abs(have["score"] - want["score"]) > 1e-4:
+                sys.exit(f"{title} answered {have}, but TensorFlow gives {want}.")
+    if not (inexact := [title for title in _INEXACT if title in servers]):
+        return {}
+    views = [view for file in files for view in photos.views(file)]
+    exact, *others = (
+        [each["index"] for each in servers[title].best_classes(views)] for title in (OURS, *inexact)
+    )
+    return {
+        title: sum(one == two for one, two in zip(exact, got, strict=True)) / len(views)
+        for title, got in zip(inexact, others, strict=True)
+    }
+
+
+def _take_turns(
+    servers: dict[str, Contestant],
+    alone: Callable[[float], float],
+    clients: int,
+    arguments: argparse.Namespace,
+) -> Results:
+    order = sorted([*servers, LIMIT], key=_ORDER.index)
+    results = Results({title: [] for title in order}, {title: [] for title in servers})
+    for _ in range(arguments.rounds):
+        for title in order:
+            if title == LIMIT:
+                alone(harness.WAKING_SECONDS)
+                results.images_per_second[title].append(alone(arguments.seconds))
+                continue
+            with (contestant := servers[title]).server.thawed():
+                contestant.wake()
+                results.images_per_second[title].append(contestant.load(clients, arguments.seconds).rate)
+                results.latency_ms[title].append(contestant.load(1, _LATENCY_SECONDS).median_ms)
+        order.reverse()
+    return results
+
+
+def _print(name: str, servers: dict[str, Contestant], results: Results) -> None:
+    print(f"\n{name:32}{'images/s: median (range)':30}{'ms, 1 client':14}MB, processes  same top class")
+    for title, rates in results.images_per_second.items():
+        line = f"  {title:30}{harness.spread(rates):30}"
+        if each := servers.get(title):
+            size = f"{each.server.memory_mb():.0f}, {each.server.processes()}"
+            line += f"{median(results.latency_ms[title]):<14.1f}{size:15}"
+        print(
+            line + (f"{results.same_top_class[title]:.1%}" if title in results.same_top_class else ""),
+            flush=True,
         )
-        if title == REDUCED:
-            print(f"{title} keeps the top class on {same:.1%} of {photos} photos.")
 
 
-def judge(name: str, rates: Results, latencies: Results) -> bool:
-    """The best peer is the fastest that runs TensorFlow, in the measure at hand."""
-    rate, latency = ({key: statistics.median(each[key]) for key in each} for each in (rates, latencies))
-    peers = [title for title in rate if title in PEERS]
-    best = max(rate[title] for title in peers if title != EXPERT)
-    quickest = min(latency[title] for title in peers if title in latency and title != EXPERT)
-    print(f"tagserve / best peer: {rate[OURS] / best:.2f}")
-    floors = [(OURS, PLAIN_SERVE, 8)]
-    met = True
-    if name in models.LARGE:
-        rate |= {"best peer": best, "fastest of all peers": max(rate[title] for title in peers)}
-        floors = [(OURS, LIMIT, 0.85), (OURS, "fastest of all peers", 1), (ON_TENSORFLOW, "best peer", 0.9)]
-        floors += [(REDUCED, REDUCED_LIMIT, 0.8)]
-        met = harness.verdict("latency / best peer's", latency[OURS] / quickest, at_most=1.15)
-    if name == "resnet18":
-        floors += [(OURS, PLAIN_SERVE, 1.7), (OURS, KERAS_PREDICT, 6)]
-    for ours, other, least in floors:
-        if ours in rate and other in rate:
-            met &= harness.verdict(f"{ours} / {other}", rate[ours] / rate[other], at_least=least)
-    return met
+def judge(large: dict[str, Results]) -> bool:
+    has_vnni, met = any("vnni" in flag for flag in cpu_flags()), []
+    floors = [(OURS, LIMIT, 0.85), (OURS, TRITON, 1), (OURS, "mosec, float32", 1)]
+    for name, results in large.items():
+        if TRITON_INT8 in (rates := results.images_per_second):
+            rates.setdefault(INT8, rates[OURS])  # what its user gets where int8 is not used
+        gain = (2.2 if has_vnni else 1.6) if name == "resnet50" else 1
+        for one, other, least in (*floors, (INT8, OURS, gain), (REDUCED, OURS, 1)):
+            if one in rates:
+                met.append(harness.verdict(f"{name}: {one} / {other}", results.ratio(one, other), least))
+        latency = results.ratio(OURS, PEER_ON_TENSORFLOW, "latency_ms")
+        met.append(harness.verdict(f"{name}: latency / that of {PEER_ON_TENSORFLOW}", latency, at_most=1.15))
+        if INT8 in results.same_top_class:
+            met.append(
+                harness.verdict(f"{name}: % of top classes kept", 100 * results.same_top_class[INT8], 99)
+            )
+    means = [
+        (OURS, TRITON, 1.25),
+        (INT8, PEER_ON_TENSORFLOW, 3 if has_vnni else 2),
+        (INT8, TRITON_INT8, 0.85),
+    ]
+    for one, other, least in means:
+        if ratios := [each.ratio(one, other) for each in large.values() if one in each.images_per_second]:
+            met.append(harness.verdict(f"geometric mean: {one} / {other}", geometric_mean(ratios), least))
+    return all(met)
 
 
 def main() -> bool:
-    parser = harness.parser(__doc__, seconds=4, rounds=5)
+    parser = harness.parser(__doc__, seconds=2.5)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), metavar="NAME")
     parser.add_argument("--out", type=Path, default=Path("build"), help="for race.json and race.svg")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    print("TensorFlow Serving and Triton are not in this race.")
+    if len(models.photos_for("", arguments.photos)) < photos.LEAST_FOR_INT8:
+        print(f"int8 is left out, since it needs --photos with {photos.LEAST_FOR_INT8} photos.")
     if not has_bfloat16():
         print("This CPU has no bfloat16, so `precision: reduced` is left out.")
-    met, results = True, {}
+    start, results = time.monotonic(), {}
     for name in arguments.models:
-        rates, latencies = race(name, arguments)
-        met &= judge(name, rates, latencies)
-        results[name] = {"images_per_second": rates, "latency_ms": latencies}
-        (arguments.out / "race.json").write_text(json.dumps(results, indent=2))
-    rates_by_model = {models.NAMES[name]: each["images_per_second"] for name, each in results.items()}
-    (arguments.out / "race.svg").write_text(draw(rates_by_model))
-    return met
+        results[name] = race(name, arguments)
+        text = json.dumps({key: asdict(each) for key, each in results.items()}, indent=2)
+        (arguments.out / "race.json").write_text(text)
+    rates = {models.NAMES[name]: each.images_per_second for name, each in results.items()}
+    (arguments.out / "race.svg").write_text(draw(rates))
+    print(f"\nThe race took {(time.monotonic() - start) / 60:.0f} minutes.")
+    return judge({name: each for name, each in results.items() if name in models.LARGE})
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def _median_ms(call: Callable[[], object], seconds: float) -> float:
 def main() -> bool:
     arguments = harness.parser(__doc__, seconds=2).parse_args()
     folder = models.folder_of("resnet18")
-    os.environ.update(PEER_MODEL=str(folder), PEER_PORT="0", PEER_WORKERS="1")
+    os.environ["PEER_MODEL"] = str(folder)
     from benchmarks.peers import shared
 
     jpegs = [file.read_bytes() for file in (models.photos_for("resnet18", arguments.photos) * 10)[:10]]

@@ -27,7 +27,9 @@ function init(arguments)
     local body = file:read("*a")
     file:close()
     for path in arguments[4]:gmatch("[^,]+") do
-      requests[#requests + 1] = wrk.format("POST", path, {["Content-Type"] = arguments[3]}, body)
+      -- The second header lets Triton take a bare image, and the others ignore it.
+      local headers = {["Content-Type"] = arguments[3], ["Inference-Header-Content-Length"] = "0"}
+      requests[#requests + 1] = wrk.format("POST", path, headers, body)
     end
   end
 end

@@ -9,6 +9,7 @@ ARG EXTRAS=s3
 COPY pyproject.toml constraints.txt deploy/constraints-cuda.txt README.md LICENSE /src/
 COPY deployments /src/deployments
 COPY serve_app /src/serve_app
+COPY tagserve /src/tagserve
 RUN pip install --no-cache-dir --constraint /src/constraints.txt --constraint /src/constraints-cuda.txt \
     "/src[$EXTRAS]" && rm -rf /src
 

@@ -5,7 +5,8 @@ nor TensorFlow.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from deployments.contract.errors import TagserveError
@@ -41,8 +42,16 @@ def __getattr__(name: str) -> Any:
     """Names load on first use, so that each command pays only for what it needs."""
     for module, names in _HOMES.items():
         if name in names:
+            # The client's own install has no server. Only a call fails, so `import *` and help() work.
+            if module.startswith("serve_app.launch") and not find_spec("serve_app.launch"):
+                return _needs_the_server
             return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def _needs_the_server(*arguments: Any, **options: Any) -> NoReturn:
+    message = "Only tagserve's client is installed. To serve models, uninstall tagserve-client"
+    raise ImportError(f"{message}, and install all of tagserve with `pip install .` in its folder.")
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 import os
 import shutil
+from unittest.mock import patch
 
 import pytest
 
@@ -23,6 +24,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TAGSERVE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def same_environment():
+    """Starting a model in this process hides the cards, which a later test's server must see."""
+    with patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session")

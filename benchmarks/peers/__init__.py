@@ -1,67 +1,67 @@
-"""The servers that tagserve is raced against, each as its users would write it."""
+"""The servers that tagserve is raced against, each as an expert would set it up."""
 
 import os
 import subprocess
 import sys
-import sysconfig
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from benchmarks import wrk
 from deployments.snapshots.cache import default_folder
 
-# BentoML reports usage unless told not to.
-_QUIET = {"BENTOML_DO_NOT_TRACK": "True", "TF_CPP_MIN_LOG_LEVEL": "3"}
+# Triton's Python backend was built for NumPy 1.
+_PACKAGES = {"mosec": ["mosec==0.9.8"], "Triton": ["nvidia-pytriton==0.7.0", "numpy==1.26.4", "--no-deps"]}
 
 
 @dataclass(frozen=True)
 class Peer:
-    arguments: str
-    """For Python."""
-    package: str | None = None
-    """What it needs installed. Such a peer also has a number of workers to choose."""
-    path: str = "/predict"
-    kind: str = wrk.JPEG
-    variables: dict[str, str] = field(default_factory=dict)
+    server: Literal["mosec", "Triton"]
+    engine: Literal["TensorFlow", "float32", "int8"]
+    """The last two are OpenVINO's."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.server}, {self.engine}"
 
     def command(self, port: int, model: Path, workers: int) -> list[object]:
-        variables = (
-            _QUIET | self.variables | {"PEER_MODEL": model, "PEER_PORT": port, "PEER_WORKERS": workers}
-        )
-        python = environment_for(self.package) if self.package else sys.executable
-        assignments = (f"{name}={value}" for name, value in variables.items())
-        return ["env", *assignments, python, *self.arguments.format(port=port).split()]
+        """Our libraries stand behind its own, so that every server runs the very same engines."""
+        variables = {
+            "PYTHONPATH": os.pathsep.join([str(installed(self.server)), *filter(None, sys.path)]),
+            "PYTHONUSERBASE": installed(self.server),  # where mosec looks for its program
+            "PEER_MODEL": model,
+            "PEER_ENGINE": self.engine,
+            "PEER_WORKERS": workers,
+        }
+        module = f"{__name__}.with_{self.server.lower()}"
+        return [
+            "env",
+            *(f"{key}={each}" for key, each in variables.items()),
+            sys.executable,
+            "-m",
+            module,
+            port,
+        ]
 
 
-KERAS_PREDICT, PLAIN_SERVE, EXPERT = "threads, predict()", "plain Ray Serve", "mosec, OpenVINO"
-PEERS = {
-    KERAS_PREDICT: Peer("-m benchmarks.peers.threads", path="/keras"),
-    PLAIN_SERVE: Peer("-m benchmarks.peers.plain_serve"),
-    "BentoML": Peer(
-        # Else it closes a connection that waits for the others' last replies, which wrk counts as a failure.
-        "-m bentoml serve benchmarks.peers.with_bentoml:Model --host 127.0.0.1 --port {port} "
-        "--timeout-keep-alive 120",
-        "bentoml==1.4.40",
-        kind=wrk.FORM,
-    ),
-    "LitServe": Peer("-m benchmarks.peers.with_litserve", "litserve==0.2.19", kind=wrk.FORM),
-    "mosec": Peer("-m benchmarks.peers.with_mosec", "mosec==0.9.8"),
-    "threads, tf.function": Peer("-m benchmarks.peers.threads"),
-    EXPERT: Peer("-m benchmarks.peers.with_mosec", "mosec==0.9.8", variables={"PEER_OPENVINO": "1"}),
-}
+PATH = "/v2/models/m/infer"
+PEERS = [
+    Peer("mosec", "TensorFlow"),
+    *(Peer(server, engine) for engine in ("float32", "int8") for server in ("mosec", "Triton")),
+]
 
 
-def environment_for(package: str) -> Path:
-    """Its Python. Ours stands behind it, so that every peer runs the very same TensorFlow."""
-    folder = default_folder() / "benchmarks" / "environments" / package.partition("=")[0]
-    python = folder / "bin/python"
-    if not (done := folder / f"{package}.installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        ours = sysconfig.get_path("purelib")
-        link = Path(folder, os.path.relpath(ours, sys.prefix), "tagserve.pth")
-        link.write_text(f"import site; site.addsitedir({ours!r})\n")
-        subprocess.run(
-            [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", package], check=True
-        )
-        done.touch()
-    return python
+def installed(server: str) -> Path:
+    folder = default_folder() / "benchmarks/peers" / _PACKAGES[server][0]
+    if not folder.exists():
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target"]
+        subprocess.run([*install, draft := f"{folder}.partial", *_PACKAGES[server]], check=True)
+        os.rename(draft, folder)
+    return folder
+
+
+def convert(model: Path, calibration: Path | None) -> None:
+    """Writes OpenVINO's forms of the model into its folder."""
+    command = [sys.executable, "-m", f"{__name__}.conversion", *filter(None, [calibration])]
+    subprocess.run(
+        command, env=os.environ | {"PEER_MODEL": str(model)}, stdout=subprocess.DEVNULL, check=True
+    )

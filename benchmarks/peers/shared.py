@@ -1,7 +1,7 @@
 """The work that every peer does, which is the same as tagserve's. The environment says for which model."""
 
-import fcntl
 import io
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,12 +13,13 @@ from PIL import Image, ImageOps
 from deployments.machine import libraries
 
 FOLDER = Path(os.environ["PEER_MODEL"])
-PORT = int(os.environ["PEER_PORT"])
-WORKERS = int(os.environ["PEER_WORKERS"])
+WORKERS = int(os.getenv("PEER_WORKERS", "1"))
 THREADS = max(1, len(os.sched_getaffinity(0)) // WORKERS)
-SHAPE = (28, 28, 1) if FOLDER.name == "digits" else (224, 224, 3)
-# As in tagserve. The wait is short, since a lone request pays it.
-MAX_BATCH, WAIT_MS = 32, 1
+IS_TINY = FOLDER.name == "digits"
+SHAPE = (28, 28, 1) if IS_TINY else (224, 224, 3)
+# As in tagserve, but no worker may take more than its part of what the clients send.
+MAX_BATCH = max(1, min(32, (64 if IS_TINY else 32) // WORKERS))
+WAIT_MS = 1  # short, since a lone request pays it
 
 Engine = Callable[[np.ndarray], np.ndarray]
 
@@ -30,21 +31,24 @@ _STD = np.tile(np.float32([0.229, 0.224, 0.225]) * 255, (224, 1))
 def preprocess(data: bytes) -> np.ndarray:
     image = Image.open(io.BytesIO(data))
     ImageOps.exif_transpose(image, in_place=True)
-    if FOLDER.name == "digits":
+    if IS_TINY:
         return 1 - np.asarray(image, np.float32)[..., None] / 255
     image = image if image.mode == "RGB" else image.convert("RGB")
-    if FOLDER.name == "mobilenetv2":
-        return np.asarray(image.resize(SHAPE[:2], Image.Resampling.BILINEAR), np.float32) / 127.5 - 1
     return (np.asarray(ImageOps.fit(image, SHAPE[:2], Image.Resampling.BICUBIC), np.float32) - _MEAN) / _STD
 
 
-def reply(scores: np.ndarray) -> dict[str, Any]:
+def reply(scores: np.ndarray) -> bytes:
     best = [{"index": int(index), "score": float(scores[index])} for index in np.argsort(-scores)[:5]]
-    return {"predictions": [{"classes": best}]}
+    return json.dumps({"predictions": [{"classes": best}]}).encode()
 
 
-def answer(engine: Engine, images: list[bytes]) -> list[dict[str, Any]]:
+def answer(engine: Engine, images: list[bytes]) -> list[bytes]:
     return [reply(row) for row in engine(np.stack([preprocess(image) for image in images]))]
+
+
+def chosen_engine() -> Engine:
+    name = os.environ["PEER_ENGINE"]
+    return tensorflow_engine() if name == "TensorFlow" else _openvino_engine(FOLDER / f"{name}.xml")
 
 
 def keras_model() -> Any:
@@ -62,33 +66,21 @@ def traced(model: Any) -> Any:
     return function.get_concrete_function(tf.TensorSpec([None, *SHAPE]))
 
 
-def tensorflow_engine(model: Any = None) -> Engine:
-    function = traced(model or keras_model())
+def tensorflow_engine() -> Engine:
+    function = traced(keras_model())
     function(np.zeros((1, *SHAPE), np.float32))
     return lambda batch: function(batch).numpy()
 
 
-def openvino_engine() -> Engine:
-    """Float32, a fixed shape, and a stream for each of this worker's cores."""
+def _openvino_engine(path: Path) -> Engine:
+    """With a stream for each of this worker's cores."""
     ov = libraries.openvino()
-    with FOLDER.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # the first worker converts for all
-        if not (path := FOLDER.with_suffix(".xml")).exists():
-            model, tf = keras_model(), libraries.tensorflow()
-            module = tf.Module()
-            module.weights = [each.value for each in model.weights]
-            tf.saved_model.save(module, str(export := FOLDER.with_suffix(".export")), traced(model))
-            ov.save_model(
-                ov.convert_model(export, input=[[-1 if FOLDER.name == "digits" else 1, *SHAPE]]),
-                path,
-                compress_to_fp16=False,
-            )
     options = {
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": THREADS,
         "ENABLE_CPU_PINNING": False,
     }
-    if FOLDER.name == "digits":  # too small to be worth a call for each image
+    if IS_TINY:  # too small to be worth a call for each image
         whole = ov.Core().compile_model(path, "CPU", options)
         return lambda batch: whole(batch)[0]
     compiled = ov.Core().compile_model(path, "CPU", options | {"NUM_STREAMS": THREADS})

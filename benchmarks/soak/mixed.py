@@ -3,6 +3,7 @@
 import asyncio
 import io
 import random
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +17,8 @@ from benchmarks.soak.callers import Caller, Refused
 _BAD_PART = 0.05
 _IMAGES = 2000
 _REPLY_WITHIN_SECONDS = 150
+# gRPC's server takes up one call at a time, so in the end every client would be waiting for it.
+_GRPC_AT_ONCE = 3
 _BAD_INPUT = (400, 413, "INVALID_ARGUMENT")
 
 
@@ -31,7 +34,7 @@ def write_model(folder: Path, number: int, settings: str = "") -> None:
     (folder / "model.yaml").write_text(settings)
 
 
-def _png(image: Image.Image) -> bytes:
+def png(image: Image.Image) -> bytes:
     image.save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
 
@@ -43,13 +46,13 @@ def good_images() -> list[tuple[bytes, float]]:
     for number in range(_IMAGES):
         level, raised = divmod(number * 90, 768)
         pixels = (level + (np.arange(768) < raised)).astype(np.uint8).reshape(16, 16, 3)
-        images.append((_png(Image.fromarray(pixels)), pixels.mean() / 255))
+        images.append((png(Image.fromarray(pixels)), pixels.mean() / 255))
     return images
 
 
 @cache
 def _bad_images() -> list[bytes]:
-    return [b"\x01 not an image", good_images()[9][0][:50], _png(Image.new("1", (12_000, 12_000)))]
+    return [b"\x01 not an image", good_images()[9][0][:50], png(Image.new("1", (12_000, 12_000)))]
 
 
 async def send(
@@ -58,21 +61,29 @@ async def send(
     count: int,
     clients: int,
     go_on: Callable[[int], bool] = lambda _: True,
+    timed: Callable[[str, float, float], None] = lambda *_: None,
 ) -> Counter[str]:
-    """`tags` have their models' numbers. `go_on` is asked before each request. Counts what came of them."""
+    """Counts what came of the requests. `tags` have their models' numbers.
+
+    `go_on` is asked before each request, and `timed` is told its tag, start and end.
+    """
     chance, numbers, outcomes = random.Random(0), iter(range(count)), Counter[str]()
+    under_way = Counter[str]()
 
     async def client() -> None:
         for number in numbers:
             if not go_on(number):
                 return
-            name, tag = chance.choice(list(callers)), chance.choice(list(tags))
+            free = [name for name in callers if "gRPC" not in name or under_way[name] < _GRPC_AT_ONCE]
+            name, tag = chance.choice(free), chance.choice(list(tags))
             image, mean = chance.choice(good_images())
             expected, refusals = tags[tag] + mean, ()
             if (draw := chance.random()) < _BAD_PART / 4:
                 tag, refusals = "nobody", (404, "NOT_FOUND")
             elif draw < _BAD_PART:
                 image, refusals = chance.choice(_bad_images()), _BAD_INPUT
+            start = time.perf_counter()
+            under_way[name] += 1
             try:
                 (got,) = await asyncio.wait_for(callers[name](tag, image), _REPLY_WITHIN_SECONDS)
                 outcomes["right" if not refusals and abs(got - expected) < 1e-4 else f"wrong: {name}"] += 1
@@ -82,6 +93,8 @@ async def send(
                 ] += 1
             except Exception as error:
                 outcomes[f"lost: {name}: {error!r}"] += 1
+            under_way[name] -= 1
+            timed(tag, start, time.perf_counter())
 
     await asyncio.gather(*(client() for _ in range(clients)))
     return outcomes

@@ -1,10 +1,11 @@
 """Models as `/models` and `tagserve inspect` show them: plain JSON values."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.signature import TensorSpec
-from deployments.contract.table import ModelEntry, VersionStatus
+from deployments.contract.table import Figures, ModelEntry, VersionStatus
 
 _REPLICA_FACTS = (
     "node",
@@ -19,7 +20,7 @@ _REPLICA_FACTS = (
 )
 
 
-def describe_model(tag: str, entry: ModelEntry) -> dict[str, Any]:
+def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Figures] = ()) -> dict[str, Any]:
     """On top, the version that takes most traffic; under `versions`, each of them."""
     versions = [_version(status) for status in entry.versions]
     leading = max(entry.traffic, key=lambda number: (entry.traffic[number], number), default=None)
@@ -38,8 +39,21 @@ def describe_model(tag: str, entry: ModelEntry) -> dict[str, Any]:
         "replicas": [replica for described in versions for replica in described["replicas"]],
         "labels": entry.version_labels,
         "traffic": {str(number): round(100 * weight / total, 4) for number, weight in entry.traffic.items()},
+        "shadow": None if entry.shadow is None else _shadow(tag, entry.shadow, list(routers)),
         "versions": versions,
     }
+
+
+def _shadow(tag: str, version: int, routers: list[Figures]) -> dict[str, Any]:
+    labels = ("model", tag), ("version", str(version))
+    counts = {
+        outcome: sum(
+            int(each.get(("shadow_images", (*labels, ("outcome", outcome))), [0])[0]) for each in routers
+        )
+        for outcome in ("agreed", "differed", "failed", "dropped")
+    }
+    compared = sum(counts.values()) - counts["dropped"]
+    return {"version": version, "agreement": counts["agreed"] / compared if compared else None, **counts}
 
 
 def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
@@ -62,7 +76,7 @@ def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
         "signatures": {name: _endpoint(endpoint) for name, endpoint in manifest.endpoints.items()},
         "notes": list(manifest.notes),
         "warnings": [*manifest.default.warnings, *manifest.warnings],
-    }
+    } | ({"steps": list(map(str, manifest.steps))} if manifest.steps else {})
 
 
 def _version(status: VersionStatus) -> dict[str, Any]:
@@ -75,8 +89,12 @@ def _version(status: VersionStatus) -> dict[str, Any]:
         "state": status.state,
         "reason": status.reason,
         "app": status.app,
+        "revision": status.revision if status.routed else None,
+        "settings_file": status.settings_file,
         "engine": status.engine,
         "engine_reason": status.engine_reason,
+        "int8": status.int8,
+        "evaluation": status.evaluation,
         **described,
         "replicas": [{"version": status.version, **each} for each in replicas],
     }

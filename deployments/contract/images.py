@@ -35,14 +35,19 @@ def as_image(value: object) -> bytes | np.ndarray | TagserveError:
 def encode(image: Pillow.Image) -> bytes | TagserveError:
     """As uncompressed TIFF, which holds every mode exactly and costs next to nothing."""
     try:
-        upright = ImageOps.exif_transpose(image)
-        if upright.has_transparency_data:
-            upright = upright.convert("RGBA")
-        elif upright.mode not in ("L", "RGB", "I", "F") and not upright.mode.startswith("I;16"):
-            upright = upright.convert("RGB")
+        upright = in_plain_mode(ImageOps.exif_transpose(image))
         upright.info = {}
         buffer = io.BytesIO()
         upright.save(buffer, "TIFF")
     except (OSError, ValueError) as error:
         return TagserveError("bad_image", f"The PIL image can't be read: {error}.")
     return buffer.getvalue()
+
+
+def in_plain_mode(image: Pillow.Image) -> Pillow.Image:
+    """One that an array can hold, with nothing lost that any model's recipe could use."""
+    if image.mode in ("I", "F", "RGBA") or image.mode.startswith("I;16"):
+        return image
+    if image.has_transparency_data:
+        return image.convert("RGBA")
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")

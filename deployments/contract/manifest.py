@@ -14,6 +14,7 @@ from deployments.contract.settings import (
     Layout,
     Resize,
     Scale,
+    Step,
 )
 from deployments.contract.signature import Frozen, Signature
 
@@ -25,8 +26,11 @@ class Recipe(Frozen):
 
     input: str
     dtype: str = "float32"
-    feed: Literal["pixels", "bytes", "base64", "hook"] = "pixels"
-    """`bytes` and `base64`: the model decodes. `hook`: the user's `preprocess` does the rest."""
+    feed: Literal["pixels", "bytes", "base64", "hook", "steps"] = "pixels"
+    """`bytes` and `base64`: the model decodes. `hook`: the user's `preprocess` does the rest.
+
+    `steps`: it is a pipeline.
+    """
     batch_axis: bool = True
     channel_axis: bool = True
     size: tuple[int | None, int | None] = (None, None)
@@ -121,6 +125,8 @@ class Manifest(Frozen):
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """What was assumed or passed over. Said where the model is described, but not with each answer."""
+    steps: tuple[Step, ...] = ()
+    """Of a pipeline."""
 
     @property
     def default(self) -> Endpoint:

@@ -1,6 +1,7 @@
 """Naming the models to serve one by one: in TensorFlow Serving's config file, or in a call."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,11 +33,17 @@ class Change:
     unload: str | None = None
 
 
-def read_text_message(path: str, message: Message, lenient: bool = False) -> Message:
+def _read_file(path: str) -> bytes:
+    return Path(path).read_bytes()
+
+
+def read_text_message(
+    path: str, message: Message, lenient: bool = False, read: Callable[[str], bytes] = _read_file
+) -> Message:
     """`lenient` skips fields that the message does not have."""
     name = os.path.basename(path)
     try:
-        text = decode_text(Path(path).read_bytes(), name)
+        text = decode_text(read(path), name)
         return text_format.Parse(text, message, allow_unknown_field=lenient)
     except OSError as error:
         raise LoadError(f"{name} can't be read: {error.strerror}.") from None
@@ -48,8 +55,8 @@ def read_text_message(path: str, message: Message, lenient: bool = False) -> Mes
         ) from None
 
 
-def read_config_file(path: str) -> tuple[ModelConfig, ...]:
-    message = read_text_message(path, tf_serving.ModelServerConfig())
+def read_config_file(path: str, read: Callable[[str], bytes] = _read_file) -> tuple[ModelConfig, ...]:
+    message = read_text_message(path, tf_serving.ModelServerConfig(), read=read)
     try:
         return read_configs(message)
     except LoadError as error:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, model_validator
@@ -46,6 +47,8 @@ class ServerOptions(BaseModel):
     tls_key: str | None = None
     cors_origin: Annotated[tuple[str, ...], BeforeValidator(_as_origins)] = ()
     access_log: str | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
 
     timeout: float = Field(default=120.0, gt=0)
     hang_seconds: float = Field(default=300.0, gt=0)
@@ -58,11 +61,13 @@ class ServerOptions(BaseModel):
     max_json_depth: int = Field(default=64, gt=0, le=100)
     header_timeout: float = Field(default=20, gt=0)
     idle_timeout: float = Field(default=75, gt=0)
+    request_memory_mb: float | None = Field(default=None, gt=0)
     memory_mb: float | None = Field(default=None, gt=0)
     cache_mb: float = Field(default=10_240, gt=0)
     gpus: int | None = Field(default=None, ge=0)
     gpu_memory: ByteSize | None = None
     routers: Literal["every-node", "one"] = "every-node"
+    routers_per_node: int | None = Field(default=None, gt=0, le=16)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -117,6 +122,26 @@ def parse_options(values: Mapping[str, Any], as_flags: bool = False) -> ServerOp
     raise TagserveError("bad_request", message)
 
 
+@dataclass(frozen=True)
+class Launcher:
+    """How the processes of an embedded Ray reach the one that started it: by files in its private folder."""
+
+    folder: str
+
+    @property
+    def log_pipe(self) -> str:
+        return f"{self.folder}/log"
+
+    @property
+    def ports_socket(self) -> str:
+        return f"{self.folder}/ports"
+
+    @property
+    def running_mark(self) -> str:
+        """A file that is removed when the server starts to stop."""
+        return f"{self.folder}/running"
+
+
 class Site(BaseModel):
     """What the launcher knows about the place where the graph runs."""
 
@@ -131,3 +156,15 @@ class Site(BaseModel):
     """The Ray cluster is one node, and ours alone."""
     cards: tuple[str, ...] = ()
     """Of that node, as CUDA names them."""
+    launcher: Launcher | None = None
+
+
+@dataclass(frozen=True)
+class LogOptions:
+    level: str
+    format: str
+    pipe: str | None = None
+
+    @classmethod
+    def of(cls, options: ServerOptions, site: Site) -> Self:
+        return cls(options.log_level, options.log_format, site.launcher.log_pipe if site.launcher else None)

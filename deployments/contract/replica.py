@@ -4,6 +4,8 @@ import base64
 import re
 from dataclasses import dataclass
 
+from deployments.contract.options import Launcher, LogOptions
+
 _MARK = re.compile(r"tagserve-reason:([\w=-]+):")
 
 
@@ -11,6 +13,10 @@ _MARK = re.compile(r"tagserve-reason:([\w=-]+):")
 class ReplicaSpec:
     owner: str
     """The app whose Supervisor has the snapshot."""
+    tag: str
+    version: int
+    logs: LogOptions
+    launcher: Launcher | None
     snapshot: str
     max_batch: int
     wait_seconds: float

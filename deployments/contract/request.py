@@ -1,8 +1,9 @@
 """The one request type behind every protocol, and the items that travel to model replicas."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,8 +15,13 @@ from deployments.contract.tensors import join_rows
 Image = bytes | np.ndarray
 """An encoded file, or uint8 pixels."""
 Prediction = dict[str, Any]
+Preview = bool | Literal["all"]
+
+Best = tuple[str, float]
+"""A row's best class and its score. The label is empty when there is none."""
 
 DEFAULT_TOP_K = 5
+MOST_BEST = 256
 
 
 @dataclass(slots=True)
@@ -34,10 +40,24 @@ class Request:
     raw: bool = False
     """Answer with the outputs themselves, whatever the model's kind of output."""
     timeout: float | None = None
-    preview: bool = False
-    """Add each image as the model received it."""
+    preview: Preview = False
+    """Add each image as the model received it, and with `all` its original too."""
     others: dict[str, Any] = field(default_factory=dict)
     """Values for the inputs beside the image: one for all of the images, or a row for each."""
+    as_json: bool = False
+    """Whether its reply's arrays will be written as JSON, which takes more memory."""
+    versions: dict[str, int] = field(default_factory=dict)
+    """For a pipeline that is a step of another: the version of each model, as already chosen."""
+
+
+@dataclass(slots=True)
+class Pinned:
+    """What the router has chosen for a request to a pipeline."""
+
+    versions: dict[str, int]
+    """By tag, of every model in its steps."""
+    table_number: int
+    request_id: str
 
 
 @dataclass(slots=True)
@@ -53,9 +73,32 @@ class Item:
     """Bytes."""
     seconds_left: float = math.inf
     """Until its deadline, when it is sent. Nodes' clocks differ, so this is no point in time."""
-    preview: bool = False
+    preview: Preview = False
     others: Tensors | None = None
     """One row of each input beside its image."""
+    threshold: float | None = None
+    pinned: Pinned | None = None
+    reply_size: int = 0
+    """The memory that its part of the reply is expected to take."""
+    allowance: float = math.inf
+    """The memory that a replica may give to such items without asking."""
+    granted: float = 0
+    """The memory that is set aside for this one, after its replica has asked."""
+
+
+@dataclass(slots=True)
+class Needs:
+    """A replica's reply to an item that it may not run until memory is set aside."""
+
+    size: float
+    least: float
+    """For one row at a time."""
+    what: str
+    """The input, as the subject of a sentence."""
+
+
+class Retired:
+    """A version that the item was meant for has gone, so its request must be routed again."""
 
 
 @dataclass(slots=True)
@@ -67,6 +110,10 @@ class Answer:
     decode_seconds: float
     engine_seconds: float
     batch_rows: int
+    best: Sequence[Best] = ()
+    """From a classifier, even for a raw item: of its first `MOST_BEST` rows."""
+    rechecked: int = 0
+    """Rows that its replica has run again in float32 since its last answer, whoever's they were."""
 
 
 @dataclass(slots=True)
@@ -82,10 +129,22 @@ class Result:
     """Time per stage, of the slowest item."""
     batch_rows: int
     """The largest batch that any of the request's rows ran in."""
+    size: int = 0
+    """The memory that its reply takes."""
+    versions: dict[str, int] = field(default_factory=dict)
+    """Of the models in a pipeline's steps."""
+    best: Sequence[Best] = ()
+    """From a classifier, of the first `MOST_BEST` rows that it answered."""
+    rechecked: int = 0
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        return self.endpoint.warnings if self.from_images else ()
+    def about(self) -> dict[str, Any]:
+        """What a reply says beside its predictions."""
+        warnings = list(self.endpoint.warnings) if self.from_images else []
+        optional = {"versions": self.versions, "warnings": warnings}
+        return {"model": self.tag, "version": self.version} | {
+            key: each for key, each in optional.items() if each
+        }
 
     def outputs(self) -> Tensors:
         """Of a raw request, with a row for each image. An array has no place for an image's error."""

@@ -1,5 +1,6 @@
 """What a model's settings file may say. Every setting is optional."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -18,9 +19,12 @@ Kind = Literal["classes", "text", "boxes", "mask", "image", "raw"]
 Activation = Literal["softmax", "sigmoid", "none"]
 BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 BoxUnits = Literal["pixels", "fraction"]
-BoxLayout = Literal["yolov5", "yolov8"]
+BoxLayout = Literal["yolov5", "yolov8", "db"]
 LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx"]
-Precision = Literal["full", "reduced"]
+Precision = Literal["full", "reduced", "int8"]
+
+MOST_CROPS = 1000
+"""Of one image, in one step."""
 
 
 def _as_list(value: Any) -> Any:
@@ -142,6 +146,7 @@ class VersionSettings(Section):
     serve: Annotated[str | list[int], BeforeValidator(_as_serve)] = "latest"
     labels: dict[str, Version] = {}
     traffic: dict[Version, Annotated[float, Field(ge=0)]] = {}
+    shadow: Version | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -152,10 +157,91 @@ class VersionSettings(Section):
     def _some_traffic(self) -> Self:
         if self.traffic and not any(self.traffic.values()):
             raise ValueError("traffic needs at least one weight above 0")
+        if self.shadow is not None and self.traffic.get(self.shadow):
+            raise ValueError(f"version {self.shadow} can't both take traffic and be the shadow. Remove one")
         return self
 
 
+class EvaluationSettings(Section):
+    photos: str
+    labels: str | None = None
+    min_accuracy: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_drop: Annotated[float, Field(ge=0, le=1)] | None = None
+
+    @model_validator(mode="after")
+    def _some_bound(self) -> Self:
+        if self.min_accuracy is None and self.max_drop is None:
+            raise ValueError("give min_accuracy, max_drop or both, as in `min_accuracy: 0.9`")
+        return self
+
+
+class CropSettings(Section):
+    margin: Annotated[float, Field(gt=-0.5, le=10)] = 0
+    labels: Names = []
+    max_boxes: Annotated[int, Field(gt=0, le=MOST_CROPS)] = MOST_CROPS
+
+
+class TileSettings(Section):
+    size: Annotated[tuple[Positive, Positive], BeforeValidator(_as_size)]
+    overlap: Annotated[float, Field(ge=0.01, le=0.9)] = 0.2
+
+
+class WhenSettings(Section):
+    label: Annotated[Names, Field(min_length=1)]
+
+
+class Step(Section):
+    """One of a pipeline's."""
+
+    model: str | None = None
+    models: Annotated[Names, Field(min_length=1)] | None = None
+    crop: CropSettings | None = None
+    tile: TileSettings | None = None
+    when: WhenSettings | None = None
+    python: str | None = None
+    combine: Literal["mean"] | None = None
+    version: Version | None = None
+    version_label: str | None = None
+    threshold: float | None = None
+    top_k: Positive | None = None
+
+    @property
+    def tags(self) -> list[str]:
+        return list(dict.fromkeys(self.models or ([self.model] if self.model else [])))
+
+    def __str__(self) -> str:
+        """As in `model faces`."""
+        action = next(name for name in _ACTIONS if getattr(self, name))
+        return f"{action} {', '.join(self.tags) or (self.python or '').rpartition('/')[2]}".strip()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        if isinstance(value, str) and value != "crop":
+            raise ValueError(f"write `model: {value}` to ask that model")
+        return {"crop": {}} if value in ("crop", {}) else value  # `crop:` with no value arrives as {}
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        given = self.model_dump(exclude_none=True).keys()
+        if sum(bool(getattr(self, name)) for name in _ACTIONS) != 1:
+            raise ValueError(f"a step is exactly one of {', '.join(_ACTIONS)}. Start each with a dash")
+        if self.combine and not self.models:
+            raise ValueError("combine belongs with `models`")
+        if not self.tags and (extra := given - set(_ACTIONS)):
+            raise ValueError(f"{min(extra)} belongs with `model` or `models`")
+        if given >= {"version", "version_label"}:
+            raise ValueError("give a version or a version_label, not both")
+        if self.python and not re.fullmatch(r".+\.py:\w+", self.python):
+            raise ValueError("name a file and its function, as in `python: steps.py:blur_faces`")
+        return self
+
+
+_ACTIONS = ("model", "models", "crop", "tile", "when", "python")
+
+
 class Settings(Section):
+    steps: list[Step] = []
     image: ImageSettings = ImageSettings()
     output: OutputSettings = OutputSettings()
     signature: str | None = None
@@ -166,11 +252,14 @@ class Settings(Section):
     examples: dict[str, str] = {}
     engine: Literal["auto", "tensorflow", "openvino", "xla", "litert", "onnxruntime"] = "auto"
     precision: Precision = "full"
+    calibration: str | None = None
     batch: BatchSettings = BatchSettings()
     replicas: ReplicaSettings = ReplicaSettings()
     gpu: Annotated[float, Field(ge=0, le=1)] | None = None
     versions: VersionSettings = VersionSettings()
+    evaluation: EvaluationSettings | None = None
 
-    def shaping_answers(self) -> str:
+    def shaping_answers(self, exclude_defaults: bool = False) -> str:
         """The settings that a snapshot depends on; the others only say how it is deployed."""
-        return self.model_dump_json(exclude={"batch", "replicas", "gpu", "versions"})
+        others = {"batch", "replicas", "gpu", "versions", "evaluation"}
+        return self.model_dump_json(exclude=others, exclude_defaults=exclude_defaults)

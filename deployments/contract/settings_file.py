@@ -1,6 +1,6 @@
 """Reads a settings file, and says where it is wrong: file, line and cause."""
 
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -56,6 +56,7 @@ def _plain(node: yaml.Node, path: KeyPath, lines: dict[KeyPath, int], name: str)
     if len(path) > _MAX_DEPTH:
         raise LoadError(f"{name}, line {node.start_mark.line + 1}: nested too deeply.")
     if isinstance(node, yaml.SequenceNode):
+        lines |= {(*path, str(index)): part.start_mark.line + 1 for index, part in enumerate(node.value)}
         return [_plain(part, (*path, str(index)), lines, name) for index, part in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
         return node.value
@@ -88,20 +89,35 @@ def _validate(values: dict[str, Any], name: str, lines: dict[KeyPath, int]) -> S
     if problem["type"] == "model_type":
         cause = f"expected `key: value` lines with any of {listing(_keys(path))}"
     got = f", not {problem['input']!r}" if isinstance(problem["input"], str) else ""
-    raise LoadError(f"{where}: {'.'.join(path)}: {cause[0].lower()}{cause[1:]}{got}.")
+    raise LoadError(f"{where}: {_named(path)}: {cause[0].lower()}{cause[1:]}{got}.")
+
+
+def _named(path: KeyPath) -> str:
+    if path[0] == "steps" and len(path) > 1:
+        return f"step {int(path[1]) + 1}, {'.'.join(path[2:])}".rstrip(", ")
+    return ".".join(path[:-1] if path[-1].isdecimal() and path[0] != "versions" else path)
 
 
 def _keys(section: KeyPath) -> list[str]:
-    default = Settings.model_fields[section[0]].default if section else Settings()
-    return list(type(default).model_fields) if isinstance(default, BaseModel) else []
+    fields = Settings.model_fields
+    for key in (key for key in section if not key.isdecimal()):
+        kinds = (fields[key].annotation, *get_args(fields[key].annotation)) if key in fields else ()
+        inner = (
+            kind.model_fields for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)
+        )
+        fields = next(inner, {})
+    return list(fields)
 
 
 def _unknown_key(path: KeyPath) -> str:
     *section, key = path
     known = _keys(tuple(section))
-    homes = [top for top in Settings.model_fields if key in _keys((top,))]
-    if homes:
-        advice = f" It belongs under `{homes[0]}:`."
+    within = tuple(section[:2]) if path[0] == "steps" else ()
+    homes = [home for home in _keys(within) if key in _keys((*within, home))]
+    if not section and key.partition(".")[0] in known:
+        advice = " Write it as `{}: {{{}: ...}}`.".format(*key.split(".", 1))
+    elif homes:
+        advice = f" It belongs under `{homes[0]}:`. Indent it further than that."
     else:
         advice = suggestion(key, known) or f" Known here: {listing(known)}."
-    return f"unknown setting {'.'.join(path)!r}.{advice}"
+    return f"unknown setting {_named(path)!r}.{advice}"

@@ -6,6 +6,11 @@ from functools import cached_property
 
 from deployments.contract.settings import Settings, VersionSettings
 
+# `tagserve deploy` writes these into a version's folder, before and after its files.
+DEPLOY_BEGUN, DEPLOY_DONE = ".deploy-begun", ".deploy-done"
+# In a private copy and in a snapshot, the photos that int8 is tuned on.
+CALIBRATION = "extra/calibration"
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -36,7 +41,7 @@ class Source:
     def revision(self) -> str:
         """Names these very files and settings."""
         stamps = sorted((name, file.stamp) for name, file in self.files.items())
-        settings = self.settings.model_dump_json(exclude={"versions"})
+        settings = self.settings.model_dump_json(exclude={"versions", "evaluation"})
         facts = repr((self.tag, self.version, stamps, settings, self.problem))
         return hashlib.sha256(facts.encode()).hexdigest()[:16]
 

@@ -5,15 +5,23 @@ from typing import Any, Literal
 
 from deployments.contract.manifest import Manifest
 
-State = Literal["preparing", "loading", "ready", "idle", "draining", "failed"]
+State = Literal["preparing", "loading", "ready", "idle", "draining", "failed", "missing"]
 Figures = dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]
 """A router's metrics, by name and labels: one value, or a histogram's buckets and then its sum."""
 
 MODEL_DEPLOYMENT = "Model"
+PIPELINE_DEPLOYMENT = "Pipeline"
 ROUTER_DEPLOYMENT = "Router"
 SUPERVISOR_DEPLOYMENT = "Supervisor"
 
+CALLS_PER_PIPELINE_REPLICA = 16
+
 _IDLE_AFTER_SECONDS = 5
+
+
+def deployment_in(app: str) -> str:
+    """A pipeline's app says so at the end of its name."""
+    return PIPELINE_DEPLOYMENT if app.endswith(f".{PIPELINE_DEPLOYMENT}") else MODEL_DEPLOYMENT
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,16 @@ class VersionStatus:
     routed: bool = False
     warnings: tuple[str, ...] = ()
     """About its folder."""
+    evaluation: dict[str, Any] | None = None
+    """The gate's verdict."""
+    revision: str | None = None
+    settings_file: str | None = None
+    """Within the models folder, since callers must not learn the server's paths."""
+
+    @property
+    def int8(self) -> dict[str, Any] | None:
+        """What it measured, if it runs at int8."""
+        return next((each.get("int8") for each in self.replicas), None)
 
 
 @dataclass(frozen=True)
@@ -68,12 +86,14 @@ class ModelEntry:
     ended: tuple[int, ...] = ()
     """The last few versions that served and are gone."""
     load_failures: dict[int, int] = field(default_factory=dict)
+    shadow: int | None = None
+    """The version that gets copies of requests."""
 
     @property
     def state(self) -> State:
-        if self.routes:
+        if any(not self.routes[version].problem for version in self.traffic):
             return "ready" if any(route.app for route in self.routes.values()) else "idle"
-        states = [status.state for status in self.versions]
+        states = ["failed" if each.state == "missing" else each.state for each in self.versions]
         order: tuple[State, ...] = ("loading", "preparing", "failed")
         return next((state for state in order if state in states), "draining")
 
@@ -95,7 +115,7 @@ class Table:
 
     @property
     def ready(self) -> bool:
-        return self.started and any(entry.routes for entry in self.models.values())
+        return self.started and any(entry.traffic for entry in self.models.values())
 
 
 @dataclass(frozen=True)

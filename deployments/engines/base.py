@@ -52,6 +52,10 @@ class Executor(Protocol):
         """The most that this process has held on its card, less its CUDA context."""
         return None
 
+    def take_rechecked(self) -> int:
+        """The rows that it has run again at full precision since it was last asked."""
+        return 0
+
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
         """Has `run` send a batch of some rows down each path that it computes by, to check or warm it."""
         # Twice, because XLA compiles a shape only when it comes again.
@@ -89,6 +93,12 @@ class Engine(Protocol):
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
         """Raises `LoadError`, or any error of its library."""
+
+    def quantize(
+        self, snapshot: Snapshot, exact: Candidate, inputs: list[Tensors], folder: Path
+    ) -> Candidate:
+        """The default signature at int8, tuned on these inputs. It is written beside what `exact` needs."""
+        raise Unsuitable(f"{self.title} serves this model, and only OpenVINO has int8")
 
 
 class CoreUse:

@@ -1,6 +1,7 @@
 """Selects the engine for a snapshot, on the kind of device that will serve it."""
 
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 from deployments.contract.errors import LoadError
@@ -8,6 +9,8 @@ from deployments.contract.settings import Precision
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Engine, Executor, Unsuitable
 from deployments.engines.compare import best_seconds, difference, tolerance_for
+from deployments.engines.footprint import bytes_per_element
+from deployments.engines.int8 import with_int8
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
@@ -16,6 +19,8 @@ from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
 _CLEARLY_SLOWER = 1.5
 _NOISE_SECONDS = 0.0005
 _TIMING_SECONDS = 2.0
+
+STAYS_FULL = "int8 is not used"
 
 
 def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: bool = False) -> Choice:
@@ -30,12 +35,17 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     if named and not engines:
         return Choice(engine="", reason=f"{named.title} does not run this format. Use `engine: auto`.")
 
+    if settings.precision == "int8" and not find_spec("nncf"):  # no verdict, since that would be kept
+        raise LoadError("`precision: int8` needs the `int8` extra: pip install '.[int8]'.")
+    # int8 is made from the winner at full precision, which also checks its close calls.
+    precision: Precision = "full" if settings.precision == "int8" else settings.precision
+
     trial = _Trial(snapshot, device, folder)
     if crashed:
         trial.reasons.append(f"{named.title if named else 'another engine'} crashed on it")
     else:
-        trial.enter(engines, settings.precision)
-    tried_reference = not crashed and reference in engines and settings.precision == "full"
+        trial.enter(engines, precision)
+    tried_reference = not crashed and reference in engines and precision == "full"
     may_fall_back = (named is None or named.falls_back) and reference.runs(manifest, settings, device.is_gpu)
     if may_fall_back and not (trial.survivors or tried_reference):
         trial.enter([reference], "full")
@@ -49,9 +59,14 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
             shutil.rmtree(built)
     if not trial.reasons:
         trial.reasons.append("the settings name it" if named else "no other engine runs it here")
-    if winner.precision != settings.precision:
+    if winner.precision != precision:
         trial.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
-    return Choice(**winner.model_dump(), reason="; ".join(trial.reasons))
+    executor = next(executor for candidate, executor in trial.survivors if candidate is winner)
+    # On a card such an input fills the card, which refuses it by itself.
+    footprint = 0 if device.is_gpu else bytes_per_element(executor, snapshot)
+    if settings.precision == "int8":
+        winner = trial.lowered(winner)
+    return Choice(**winner.model_dump(), reason="; ".join(trial.reasons), bytes_per_element=footprint)
 
 
 class _Trial:
@@ -90,6 +105,26 @@ class _Trial:
         )
         self.reasons.insert(0, f"{winner.title} takes {best * 1000:.1f} ms a call, against {rivals}")
         return winner
+
+    def lowered(self, exact: Candidate) -> Candidate:
+        """To int8, if that is worth it."""
+        engine = find_engine(exact.engine)
+        try:
+            lower = with_int8(engine, self._snapshot, self._device, exact, self._folder / engine.name)
+        except (OSError, MemoryError, ImportError):  # these may pass, and a choice is kept
+            raise
+        except Exception as error:
+            cause = first_line(error, 200).rstrip(".")
+            failed = "" if isinstance(error, Unsuitable) else "making it failed with "
+            self.reasons.append(f"{STAYS_FULL}: {failed}{cause}")
+            return exact
+        figures = lower.int8
+        assert figures
+        self.reasons.append(
+            f"int8 has {figures.speedup:.1f} times the speed, and of {figures.photos} photos set aside it "
+            f"keeps the top class on {figures.agreement:.1%} and rechecks {figures.rechecked:.0%}"
+        )
+        return lower
 
     def _check(self, engine: Engine, candidate: Candidate, folder: Path) -> None:
         snapshot, manifest, device = self._snapshot, self._snapshot.manifest, self._device

@@ -1,6 +1,8 @@
 """Turns an image as people send it into upright, opaque pixels."""
 
 import io
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +10,7 @@ from PIL import Image as Pillow
 from PIL import ImageOps
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.images import from_pixels
+from deployments.contract.images import from_pixels, in_plain_mode
 from deployments.contract.manifest import Recipe
 from deployments.contract.request import Image
 
@@ -16,6 +18,7 @@ from deployments.contract.request import Image
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
 _ORIENTATION = 0x0112
+_STRIP_PIXELS = 2**20
 
 Pillow.MAX_IMAGE_PIXELS = None  # `open_image` applies our own limit, with a useful message
 
@@ -49,14 +52,19 @@ def check_pixels(size: tuple[int, int], max_pixels: float) -> None:
         )
 
 
-def decode(source: Image, recipe: Recipe, max_pixels: float) -> Decoded:
-    if isinstance(source, np.ndarray):
-        image = from_pixels(source)
-        check_pixels(image.size, max_pixels)
-        return Decoded(_in_color(image, recipe), image.size)
-    image = open_image(source, max_pixels)
+def opened(source: Image, max_pixels: float) -> Pillow.Image:
+    if not isinstance(source, np.ndarray):
+        return open_image(source, max_pixels)
+    image = from_pixels(source)
+    check_pixels(image.size, max_pixels)
+    return image
+
+
+def decode(source: Image | Pillow.Image, recipe: Recipe, max_pixels: float) -> Decoded:
+    """A Pillow image is one from `opened`, and is used up."""
+    image = source if isinstance(source, Pillow.Image) else opened(source, max_pixels)
     width, height = image.size
-    try:
+    with _blaming_the_file(image):
         if recipe.fast_decode and recipe.resize != "none":
             # Twice the target leaves the resize filter real work, which keeps answers close.
             side = 2 * round(max(side or 0 for side in recipe.size) / recipe.crop_fraction)
@@ -65,7 +73,23 @@ def decode(source: Image, recipe: Recipe, max_pixels: float) -> Decoded:
         image.load()
         turned = _make_upright(image)
         original = ((height, width) if turned else (width, height)) if drafted else image.size
-        return Decoded(_in_color(image, recipe), original)
+        if (colored := _in_color(image, recipe)) is not image:
+            image.close()  # which frees its pixels, though the caller still holds it
+        return Decoded(colored, original)
+
+
+def upright_pixels(image: Pillow.Image) -> np.ndarray:
+    """Of one from `opened`, which is used up. They keep their transparency and depth."""
+    with _blaming_the_file(image), closing(image):
+        image.load()
+        _make_upright(image)
+        return np.asarray(in_plain_mode(image))
+
+
+@contextmanager
+def _blaming_the_file(image: Pillow.Image) -> Iterator[None]:
+    try:
+        yield
     except TagserveError:
         raise
     except Exception as error:
@@ -102,14 +126,23 @@ def _in_color(image: Pillow.Image, recipe: Recipe) -> Pillow.Image:
         return _deep_gray(image, recipe)
     if recipe.color == "rgba":
         return image.convert("RGBA")
-    if image.has_transparency_data:
-        backdrop = Pillow.new("RGBA", image.size, recipe.background)
-        image = Pillow.alpha_composite(backdrop, image.convert("RGBA"))
     mode = "L" if recipe.color == "gray" else "RGB"
+    if image.has_transparency_data:
+        return _opaque(image, mode, recipe.background)
     if image.mode == mode:
         return image
     # Not every mode converts to grey directly.
     return (image if image.mode in ("RGB", "L") else image.convert("RGB")).convert(mode)
+
+
+def _opaque(image: Pillow.Image, mode: str, background: str) -> Pillow.Image:
+    """In strips, since all at once it would take four copies of the image."""
+    whole, step = Pillow.new(mode, image.size), max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, step):
+        strip = image.crop((0, top, image.width, min(top + step, image.height))).convert("RGBA")
+        backdrop = Pillow.new("RGBA", strip.size, background)
+        whole.paste(Pillow.alpha_composite(backdrop, strip).convert("RGB").convert(mode), (0, top))
+    return whole
 
 
 def _deep_gray(image: Pillow.Image, recipe: Recipe) -> Pillow.Image:
@@ -120,6 +153,6 @@ def _deep_gray(image: Pillow.Image, recipe: Recipe) -> Pillow.Image:
         raise TagserveError(
             "bad_image",
             "The image holds signed, 32-bit or floating-point values, whose range it does not "
-            "state. Send 8 or 16 bits, or set `image.scale: raw` for this model.",
+            "state. Send 8 or 16 bits, or set `image: {scale: raw}` for this model.",
         )
     return Pillow.fromarray(values / np.float32(257))

@@ -5,14 +5,14 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.images import from_pixels
 from deployments.contract.manifest import Endpoint, Recipe
 from deployments.contract.request import Image
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import check_tensors
-from deployments.images.decode import decode, open_image
+from deployments.images.decode import decode, opened
 from deployments.images.resize import Frame, fit
 from deployments.images.scale import to_input
 from deployments.snapshots import hooks
@@ -33,13 +33,16 @@ def feed_image(
     user: hooks.Hooks,
     max_pixels: float,
     as_pixels: bool = False,
+    header: Pillow.Image | None = None,
 ) -> ImageFeed:
+    """`header` is the image if it is already `opened`."""
+    header = header or opened(image, max_pixels)
     if recipe.feed in ("bytes", "base64"):
-        return _encoded(image, recipe, max_pixels)
+        return _encoded(image, header, recipe)
     if recipe.feed == "hook" and user.preprocess:
-        decoded = decode(image, recipe, max_pixels)
+        decoded = decode(header, recipe, max_pixels)
         return ImageFeed(_from_hook(user.preprocess(decoded.image), signature, recipe))
-    pixels, frame = fit(decode(image, recipe, max_pixels), recipe, max_pixels)
+    pixels, frame = fit(decode(header, recipe, max_pixels), recipe, max_pixels)
     if as_pixels and pixels.dtype == np.uint8:
         return ImageFeed({recipe.input: pixels[None]}, frame, pixels=True)
     return ImageFeed({recipe.input: to_input(pixels[None], recipe)}, frame)
@@ -74,12 +77,12 @@ def image_width(inputs: Tensors, recipe: Recipe, pixels: bool = False) -> int:
     return int(shape[axes.find("w") - len(axes)]) if len(shape) >= len(axes) else 0
 
 
-def _encoded(image: Image, recipe: Recipe, max_pixels: float) -> ImageFeed:
+def _encoded(image: Image, header: Pillow.Image, recipe: Recipe) -> ImageFeed:
     if isinstance(image, np.ndarray):
         buffer = io.BytesIO()
-        from_pixels(image).save(buffer, "PNG", compress_level=1)
+        header.save(buffer, "PNG", compress_level=1)
         image = buffer.getvalue()
-    size = open_image(image, max_pixels).size
+    size = header.size
     data = base64.urlsafe_b64encode(image) if recipe.feed == "base64" else image
     tensor = np.array([data] if recipe.batch_axis else data, object)
     return ImageFeed({recipe.input: tensor}, Frame(size, (0, 0, *size), size, (0, 0, *size)))

@@ -21,12 +21,12 @@ class Frame:
     target: tuple[int, int]
     placed: tuple[int, int, int, int]
 
-    def to_original(self, points: np.ndarray) -> np.ndarray:
+    def to_original(self, points: np.ndarray, clip: bool = True) -> np.ndarray:
         """Maps [..., (x, y)] from the input's pixels to the original's."""
         kept, placed = np.reshape(self.kept, (2, 2)), np.reshape(self.placed, (2, 2))
         scale = (kept[1] - kept[0]) / (placed[1] - placed[0])
-        mapped: np.ndarray = np.clip((points - placed[0]) * scale + kept[0], 0, self.original)
-        return mapped
+        mapped: np.ndarray = (points - placed[0]) * scale + kept[0]
+        return mapped.clip(0, self.original) if clip else mapped
 
 
 def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:

@@ -30,6 +30,13 @@ def openvino() -> Any:
     return openvino
 
 
+def nncf() -> Any:
+    openvino()  # NNCF reports usage through the same package
+    import nncf
+
+    return nncf
+
+
 def onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports usage, and stores an identifier
     import onnxruntime

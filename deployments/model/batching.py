@@ -1,34 +1,42 @@
-"""Feeds a runner from Serve's batch queue, off the event loop."""
+"""Feeds a runner from Serve's batch queue. All but the lightest work is done off the event loop."""
 
 import asyncio
-import time
+import gc
+import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import Any, TypeVar
+from dataclasses import replace
+from itertools import islice, takewhile
+from typing import Any
 
 from ray import serve
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.request import Item
+from deployments.contract.request import Item, Needs
+from deployments.contract.tensors import count_bytes
+from deployments.machine import memory
 from deployments.model.runner import Feed, Outcome, Runner
+from deployments.model.startup import Started
+from deployments.model.threads import Threads
 from deployments.ray_compat import internals
 
-Value = TypeVar("Value")
+logger = logging.getLogger(__name__)
 
 # Less than this is decoded sooner than it could be shared out among threads.
 _WORTH_A_THREAD_BYTES = 16_384
+# For a light model, work up to these takes less time than handing it to a thread and back.
+_LIGHT_INPUT_BYTES, _LIGHT_ALLOWANCE = 128 * 1024, 2**20
+_TIDY_SECONDS = 5
 
 
 class Batcher:
-    def __init__(self, runner: Runner, cores: int, concurrent_batches: int, wait_seconds: float) -> None:
-        self._runner = runner
+    def __init__(self, started: Started, cores: int, wait_seconds: float) -> None:
+        self._runner, self._is_light = started.runner, started.is_light
         self._cores = cores
         # Separate pools, so that the next batch is decoded while this one runs.
-        self._decoders = ThreadPoolExecutor(cores, "decode")
-        self._runners = ThreadPoolExecutor(concurrent_batches, "engine")
-        self._started: dict[object, float] = {}
-        most = runner.max_batch
+        self._decoders = Threads(cores, "decode")
+        self._runners = Threads(started.batches_at_once, "engine")
+        self._large_begun = self._large_ended = 0
+        most = started.runner.max_batch
 
         def count_rows(groups: list[list[Feed]]) -> int:
             # Serve refuses an entry over the limit, and can lose its loop doing so. The runner
@@ -38,53 +46,92 @@ class Batcher:
         @serve.batch(
             max_batch_size=most,
             batch_wait_timeout_s=wait_seconds,
-            max_concurrent_batches=concurrent_batches,
+            max_concurrent_batches=started.batches_at_once,
             batch_size_fn=count_rows,
         )
         async def run_batch(groups: list[list[Feed]]) -> list[list[Outcome]]:
             feeds = [feed for group in groups for feed in group]
-            outcomes = iter(await self._in_thread(self._runners, runner.run, feeds))
+            is_light = (
+                self._is_light and sum(count_bytes(feed.inputs) for feed in feeds) <= _LIGHT_INPUT_BYTES
+            )
+            run = self._runner.run
+            outcomes = iter(run(feeds) if is_light else await self._runners.run(run, feeds))
             return [list(islice(outcomes, len(group))) for group in groups]
 
         self._run_batch: Any = run_batch
 
-    async def run(self, items: list[Item]) -> list[Outcome]:
-        decoded = await self._decode(items)
+    async def run(self, items: list[Item]) -> list[Outcome | Needs]:
+        if not any(item.granted for item in items):
+            return await self._run(items)
+        self._large_begun += 1
+        try:
+            return await self._run(items)
+        finally:
+            self._large_ended += 1
+            # Before the router grants this memory to another item, which another thread may get.
+            if any(item.granted > item.allowance for item in items):
+                await asyncio.to_thread(memory.give_back)
+
+    async def keep_tidying(self, renew: Callable[[], Runner] | None) -> None:
+        """An engine keeps the buffers of its largest input, so after large ones a fresh one replaces it."""
+        tidier, tidied = memory.Tidier(), 0
+
+        def let_go() -> None:
+            try:
+                self._runner = renew() if renew else self._runner
+            except Exception:  # the engine that there is still serves
+                logger.exception("The model could not be loaded afresh.")
+            gc.collect()
+
+        while True:
+            before = self._large_ended
+            await asyncio.sleep(_TIDY_SECONDS)
+            if self._large_begun == before:
+                await asyncio.to_thread(tidier.tidy, let_go if before > tidied else None)
+                tidied = before
+
+    async def _run(self, items: list[Item]) -> list[Outcome | Needs]:
+        decoded = self._decode_light(items) if self._is_light else []
+        decoded += await self._decode(items[len(decoded) :])
         feeds = [feed for feed in decoded if isinstance(feed, Feed)]
-        outcomes = iter(await self._run_batch(feeds) if feeds else ())
+        answers = await self._run_batch(feeds) if feeds else []
+        for at, feed in enumerate(feeds):
+            if feed.item.preview == "all":
+                answers[at] = await self._decoders.run(self._runner.add_original, feed.item, answers[at])
+        feeds.clear()  # Serve keeps its last batch until the next one comes
+        outcomes = iter(answers)
         return [next(outcomes) if isinstance(feed, Feed) else feed for feed in decoded]
 
     async def problem(self, hang_seconds: float) -> str | None:
         """Why this replica will never answer again, if so."""
         if not await internals.is_batching_alive(self._run_batch):
             return "The batching loop has ended."
-        if any(time.monotonic() - start > hang_seconds for start in list(self._started.values())):
+        if self._decoders.hangs(hang_seconds) or self._runners.hangs(hang_seconds):
             return f"The model has not returned for {hang_seconds:g} s."
         return None
 
-    async def _decode(self, items: list[Item]) -> list[Feed | TagserveError]:
-        def decode(part: list[Item]) -> list[Feed | TagserveError]:
+    def _decode_light(self, items: list[Item]) -> list[Feed | Needs | TagserveError]:
+        """Those before the first that is large. A small file may be, which its header tells."""
+        if sum(item.size + item.granted for item in items) > _WORTH_A_THREAD_BYTES:
+            return []
+        feeds = (self._runner.decode(replace(item, allowance=_LIGHT_ALLOWANCE)) for item in items)
+        return list(takewhile(lambda feed: not isinstance(feed, Needs), feeds))
+
+    async def _decode(self, items: list[Item]) -> list[Feed | Needs | TagserveError]:
+        def decode(part: list[Item]) -> list[Feed | Needs | TagserveError]:
             return [self._runner.decode(item) for item in part]
 
-        size = sum(item.size for item in items if not isinstance(item.payload, dict))
+        size = sum(item.size for item in items if _is_encoded(item))
         if not size:
             return decode(items)
         threads = min(self._cores, len(items), 1 + size // _WORTH_A_THREAD_BYTES)
         if threads == 1:
-            return await self._in_thread(self._decoders, decode, items)
+            return await self._decoders.run(decode, items)
         step = -(-len(items) // threads)
         parts = [items[start : start + step] for start in range(0, len(items), step)]
-        done = await asyncio.gather(*(self._in_thread(self._decoders, decode, part) for part in parts))
+        done = await asyncio.gather(*(self._decoders.run(decode, part) for part in parts))
         return [feed for part in done for feed in part]
 
-    def _in_thread(
-        self, pool: ThreadPoolExecutor, work: Callable[[Any], Value], argument: Any
-    ) -> asyncio.Future[Value]:
-        def watched() -> Value:
-            self._started[watched] = time.monotonic()
-            try:
-                return work(argument)
-            finally:
-                del self._started[watched]
 
-        return asyncio.get_running_loop().run_in_executor(pool, watched)
+def _is_encoded(item: Item) -> bool:
+    return not isinstance(item.payload, dict) or any(each.dtype == object for each in item.payload.values())

@@ -1,19 +1,14 @@
 """An item's way through a replica: checked and decoded alone, run in a batch, read alone."""
 
-import json
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any
-
-import numpy as np
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.manifest import Endpoint, Manifest
-from deployments.contract.request import Answer, Item, Prediction
+from deployments.contract.request import Answer, Item, Needs, Prediction
 from deployments.contract.signature import Tensors
 from deployments.contract.tensors import (
     check_rows,
@@ -24,16 +19,17 @@ from deployments.contract.tensors import (
     take_rows,
 )
 from deployments.engines.base import EngineBroken, Executor
+from deployments.images.decode import opened
 from deployments.images.feeds import feed_image, with_constants
 from deployments.images.resize import Frame
 from deployments.images.scale import to_input
 from deployments.model.batch_limits import BatchLimits
-from deployments.outputs import read_row, row_of, unpadded
+from deployments.model.costs import Costs
+from deployments.model.outcomes import as_outcome, as_prediction, with_original
+from deployments.outputs import best_classes, read_row, row_of, unpadded, with_threshold
 from deployments.outputs.preview import preview
 from deployments.snapshots import hooks
 from deployments.snapshots.snapshot import Probe
-
-logger = logging.getLogger("ray.serve")  # whose file Ray's dashboard shows
 
 Outcome = Answer | TagserveError
 
@@ -79,9 +75,11 @@ class Runner:
         max_batch: int,
         max_pixels: float,
         probe: Probe | None = None,
+        costs: Costs | None = None,
     ) -> None:
         """After a failure `probe` is run, to tell a bad input from a broken engine."""
         self._probe = probe
+        self._costs = costs or Costs(manifest, max_batch)
         self._probes_out_of_memory = 0
         self._limits = BatchLimits(max_batch, executor.tunes_each_shape)
         self._endpoints = manifest.endpoints
@@ -90,24 +88,33 @@ class Runner:
         self._max_pixels = max_pixels
         self.max_batch = max_batch
 
-    def decode(self, item: Item) -> Feed | TagserveError:
+    def decode(self, item: Item) -> Feed | Needs | TagserveError:
+        try:
+            return self._decode(item)
+        except Exception as error:
+            return as_outcome(error)
+
+    def _decode(self, item: Item) -> Feed | Needs:
         start = time.perf_counter()
         deadline = start + item.seconds_left
-        endpoint = self._endpoints[item.signature]
+        endpoint, most = self._endpoints[item.signature], self._max_pixels
         signature, recipe = endpoint.signature, endpoint.recipe
         if isinstance(item.payload, dict):
             by_rows = count_rows(item.payload, signature) is not None
-            return Feed(item, item.payload, by_rows, None, False, 0, deadline)
+            needs = self._costs.of_tensors(item, endpoint, item.payload, most)
+            return needs or Feed(item, item.payload, by_rows, None, False, 0, deadline)
         assert recipe is not None, "the router sends images only where there is a recipe"
+        size = (header := opened(item.payload, most)).size
+        if needs := self._costs.of_image(item, endpoint, size):
+            return needs
         as_pixels = self._executor.takes_pixels(item.signature)
-        try:
-            fed = feed_image(item.payload, signature, recipe, self._user, self._max_pixels, as_pixels)
-        except Exception as error:
-            return _as_outcome(error)
+        fed = feed_image(item.payload, signature, recipe, self._user, most, as_pixels, header)
+        if recipe.feed == "hook" and (needs := self._costs.of_image(item, endpoint, size, fed.inputs)):
+            return needs
         if signature.rowwise and common_rows(fed.inputs) != 1:
             shapes = listing(f"{name!r} {list(array.shape)}" for name, array in fed.inputs.items())
             message = f"`preprocess` must return one row for each image, but for this one gave {shapes}."
-            return TagserveError("model_error", f"{message} Fix the module.")
+            raise TagserveError("model_error", f"{message} Fix the module.")
         seconds = time.perf_counter() - start
         return Feed(
             item,
@@ -135,12 +142,16 @@ class Runner:
         return [outcomes.get(id(feed), late) for feed in feeds]
 
     def answer(self, item: Item) -> Answer:
-        """One item, start to end."""
+        """One item, start to end, whatever memory it takes."""
         feed = self.decode(item)
         outcome = self.run([feed])[0] if isinstance(feed, Feed) else feed
         if isinstance(outcome, TagserveError):
             raise outcome
+        assert isinstance(outcome, Answer)
         return outcome
+
+    def add_original(self, item: Item, outcome: Outcome) -> Outcome:
+        return with_original(item, outcome, self._endpoints[item.signature].readout)
 
     def _run_batch(self, batch: list[Feed]) -> list[Outcome]:
         first = batch[0]
@@ -156,15 +167,20 @@ class Runner:
                 half = len(batch) // 2
                 return self._run_batch(batch[:half]) + self._run_batch(batch[half:])
             self._check_engine()
-            return [self._blaming_input(_as_outcome(raised), first)]
+            return [self._blaming_input(as_outcome(raised), first)]
         seconds, self._probes_out_of_memory = time.perf_counter() - start, 0
 
         outcomes: list[Outcome] = []
         for feed, own in zip(batch, own_outputs, strict=True):
             try:
-                outcomes.append(Answer(self._read(feed, own), feed.decode_seconds, seconds, batch_rows))
+                predictions = self._read(feed, own)
+                best = best_classes(predictions, own, self._endpoints[feed.item.signature], feed.rows)
+                rechecked = self._executor.take_rechecked()
+                outcomes.append(
+                    Answer(predictions, feed.decode_seconds, seconds, batch_rows, best, rechecked)
+                )
             except Exception as error:
-                outcomes.append(_as_outcome(error))
+                outcomes.append(as_outcome(error))
         return outcomes
 
     def _blaming_input(self, error: TagserveError, feed: Feed) -> TagserveError:
@@ -205,8 +221,11 @@ class Runner:
             is_image = not isinstance(first.item.payload, dict)
             return self._call(first, pad_rows(inputs, fixed) if fixed and is_image else inputs), 1
         parts, done, total = [], 0, common_rows(inputs)
+        # An item of many large rows may have been granted the memory for only some at a time.
+        needed, granted = self._costs.running(first.item.signature, first.inputs), first.item.granted
+        most = max(1, int(first.rows * granted / needed)) if 0 < granted < needed else total
         while done < total:
-            size = fixed or self._limits.next_size(first.shape, total - done)
+            size = fixed or self._limits.next_size(first.shape, min(total - done, most))
             part = take_rows(inputs, done, done + size)
             try:
                 outputs = check_rows(self._call(first, pad_rows(part, size)), size)
@@ -240,8 +259,8 @@ class Runner:
         if feed.item.raw:
             return {"outputs": row}
         if endpoint.readout.kind == "hook" and self._user.postprocess:
-            return _as_prediction(self._user.postprocess(row))
-        return read_row(row, endpoint, feed.item.top_k, feed.frame)
+            return as_prediction(self._user.postprocess(row), "`postprocess`")
+        return read_row(row, with_threshold(endpoint, feed.item.threshold), feed.item.top_k, feed.frame)
 
 
 def _split(outputs: Tensors, batch: list[Feed]) -> list[Tensors]:
@@ -251,25 +270,3 @@ def _split(outputs: Tensors, batch: list[Feed]) -> list[Tensors]:
     edges = list(accumulate((feed.rows for feed in batch), initial=0))
     check_rows(outputs, edges[-1])
     return [take_rows(outputs, start, stop) for start, stop in pairwise(edges)]
-
-
-def _as_outcome(error: Exception) -> TagserveError:
-    """Whatever one item raises is that item's alone."""
-    if isinstance(error, TagserveError):
-        return error
-    if isinstance(error, MemoryError):
-        message = "The model ran out of memory on this input alone."
-        return TagserveError("too_large", f"{message} Send a smaller one, or raise its `gpu` share.")
-    logger.error("The model failed on an item.", exc_info=error)
-    message = f"The model failed on this input with {type(error).__name__}."
-    return TagserveError("model_error", f"{message} The replica's log says why.")
-
-
-def _as_prediction(result: Any) -> Prediction:
-    """As plain JSON values, which is all that a router can be sure to unpickle and send."""
-    try:
-        plain = json.loads(json.dumps(result, default=lambda value: np.asarray(value).tolist()))
-    except (TypeError, ValueError, RecursionError):
-        message = "`postprocess` must return what JSON can hold, or NumPy arrays of it."
-        raise TagserveError("model_error", message) from None
-    return plain if isinstance(plain, dict) and "error" not in plain else {"result": plain}

@@ -1,20 +1,26 @@
 """Loads a snapshot onto a device, and makes it earn its readiness."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from deployments.contract.errors import LoadError, TagserveError, listing
-from deployments.contract.request import Item
+from deployments.contract.request import Item, Prediction
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Executor
+from deployments.engines.int8 import load_rechecking
 from deployments.images import compiled
 from deployments.machine.devices import Device
-from deployments.model.runner import Runner
+from deployments.model.costs import Costs
+from deployments.model.outcomes import check_example
+from deployments.model.runner import Feed, Runner
 from deployments.prepare.launch import select_once
 from deployments.prepare.samples import sample_image, sample_others
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Choice, Probe, Snapshot
+
+_LIGHT_ROWS_PER_CALL = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,10 @@ class Started:
     executor: Executor
     choice: Choice
     batches_at_once: int
+    renew: Callable[[], Runner] | None = None
+    """Loads the model again, where that loses nothing and there is room for two."""
+    is_light: bool = False
+    """It runs several rows in the time that a call takes, and no module of the user's, which might wait."""
 
 
 def take_device(snapshot: Snapshot, device: Device) -> tuple[Device, str | None]:
@@ -51,22 +61,32 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
     if recipe := manifest.default.recipe:
         compiled.load_for(recipe)
 
-    def load() -> Executor:
-        folder = snapshot.engine_folder(device) / choice.engine
-        return find_engine(choice.engine).load(snapshot, device, choice, folder)
-
     # A probe would change the state of a model that has one.
     probe = None if manifest.stateful else _first_probes(snapshot).get(manifest.default_signature)
-    runner = Runner(manifest, executor := load(), user, max_batch, max_pixels, probe)
-    _warm_up(snapshot, runner, executor)
+    costs = Costs(manifest, max_batch, device.cores, choice.bytes_per_element)
+
+    def load(warm: bool = True) -> tuple[Runner, Executor]:
+        folder = snapshot.engine_folder(device) / choice.engine
+        engine = find_engine(choice.engine)
+        executor = (partial(load_rechecking, engine) if choice.int8 else engine.load)(
+            snapshot, device, choice, folder
+        )
+        runner = Runner(manifest, executor, user, max_batch, max_pixels, probe, costs)
+        if warm:
+            _warm_up(snapshot, runner, executor)
+            executor.take_rechecked()  # which were no caller's
+        return runner, executor
+
+    runner, executor = load()
     _replay_warmup_file(snapshot, runner)
     _check_examples(snapshot, runner)
     if manifest.stateful:
         # Those calls changed its state, so a fresh copy serves.
-        return Started(Runner(manifest, executor := load(), user, max_batch, max_pixels), executor, choice, 1)
+        return Started(*load(warm=False), choice, 1)
     # Two, so that one batch is put together or read while the other is computed.
     at_once = 2 if manifest.default.signature.batchable or device.is_gpu else max(2, device.cores)
-    return Started(runner, executor, choice, at_once)
+    is_light = choice.options.get("rows_per_call", 1) >= _LIGHT_ROWS_PER_CALL and not manifest.module
+    return Started(runner, executor, choice, at_once, None if device.is_gpu else lambda: load()[0], is_light)
 
 
 def _first_probes(snapshot: Snapshot) -> dict[str, Probe]:
@@ -86,6 +106,7 @@ def _warm_up(snapshot: Snapshot, runner: Runner, executor: Executor) -> None:
         item = Item(name, payload, 1, False, rows=1, size=0, others=sample_others(0, endpoint))
         if isinstance(feed := runner.decode(item), TagserveError):
             raise feed
+        assert isinstance(feed, Feed)
         outcome = runner.run([feed] * rows)[0]
         # What a hook makes of a made-up image's outputs says nothing about real ones.
         if isinstance(outcome, TagserveError) and endpoint.recipe and endpoint.readout.kind != "hook":
@@ -118,16 +139,10 @@ def _check_examples(snapshot: Snapshot, runner: Runner) -> None:
         if others := manifest.default.recipe.others:
             raise LoadError(f"{about}, but the model also needs {listing(others)}. Remove `examples`.")
         image = (snapshot.folder / file).read_bytes()
+        outcome: Prediction | TagserveError
         try:
             item = Item(manifest.default_signature, image, 1, raw=False, rows=1, size=len(image))
-            prediction = runner.answer(item).predictions[0]
+            outcome = runner.answer(item).predictions[0]
         except TagserveError as error:
-            raise LoadError(f"{about}, but fails. {error}") from None
-        best = (prediction.get("classes") or prediction.get("boxes") or [{}])[0]
-        whole = (prediction[key] for key in ("text", "label", "result") if key in prediction)
-        answers = [
-            str(value) for value in (best.get("label"), best.get("index"), *whole) if value is not None
-        ]
-        if expected not in answers:
-            got = repr(answers[0]) if answers else "no class, text or labelled box"
-            raise LoadError(f"{about}, but gives {got}. Check the model, its labels and `image`.")
+            outcome = error
+        check_example(file, expected, outcome)

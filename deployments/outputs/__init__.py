@@ -4,11 +4,12 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint
-from deployments.contract.request import Prediction
+from deployments.contract.request import MOST_BEST, Best, Prediction
 from deployments.contract.signature import Signature, Tensors
 from deployments.images.resize import Frame
 from deployments.outputs.boxes import read_boxes
 from deployments.outputs.classes import read_classes
+from deployments.outputs.lines import read_lines
 from deployments.outputs.png import read_image, read_mask
 from deployments.outputs.text import read_text
 
@@ -34,6 +35,8 @@ def _fields(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | Non
             return {"classes": read_classes(outputs[readout.tensor], readout, top_k)}
         case "text":
             return read_text(outputs[readout.tensor], readout)
+        case "boxes" if frame and readout.layout == "db":
+            return {"boxes": read_lines(outputs[readout.tensor], readout, frame)}
         case "boxes" if frame:
             return {"boxes": read_boxes(outputs, readout, frame)}
         case "mask":
@@ -43,6 +46,30 @@ def _fields(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | Non
             rounded = frame if recipe and recipe.side_multiple > 1 and recipe.size == (None, None) else None
             return {"image": read_image(outputs[readout.tensor], readout, bgr, rounded)}
     return {}
+
+
+def best_classes(
+    predictions: list[Prediction], outputs: Tensors, endpoint: Endpoint, rows: int
+) -> list[Best]:
+    """From the outputs where the predictions are raw. `rows` is 0 for outputs that have none."""
+    if endpoint.readout.kind != "classes":
+        return []
+    if "classes" not in predictions[0]:
+        try:
+            each_row = (row_of(outputs, endpoint.signature, at) for at in range(min(rows, MOST_BEST)))
+            predictions = [read_row(row, endpoint, 1, None) for row in each_row]
+        except TagserveError:  # a raw answer is given whatever its scores are
+            return []
+    leaders = (next(iter(each.get("classes", ())), None) for each in predictions[:MOST_BEST])
+    return [(each["label"], each["score"]) if each else ("", 0) for each in leaders]
+
+
+def with_threshold(endpoint: Endpoint, threshold: float | None) -> Endpoint:
+    if threshold is None:
+        return endpoint
+    return endpoint.model_copy(
+        update={"readout": endpoint.readout.model_copy(update={"threshold": threshold})}
+    )
 
 
 def dequantized(outputs: Tensors, signature: Signature) -> Tensors:

@@ -12,13 +12,14 @@ from deployments.images.resize import Frame
 from deployments.images.scale import RANGES
 from deployments.outputs.classes import activate
 
-# Pixel values are class numbers; the palette only makes them visible. Hues step by the golden
-# ratio, so that neighbouring classes never look alike.
-_PALETTE = bytes(
-    round(255 * part)
-    for number in range(256)
-    for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.75, min(number, 1))
-)
+
+def class_color(number: int) -> list[int]:
+    """Hues step by the golden ratio, so that neighbouring classes never look alike."""
+    return [round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.75, min(number, 1))]
+
+
+# Pixel values are class numbers; the palette only makes them visible.
+_PALETTE = bytes(part for number in range(256) for part in class_color(number))
 
 
 def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
@@ -30,13 +31,17 @@ def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
         classes = activate(planes[..., 0], readout.activation) > cut
     else:
         classes = planes[..., 0]
+    return mask_as_png(classes, frame)
+
+
+def mask_as_png(classes: np.ndarray, frame: Frame | None = None) -> str:
     small = classes.max() < 256
-    mask = Pillow.fromarray(classes.astype(np.uint8 if small else np.uint16))
+    mask = Pillow.fromarray(classes.astype(np.uint8 if small else np.uint16, copy=False))
     if frame:
         mask = _over_original(mask, frame)
     if small:
         mask.putpalette(_PALETTE)
-    return _encode(mask)
+    return as_png(mask)
 
 
 def read_image(values: np.ndarray, readout: Readout, bgr: bool, rounded: Frame | None = None) -> str:
@@ -49,11 +54,11 @@ def read_image(values: np.ndarray, readout: Readout, bgr: bool, rounded: Frame |
         sides = zip(image.size, rounded.original, rounded.target, strict=True)
         width, height = (max(1, round(side * own / fed)) for side, own, fed in sides)
         image = image.resize((width, height), Pillow.Resampling.BICUBIC)
-    return _encode(image)
+    return as_png(image)
 
 
 def levels_as_png(levels: np.ndarray) -> str:
-    return _encode(_as_image(levels))
+    return as_png(_as_image(levels))
 
 
 def _as_image(levels: np.ndarray) -> Pillow.Image:
@@ -80,7 +85,7 @@ def _over_original(mask: Pillow.Image, frame: Frame) -> Pillow.Image:
     return canvas
 
 
-def _encode(image: Pillow.Image) -> str:
+def as_png(image: Pillow.Image) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=1)
     return base64.b64encode(buffer.getvalue()).decode()

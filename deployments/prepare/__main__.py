@@ -11,14 +11,16 @@ from deployments.engines.selection import select_engine
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.machine.lifeline import on_parent_exit
+from deployments.machine.signals import unshield_children
 from deployments.prepare.build import build_snapshot
-from deployments.snapshots.cache import publish
+from deployments.snapshots.cache import Cache, publish
 from deployments.snapshots.snapshot import Snapshot, write_choice
 
 
 def main(scratch: Path, snapshot: Snapshot, device: Device) -> None:
     """`scratch` holds the model's files, unless only the engine is still to be selected."""
     on_parent_exit(lambda: os._exit(1))
+    unshield_children()
     os.nice(5)  # serving comes first, but a rollout must still get somewhere under full load
     device.hide_other_cards()
     try:
@@ -26,7 +28,10 @@ def main(scratch: Path, snapshot: Snapshot, device: Device) -> None:
             settings = Settings.model_validate_json((scratch / "settings.json").read_bytes())
             publish(build_snapshot(scratch, settings, scratch / "snapshot").folder, snapshot.folder)
         (built := scratch / "engine").mkdir()
-        write_choice(built, select_engine(snapshot, device, built, crashed=(scratch / "crashed").exists()))
+        choice = select_engine(snapshot, device, built, crashed=(scratch / "crashed").exists())
+        if "can't run it" in choice.reason:  # a verdict is kept, so it must not be a full disk's doing
+            Cache(snapshot.folder.parents[1]).rule_out(choice.reason, snapshot.manifest.weight_bytes)
+        write_choice(built, choice)
         publish(built, snapshot.engine_folder(device))
     except Exception as error:
         unforeseen = f"Preparing the model failed with {type(error).__name__}: {first_line(error)}"

@@ -5,6 +5,7 @@ import json
 import logging
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -15,7 +16,8 @@ from deployments.contract.errors import LoadError
 from deployments.contract.settings import Settings
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
-from deployments.snapshots.cache import Cache
+from deployments.prepare.pipeline import build_pipeline
+from deployments.snapshots.cache import POLL_SECONDS, Cache, Heed, publish, size_of, writing
 from deployments.snapshots.snapshot import Snapshot, is_whole
 
 logger = logging.getLogger(__name__)
@@ -30,34 +32,39 @@ def snapshot_key(digests: dict[str, str], settings: Settings) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def prepare(cache: Cache, key: str, staged: Path, settings: Settings) -> Snapshot:
+def prepare(cache: Cache, key: str, staged: Path, settings: Settings, heed: Heed | None = None) -> Snapshot:
     """`staged` is a scratch folder of the cache with a copy of the files, which may be used up."""
     snapshot = cache.snapshot(key)
-    with cache.building(key):
+    with writing(), cache.building(key, heed):
+        if settings.steps:
+            if not is_whole(snapshot.folder):
+                publish(build_pipeline(staged, settings, staged / "snapshot").folder, snapshot.folder)
+            return snapshot
         if not is_whole(snapshot.folder):
             (staged / "settings.json").write_text(settings.shaping_answers(), "utf-8")
-            _run(cache, staged, snapshot, Device.cpu())
-    select_once(cache, snapshot, Device.cpu())
+            _run(cache, staged, snapshot, Device.cpu(), heed)
+    select_once(cache, snapshot, Device.cpu(), heed)
     return snapshot
 
 
-def select_once(cache: Cache, snapshot: Snapshot, device: Device) -> None:
+def select_once(cache: Cache, snapshot: Snapshot, device: Device, heed: Heed | None = None) -> None:
     """Has the engine selected, unless this kind of device has done so."""
-    with cache.building(snapshot.key):
+    with writing(), cache.building(snapshot.key, heed):
         if is_whole(snapshot.engine_folder(device)):
             with suppress(LoadError):  # what made a card fail may have passed, so it is tried again
                 if not device.is_gpu or snapshot.choice(device):
                     return
         with cache.scratch() as scratch:
-            _run(cache, scratch, snapshot, device)
+            _run(cache, scratch, snapshot, device, heed)
 
 
-def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device) -> None:
+def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device, heed: Heed | None) -> None:
     arguments = str(scratch), str(snapshot.folder), json.dumps(asdict(device))
     command, environment = python_command(__package__ or "", *arguments)
     environment.pop("OMP_NUM_THREADS", None)
     environment.pop("TF_USE_LEGACY_KERAS", None)  # each file says which Keras it needs
-    log = scratch / "log.txt"
+    environment["TMPDIR"] = str(scratch)  # so that a process which is killed leaves nothing behind
+    log, size = scratch / "log.txt", size_of(scratch)
     with (
         log.open("wb") as output,
         subprocess.Popen(
@@ -65,22 +72,34 @@ def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device) -> Non
         ) as process,
     ):
         try:
-            status = process.wait(_TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
+            status = _wait(process, heed)
+        finally:
             process.kill()
-            message = f"Preparing the model took over {_TIMEOUT_SECONDS} s."
-            raise LoadError(f"{message} Check that it answers a call outside the server.") from None
     if status == 0:
         return None
-    logger.info("Preparing %s failed:\n%s", snapshot.key, log.read_text(errors="replace")[-8000:])
+    said = log.read_text(errors="replace")[-8000:]
+    level = logging.DEBUG if (scratch / "problem.txt").exists() else logging.INFO  # which then says it better
+    logger.log(level, "Preparing %s failed:\n%s", snapshot.key, said)
+    cache.rule_out(said, size)
     if (scratch / "problem.txt").exists():
         raise LoadError((scratch / "problem.txt").read_text("utf-8"))
     if -status in _CRASHES and is_whole(snapshot.folder) and not (scratch / "crashed").exists():
         with cache.scratch() as again:
             (again / "crashed").touch()
-            return _run(cache, again, snapshot, device)
+            return _run(cache, again, snapshot, device, heed)
     advice = "It may need more memory." if status == -signal.SIGKILL else "Its files may be damaged."
     raise LoadError(f"The process that opens the model ended with status {status}. {advice}")
+
+
+def _wait(process: subprocess.Popen[bytes], heed: Heed | None) -> int:
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(POLL_SECONDS)
+        if heed:
+            heed()
+    message = f"Preparing the model took over {_TIMEOUT_SECONDS} s."
+    raise LoadError(f"{message} Check that it answers a call outside the server.")
 
 
 @cache

@@ -22,8 +22,12 @@ def replicas_for_backlog(context: Any) -> tuple[int, dict[str, Any]]:
     return max(1, math.ceil(max(reports.values()) / context.config.target_ongoing_requests)), {}
 
 
-def one_per_node(context: Any) -> tuple[int, dict[str, Any]]:
+def on_every_node(context: Any) -> tuple[int, dict[str, Any]]:
+    """`min_replicas` is the number for each node."""
     state = context.policy_state
     if time.time() - state.get("counted_at", 0) > _COUNT_NODES_EVERY_SECONDS:
         state = {"counted_at": time.time(), "nodes": sum(node["Alive"] for node in ray.nodes())}
-    return state["nodes"], {"counted_at": state["counted_at"], "nodes": state["nodes"]}
+    return state["nodes"] * context.config.min_replicas, {
+        "counted_at": state["counted_at"],
+        "nodes": state["nodes"],
+    }

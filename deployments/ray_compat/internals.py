@@ -39,7 +39,7 @@ def keep_replica_port_on_node_address() -> None:
     replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)  # type: ignore[attr-defined]
 
 
-def running_replicas(deployment: str) -> dict[str, list[dict[str, Any]]]:
+def running_replicas(*deployments: str) -> dict[str, list[dict[str, Any]]]:
     """By app: what each running replica's `record_replica_metadata` returned."""
     from ray.serve.context import _get_global_client
 
@@ -48,7 +48,7 @@ def running_replicas(deployment: str) -> dict[str, list[dict[str, Any]]]:
     return {
         key.app_name: [info.replica_metadata for info in infos]
         for key, infos in found.items()
-        if key.name == deployment
+        if key.name in deployments
     }
 
 
@@ -73,10 +73,30 @@ def keep_cluster_messages_off_the_terminal() -> None:
     ray._private.worker.print_to_stdstream = lambda *_, **__: None
 
 
+def keep_our_sigterm_handler() -> None:
+    """While it starts, Ray would put in one that exits with 15 and no word."""
+    ray._private.utils.set_sigterm_handler = lambda sigterm_handler: None
+
+
 def node_folder() -> str:
     """A folder that lasts as long as this Ray cluster, and that a node's processes share."""
     node: Any = ray._private.worker._global_node
     return str(node.get_session_dir_path())
+
+
+def ended_vital_process() -> str | None:
+    """Of a Ray that we started: the name of a process that it can't do without, if that has ended."""
+    node: Any = ray._private.worker._global_node
+    ended = [name for name, _ in node.dead_processes()] if node else []
+    return next((name for name in ("gcs_server", "raylet") if name in ended), None)
+
+
+def shut_down_at_once() -> None:
+    """Ray would give each of its processes a second to heed a SIGTERM that they have blocked."""
+    if node := ray._private.worker._global_node:
+        kill = node.kill_all_processes
+        node.kill_all_processes = lambda **options: kill(**options | {"allow_graceful": False})
+    ray.shutdown()
 
 
 def addresses_of(context: Any) -> tuple[str, str, str | None]:

@@ -43,8 +43,8 @@ _VARIABLES = {
     "AUTOSCALER_UPDATE_INTERVAL_S": "30",
 }
 
-# All but those for Ray Train and Ray Data.
-_DASHBOARD_MODULES = ("Event", "Job", "Metrics", "Node", "Report", "Serve", "State", "UsageStats")
+# Those behind its pages for Serve, the cluster, actors and logs. Each is a process of about 25 MB.
+_DASHBOARD_MODULES = ("Node", "Report", "Serve", "State", "UsageStats")
 _DASHBOARD_CHECKING_SELDOM = """
 import asyncio, runpy, sys
 from ray.dashboard.subprocesses.handle import SubprocessModuleHandle as Handle
@@ -76,7 +76,7 @@ def start_ray(**options: Any) -> Any:
 
     def start_lighter(command: list[str], process_type: str, *rest: Any, **more: Any) -> Any:
         # Each of its modules is a process, which it would check every second.
-        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD and options["include_dashboard"] is not False:
             script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
             modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
             command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]

@@ -16,6 +16,9 @@ class SupervisorCalls(Protocol):
     async def control(self, change: Change) -> None:
         """Returns once this router's table shows the change."""
 
+    async def catch_up(self) -> None:
+        """Returns once this router's table shows all that is in the models folder now."""
+
     async def figures(self) -> dict[str, Figures]:
         """Of every router, by its name."""
 

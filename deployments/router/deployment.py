@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -12,9 +13,10 @@ from starlette.types import ASGIApp
 
 from deployments.contract.access import Access
 from deployments.contract.errors import TagserveError
-from deployments.contract.options import ServerOptions, Site
+from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.replica import mark_reason
 from deployments.contract.table import ROUTER_DEPLOYMENT
+from deployments.machine import logs, memory, signals
 from deployments.ray_compat import internals
 from deployments.router.core import Core
 from deployments.router.dispatch import Dispatcher
@@ -23,48 +25,70 @@ from deployments.router.http.app import HttpApp
 from deployments.router.links import ModelLinks, SupervisorLink
 from deployments.router.listeners.grpc import GrpcListener
 from deployments.router.listeners.http import HttpListener
-from deployments.router.listeners.sockets import bind
+from deployments.router.listeners.sockets import Ports, bind
 from deployments.router.listeners.tcp import TcpListener
 from deployments.router.monitoring.metrics import table_figures
 from deployments.router.monitoring.monitor import Monitor
 from deployments.router.monitoring.ray_metrics import RayMetrics
 from deployments.router.open_inference.grpc import OpenInferenceGrpc
+from deployments.router.siblings import own_part
 from deployments.router.tf_serving.grpc import TfServingGrpc
 
 logger = logging.getLogger(__name__)
 
 _FIRST_TABLE_SECONDS = 60
 _EXPORT_SECONDS = 5
+_DRAIN_POLL_SECONDS = 0.05
+# After each of its system calls, the event loop may wait this long for a thread that writes a large reply.
+_SWITCH_SECONDS = 0.0005
 
 
 class Router(HandleApi):
     async def __init__(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:  # type: ignore[misc]
         internals.keep_replica_port_on_node_address()
+        logs.start(LogOptions.of(options, site))
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._closing: asyncio.Future[Any] | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: list[HttpListener | GrpcListener | TcpListener] = []
         try:
             await self._start(options, access, site, supervisor)
         except TagserveError as error:
             raise RuntimeError(mark_reason(error.message)) from None
+        loop = asyncio.get_running_loop()
+        signals.end_on_sigterm(
+            site.launcher, lambda: asyncio.run_coroutine_threadsafe(self._drain(), loop).result()
+        )
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return self._app
 
     async def check_health(self) -> None:
+        if self._closing:
+            raise RuntimeError("The router is stopping.")
         for task in self._tasks:
             if task.done():
                 raise RuntimeError(f"A loop of the router has ended: {task!r}")
 
     async def __del__(self) -> None:
-        await asyncio.gather(*(listener.close() for listener in self._listeners))
+        await self._drain()
         for task in self._tasks:
             task.cancel()
+
+    async def _drain(self) -> None:
+        self._closing = self._closing or asyncio.gather(*(each.close() for each in self._listeners))
+        await self._closing
+        if self._listeners:
+            while any(rows for (rows,) in self._core.dispatcher.queue_depths().values()):  # from handles
+                await asyncio.sleep(_DRAIN_POLL_SECONDS)
+            await asyncio.to_thread(self._core.monitor.flush)
+        await asyncio.to_thread(logs.flush)
 
     async def _start(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:
         context = serve.get_replica_context()
         name = context.replica_id.unique_id
         models, monitor = ModelLinks(name), Monitor(options.access_log)
-        dispatcher = Dispatcher(options, models.send, lambda: link.report_now())
+        dispatcher = Dispatcher(own_part(options), models.send, lambda: link.report_now(), monitor.tally)
         link: SupervisorLink = SupervisorLink(name, supervisor, dispatcher, monitor)
         self._core = core = Core(options, access, dispatcher, monitor, link, site.dashboard)
         self._app = HttpApp(core)
@@ -74,8 +98,9 @@ class Router(HandleApi):
         with suppress(TimeoutError):
             await asyncio.wait_for(link.has_table.wait(), _FIRST_TABLE_SECONDS)
         if not await asyncio.to_thread(_has_siblings, context.app_name):
-            for port in options.ports:
+            for port in filter(None, [options.grpc_port] if site.launcher else options.ports):
                 bind(options.host, port, shared=False).close()
+        self._ports = Ports(options.host, site.launcher)
         # In a context of their own, so that no connection inherits this call's.
         await asyncio.create_task(self._listen(), context=contextvars.Context())
 
@@ -85,17 +110,20 @@ class Router(HandleApi):
             methods = TfServingGrpc(core).methods | OpenInferenceGrpc(core).methods
             self._listeners.append(await GrpcListener(core, methods).start())
         if core.options.tcp_port:
-            self._listeners.append(await TcpListener(core).start())
+            self._listeners.append(await TcpListener(core).start(self._ports.listen(core.options.tcp_port)))
         # Last, so that whoever finds /readyz answering finds the other ports open.
-        self._listeners.append(http := HttpListener(core, self._app))
+        self._listeners.append(
+            http := HttpListener(core, self._app, self._ports.listen(core.options.http_port))
+        )
         self._tasks.append(http.task)
 
     async def _keep_exporting(self, name: str, link: SupervisorLink) -> None:
-        metrics = RayMetrics(name)
+        metrics, tidier = RayMetrics(name), memory.Tidier()
         while True:
             await asyncio.sleep(_EXPORT_SECONDS)
             table = self._core.dispatcher.table
             self._core.monitor.forget_old_versions(table, time.monotonic())
+            await asyncio.to_thread(tidier.tidy)
             try:
                 await asyncio.to_thread(metrics.export, link.own_figures() | table_figures(table))
             except Exception:  # which is no reason to stop serving

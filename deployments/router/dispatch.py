@@ -3,27 +3,36 @@
 import asyncio
 import time
 from collections.abc import Callable
+from itertools import chain, islice
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.options import ServerOptions
-from deployments.contract.request import Answer, Item, Request, Result
+from deployments.contract.request import MOST_BEST, Answer, Item, Pinned, Request, Result, Retired
 from deployments.contract.table import Figures, Route, RouterReport, Table
+from deployments.router.budget import Budget
 from deployments.router.cpu_scheduler import CpuScheduler
 from deployments.router.intake import Intake, Receipt
 from deployments.router.items import assemble, find_signature, split, work_to_split
-from deployments.router.lane import Lane, Retired, Send
+from deployments.router.lane import Lane, Send
 from deployments.router.monitoring import trace
-from deployments.router.monitoring.metrics import labels_of
+from deployments.router.monitoring.metrics import Tally, labels_of
 from deployments.router.offload import sized
+from deployments.router.reply_memory import ReplyMemory
 from deployments.router.resolve import Resolver, find_model
+from deployments.router.shadows import Shadows
+from deployments.router.siblings import sharing
 
 Read = Callable[[Manifest], None]
 """Completes a request whose message can only be read once its model's signatures are known."""
 
+_TABLE_ARRIVES_SECONDS = 0.02
+
 
 class Dispatcher:
-    def __init__(self, options: ServerOptions, send: Send, want_model: Callable[[], None]) -> None:
+    def __init__(
+        self, options: ServerOptions, send: Send, want_model: Callable[[], None], tally: Tally | None = None
+    ) -> None:
         """`want_model` is called when a request starts to wait for an unloaded model."""
         self.resolver = Resolver()
         self.limits = options.limits
@@ -32,7 +41,10 @@ class Dispatcher:
         self._want_model = want_model
         self._intake = Intake(self.limits, options.max_queue_mb * 2**20)
         self._scheduler = CpuScheduler()
+        # Two, because a request holds the memory of its reply while its images wait for theirs.
+        self._for_inputs, self._for_replies = Budget(options), Budget(options)
         self._lanes: dict[str, Lane] = {}
+        self._shadows = Shadows(self.dispatch, tally or Tally())
 
     @property
     def table(self) -> Table:
@@ -40,10 +52,11 @@ class Dispatcher:
 
     def update(self, table: Table) -> None:
         routes = _routes(table)
-        for name, route in routes.items():
-            if name not in self._lanes:
-                self._lanes[name] = Lane(
-                    route, self._send, self._scheduler, self._options.max_queue_rows, self._intake.max_bytes
+        limits = self._options.max_queue_rows, self._intake.max_bytes
+        for tag, entry in table.models.items():
+            for route in (each for each in entry.routes.values() if each.revision not in self._lanes):
+                self._lanes[route.revision] = Lane(
+                    tag, route, self._send, self._scheduler, self._for_inputs, *limits
                 )
         for name, lane in self._lanes.items():
             lane.update(routes.get(name))
@@ -66,7 +79,7 @@ class Dispatcher:
 
     def queue_depths(self) -> Figures:
         return {
-            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].rows]
+            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].depth]
             for tag, entry in self.table.models.items()
             for version, route in entry.routes.items()
         }
@@ -75,10 +88,10 @@ class Dispatcher:
         """Call it before a body is read, so that a refusal costs next to nothing."""
         entry = find_model(self.table, tag)
         trace.current().tag = tag
-        lanes = [self._lanes[route.revision] for route in entry.routes.values()]
+        lanes = [self._lanes[route.revision] for at, route in entry.routes.items() if at != entry.shadow]
         if lanes and all(lane.full for lane in lanes):
             trace.current().version = max(entry.traffic, default=None)
-            raise _overloaded(tag, lanes[0])
+            raise self._overloaded(tag, lanes[0])
         return Receipt(self._intake, tag)
 
     async def dispatch(self, request: Request, read: Read | None = None, size: float = 0) -> Result:
@@ -89,43 +102,60 @@ class Dispatcher:
         if not 0 < timeout < 1e9:
             raise TagserveError("bad_request", f"timeout is {timeout}, but must be above 0 seconds.")
         deadline = time.monotonic() + timeout
+        memory, traced = ReplyMemory(self._for_replies, request), trace.current()
+        traced.release()
         try:
             async with asyncio.timeout(timeout):
-                while (result := await self._attempt(request, read, size, deadline)) is None:
+                while (result := await self._attempt(request, read, size, deadline, memory)) is None:
                     pass
-                return result
+            traced.claim, memory.claim = memory.claim, None
+            return result
         except TimeoutError:
-            raise TagserveError(
-                "deadline_exceeded",
-                f"{request.tag} did not answer within {timeout:g} s. Allow a longer timeout, "
-                "send less at once, or give the model more replicas.",
-            ) from None
+            cure = "give the model more replicas"
+            if not memory.granted.is_set():
+                cure = "raise --request-memory-mb, since it was waiting for memory for its reply"
+            message = f"{request.tag} did not answer within {timeout:g} s. Allow a longer timeout"
+            raise TagserveError("deadline_exceeded", f"{message}, send less at once, or {cure}.") from None
+        finally:
+            memory.release()
 
     async def _attempt(
-        self, request: Request, read: Read | None, size: float, deadline: float
+        self, request: Request, read: Read | None, size: float, deadline: float, memory: ReplyMemory
     ) -> Result | None:
-        """None if the version was retired first. One version answers all of a request."""
+        """None if it must start again, as when its version was retired. One version answers all of it."""
         traced = trace.current()
         traced.tag = request.tag if request.tag in self.table.models else None
         version, route = self.resolver.resolve(request.tag, request.version, request.version_label)
         traced.version, lane = version, self._lanes[route.revision]
         if lane.full:
-            raise _overloaded(request.tag, lane)
+            raise self._overloaded(request.tag, lane)
         name, endpoint, items = await sized(size + work_to_split(request), self._items, request, read, route)
+        start, row_size = time.monotonic(), memory.expected(endpoint)
+        for item in items:
+            item.reply_size = row_size * item.rows
+        if not memory.reserve(sum(item.reply_size for item in items)):
+            with lane.expecting(items):
+                await memory.granted.wait()
+        killers = await lane.killers.among(items)
         if lane.retired:
             return None
         if lane.full:
-            raise _overloaded(request.tag, lane)
+            raise self._overloaded(request.tag, lane)
 
-        start = time.monotonic()
         if lane.route.app is None and not lane.rows:
             self._want_model()
-        tickets = lane.submit(items, deadline)
+        versions = self._pin(request, route, items, traced.id) if route.manifest.steps else {}
+        tickets = lane.submit(items, deadline, killers)
         outcomes: list[Answer | TagserveError] = []
         try:
             for ticket in tickets:
                 outcome = await ticket.future
                 if isinstance(outcome, Retired):
+                    if not lane.retired:  # a pipeline has a table that has yet to reach us
+                        await asyncio.sleep(_TABLE_ARRIVES_SECONDS)
+                    return None
+                # To run a model with state again would change that state twice.
+                if isinstance(outcome, Answer) and not (memory.add(outcome) or route.manifest.stateful):
                     return None
                 outcomes.append(outcome)
         finally:
@@ -152,8 +182,29 @@ class Dispatcher:
                 "engine": engine,
             },
             batch_rows=max((answer.batch_rows for answer in answers), default=0),
+            size=memory.size,
+            versions=versions,
+            best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
+            rechecked=sum(answer.rechecked for answer in answers),
         )
+        self._offer_to_shadow(request, traced.result, items)
         return traced.result
+
+    def _pin(self, request: Request, route: Route, items: list[Item], request_id: str) -> dict[str, int]:
+        """Gives a pipeline's items a version of each model. Only a router can replace one that has gone."""
+        for tag, chosen in request.versions.items():
+            self.resolver.resolve(tag, chosen)  # which raises if it has
+        versions = self.resolver.pin(route, dict(request.versions))
+        for item in items:
+            item.pinned = Pinned(versions, self.table.number, request_id)
+        return versions
+
+    def _offer_to_shadow(self, request: Request, result: Result, items: list[Item]) -> None:
+        entry = self.table.models.get(request.tag)
+        if entry and entry.shadow is not None and result.version in entry.traffic and result.rows:
+            own = self._lanes[entry.routes[entry.shadow].revision]
+            others_wait = any(lane.rows for lane in self._lanes.values() if lane is not own)
+            self._shadows.offer(request, result, sum(item.size for item in items), entry.shadow, others_wait)
 
     def _items(self, request: Request, read: Read | None, route: Route) -> tuple[str, Endpoint, list[Item]]:
         if read:
@@ -166,13 +217,12 @@ class Dispatcher:
         name, endpoint = find_signature(route.manifest, request)
         return name, endpoint, split(request, name, endpoint, route)
 
-
-def _overloaded(tag: str, lane: Lane) -> TagserveError:
-    return TagserveError(
-        "overloaded",
-        f"{tag} has {lane.rows} rows waiting, which fills its queue (--max-queue-rows, --max-queue-mb). "
-        "Try again shortly.",
-    )
+    def _overloaded(self, tag: str, lane: Lane) -> TagserveError:
+        return TagserveError(
+            "overloaded",
+            f"{tag} has {lane.depth} rows waiting, which fills its queue (--max-queue-rows, --max-queue-mb). "
+            f"Try again shortly.{sharing(self._options)}",
+        )
 
 
 def _routes(table: Table) -> dict[str, Route]:

@@ -31,20 +31,13 @@ class HandleApi:
         raw: bool = False,
         timeout: float | None = None,
         inputs: dict[str, Any] | None = None,
+        threshold: float | None = None,
     ) -> Prediction:
         """Takes encoded bytes, a PIL image or uint8 RGB pixels."""
         with self._traced("predict"):
+            image, others = as_image(image), _others(inputs, threshold)
             request = Request(
-                tag,
-                [as_image(image)],
-                None,
-                version,
-                version_label,
-                signature,
-                top_k,
-                raw,
-                timeout,
-                others=inputs or {},
+                tag, [image], None, version, version_label, signature, top_k, raw, timeout, others=others
             )
             result = await self._core.dispatcher.dispatch(request)
             if isinstance(result.predictions[0], TagserveError):
@@ -63,14 +56,15 @@ class HandleApi:
         raw: bool = False,
         timeout: float | None = None,
         inputs: dict[str, Any] | None = None,
+        threshold: float | None = None,
     ) -> list[Prediction]:
         """A bad image has `{"error": {"code": ..., "message": ...}}` in its place."""
         with self._traced("predict_many"):
             if isinstance(images, bytes | str):
                 raise TagserveError("bad_request", "predict_many takes a list. For one image, call predict.")
-            each = [as_image(image) for image in images]
+            images, others = [as_image(image) for image in images], _others(inputs, threshold)
             request = Request(
-                tag, each, None, version, version_label, signature, top_k, raw, timeout, others=inputs or {}
+                tag, images, None, version, version_label, signature, top_k, raw, timeout, others=others
             )
             return _plain(await self._core.dispatcher.dispatch(request))
 
@@ -107,8 +101,11 @@ class HandleApi:
 
 
 def _plain(result: Result) -> list[Prediction]:
-    about = {"model": result.tag, "version": result.version}
-    about |= {"warnings": list(result.warnings)} if result.warnings else {}
+    about = result.about
     return [
         each.to_dict() if isinstance(each, TagserveError) else each | about for each in result.predictions
     ]
+
+
+def _others(inputs: dict[str, Any] | None, threshold: float | None) -> dict[str, Any]:
+    return (inputs or {}) | ({} if threshold is None else {"threshold": threshold})

@@ -1,6 +1,7 @@
 """Cuts a request into items, and puts their answers together again in order."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from deployments.contract.tensors import (
     join_rows,
     take_rows,
 )
-from deployments.router.others import others_for_each_image
+from deployments.router.others import others_for_each_image, threshold_of
 
 # A table of small rows would make far more items than it is worth tracking.
 _MOST_TENSOR_ITEMS = 256
@@ -39,7 +40,8 @@ def work_to_split(request: Request) -> int:
 
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
     signature = endpoint.signature
-    others = others_for_each_image(request, endpoint)
+    others, threshold = others_for_each_image(request, endpoint), threshold_of(request, endpoint)
+    item = partial(Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold)
     if request.tensors is None:
         if endpoint.recipe is None:
             takes = listing(f"{key!r} ({spec})" for key, spec in signature.required.items())
@@ -49,22 +51,23 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
                 "its image under `image`, and its other inputs under `graph.constants`, in its settings.",
             )
         return [
-            Item(
-                name, image, request.top_k, request.raw, 1, _size(image), preview=request.preview, others=own
-            )
+            item(image, rows=1, size=_size(image), preview=request.preview, others=own)
             for image, own in zip(request.images, others, strict=True)
             if not isinstance(image, TagserveError)
         ]
+    if route.manifest.steps:
+        raise TagserveError(
+            "bad_request", f"{request.tag} is a pipeline, which takes no tensors. Send images."
+        )
     tensors = check_tensors(request.tensors, signature)
     rows = count_rows(tensors, signature)
     if rows is None:
-        return [Item(name, tensors, request.top_k, request.raw, 1, count_bytes(tensors))]
+        return [item(tensors, rows=1, size=count_bytes(tensors))]
     step = min(route.max_batch, math.ceil(rows / max(1, len(route.replicas))))
     step = max(step, math.ceil(rows / _MOST_TENSOR_ITEMS))
     parts = [take_rows(tensors, start, start + step) for start in range(0, rows, step)]
     return [
-        Item(name, part, request.top_k, request.raw, min(step, rows - at * step), count_bytes(part))
-        for at, part in enumerate(parts)
+        item(part, rows=min(step, rows - at * step), size=count_bytes(part)) for at, part in enumerate(parts)
     ]
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -13,33 +14,67 @@ from deployments.contract.errors import TagserveError
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 # orjson holds the interpreter's lock while it writes, so it gets a large array in pieces.
 _PIECE_ELEMENTS = 64 * 1024
+# JSON never holds this byte, so it can mark where pieces belong.
+_PLACE = orjson.Fragment(b"\0")
+
+
+class Written:
+    """JSON in pieces, for `to_json`. Joining them needs no lock, where orjson's copying would."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self.pieces = pieces
 
 
 def to_json(value: Any) -> bytes:
-    return orjson.dumps(value, _unusual, _OPTIONS)
+    return b"".join(_pieces(value))
 
 
-def array_json(array: np.ndarray, bare_nan: bool = False, as_b64: bool = False) -> orjson.Fragment:
+def list_json(values: Iterable[Any]) -> Written:
+    """For a list that may be long: other threads get a turn between its entries."""
+    return Written(_listed(map(_pieces, values)))
+
+
+def array_json(array: np.ndarray, bare_nan: bool = False, as_b64: bool = False) -> Written:
     """For `to_json`. NaN and the infinities are null, which is all that JSON allows, unless `bare_nan`."""
     if array.dtype.kind not in "biufO":
         raise TagserveError("unsupported", f"An output is {array.dtype}, which JSON can't hold. Use gRPC.")
     if as_b64 and array.dtype == object:
         array = np.frompyfunc(_b64, 1, 1)(array.reshape(-1)).reshape(array.shape)
-    return orjson.Fragment(_written(array, bare_nan))
+    return Written(_array_pieces(array, bare_nan))
 
 
-def _written(array: np.ndarray, bare_nan: bool) -> bytes:
+def _pieces(value: Any) -> list[bytes]:
+    inner: list[list[bytes]] = []
+
+    def unusual(value: Any) -> Any:
+        if not isinstance(value, Written):
+            return _unusual(value)
+        inner.append(value.pieces)
+        return _PLACE
+
+    text = orjson.dumps(value, unusual, _OPTIONS)
+    if not inner:
+        return [text]
+    around = zip(text.split(b"\0"), [*inner, []], strict=True)
+    return [piece for before, pieces in around for piece in (before, *pieces)]
+
+
+def _listed(entries: Iterable[list[bytes]]) -> list[bytes]:
+    return [b"[", *[piece for pieces in entries for piece in (b",", *pieces)][1:], b"]"]
+
+
+def _array_pieces(array: np.ndarray, bare_nan: bool) -> list[bytes]:
     if array.size > _PIECE_ELEMENTS:
         step = _PIECE_ELEMENTS * len(array) // array.size
         if not step:
-            return b"[" + b",".join(_written(row, bare_nan) for row in array) + b"]"
-        parts = (_written(array[start : start + step], bare_nan) for start in range(0, len(array), step))
-        return b"[" + b",".join(part[1:-1] for part in parts) + b"]"
+            return _listed(_array_pieces(row, bare_nan) for row in array)
+        parts = (array[start : start + step] for start in range(0, len(array), step))
+        return _listed([_array_pieces(part, bare_nan)[0][1:-1]] for part in parts)
     text = to_json(array)
     if not (bare_nan and array.dtype.kind == "f" and b"null" in text):
-        return text
+        return [text]
     names = [json.dumps(value).encode() for value in array[~np.isfinite(array)].tolist()]
-    return b"".join(chain.from_iterable(zip(text.split(b"null"), [*names, b""], strict=True)))
+    return [b"".join(chain.from_iterable(zip(text.split(b"null"), [*names, b""], strict=True)))]
 
 
 def _b64(value: bytes) -> dict[str, str]:

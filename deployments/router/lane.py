@@ -5,33 +5,36 @@ Items that wait together leave in one handle call. There is no timer, so a lone 
 
 import asyncio
 import contextvars
-import hashlib
 import logging
 import math
-import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.request import Answer, Item
-from deployments.contract.table import Route
+from deployments.contract.request import Answer, Item, Needs, Retired
+from deployments.contract.table import CALLS_PER_PIPELINE_REPLICA, Route
+from deployments.router.budget import Budget, Claim
 from deployments.router.cpu_scheduler import CpuScheduler
+from deployments.router.killers import Killers, killer_error
 
 logger = logging.getLogger(__name__)
 
 Outcome = Answer | TagserveError
-Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome]]]
+Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome | Needs]]]
 """Calls an app with a group and the lane's backlog in rows."""
 
 # One group runs, one is being decoded, and one is on its way.
 _GROUPS_PER_REPLICA = 3
 _GROUP_BYTES = 16 * 2**20
+# Of the budget, what a replica may use for one model's ordinary items without asking.
+_ALLOWANCE = 1 / 8
 _MOST_DEATHS = 3
 _PAUSE_SECONDS = 0.1
 _LONGEST_HOLD_SECONDS = 20
-_REMEMBERED_KILLERS = 256
+_ABANDONED_SECONDS = 60
 
 
 class ReplicaDied(Exception):
@@ -40,10 +43,6 @@ class ReplicaDied(Exception):
 
 class AppUnavailable(Exception):
     """The group reached no replica."""
-
-
-class Retired(Exception):
-    """The version went away before the item was sent, so its request must be routed again."""
 
 
 @dataclass(slots=True, eq=False)
@@ -57,23 +56,34 @@ class Ticket:
     """The replicas that there were when one died under it."""
     held_until: float = 0
     call: "_Call | None" = None
+    claim: Claim | None = None
 
 
 @dataclass(slots=True, eq=False)
 class _Call:
     app: str
     tickets: list[Ticket]
-    task: asyncio.Task[list[Outcome]]
+    task: asyncio.Task[list[Outcome | Needs]]
 
 
 class Lane:
     def __init__(
-        self, route: Route, send: Send, scheduler: CpuScheduler, max_rows: int, max_bytes: float
+        self,
+        tag: str,
+        route: Route,
+        send: Send,
+        scheduler: CpuScheduler,
+        budget: Budget,
+        max_rows: int,
+        max_bytes: float,
     ) -> None:
+        self._tag = tag
+        self._budget = budget
         self.route = route
         self.rows = 0
         """Waiting or running."""
         self._bytes = 0
+        self._expected_rows = self._expected_bytes = 0
         self._send = send
         self._scheduler = scheduler
         self._best_row_seconds: float | None = None
@@ -82,7 +92,7 @@ class Lane:
         self._max_bytes = max_bytes
         self._queue: deque[Ticket] = deque()
         self._suspects: list[Ticket] = []
-        self._killers: deque[bytes] = deque(maxlen=_REMEMBERED_KILLERS)
+        self.killers = Killers()
         self._calls: set[_Call] = set()
         self.retired = False
         self._pump_due = False
@@ -101,17 +111,33 @@ class Lane:
     @property
     def full(self) -> bool:
         """The last request in may overshoot, so that one of any allowed size can get in."""
-        return self.rows >= self._max_rows or self._bytes >= self._max_bytes
+        return self.depth >= self._max_rows or self._bytes + self._expected_bytes >= self._max_bytes
 
-    def submit(self, items: list[Item], deadline: float) -> list[Ticket]:
-        """Each ticket's future gets exactly one outcome. Follow with `withdraw`."""
+    @property
+    def depth(self) -> int:
+        return self.rows + self._expected_rows
+
+    @contextmanager
+    def expecting(self, items: list[Item]) -> Iterator[None]:
+        """While their request waits for memory, they fill the queue too."""
+        rows, size = sum(item.rows for item in items), sum(item.size for item in items)
+        self._expected_rows, self._expected_bytes = self._expected_rows + rows, self._expected_bytes + size
+        try:
+            yield
+        finally:
+            self._expected_rows -= rows
+            self._expected_bytes -= size
+
+    def submit(self, items: list[Item], deadline: float, killers: Collection[int] = ()) -> list[Ticket]:
+        """Each ticket gets one outcome; at the places of `killers`, a refusal. Follow with `withdraw`."""
         loop = asyncio.get_running_loop()
         tickets = [Ticket(item, loop.create_future(), deadline) for item in items]
-        for ticket in tickets:
+        for place, ticket in enumerate(tickets):
+            ticket.item.allowance = self._budget.limit * _ALLOWANCE
             self.rows += ticket.item.rows
             self._bytes += ticket.item.size
-            if self._killers and _fingerprint(ticket.item) in self._killers:
-                self._settle(ticket, _killer_error())
+            if place in killers:
+                self._settle(ticket, killer_error())
             else:
                 self._queue.append(ticket)
         self._pump_soon()
@@ -123,7 +149,12 @@ class Lane:
         for ticket in open_tickets:
             self._settle(ticket, None)
         for call in {ticket.call for ticket in open_tickets if ticket.call}:
-            if all(ticket.settled for ticket in call.tickets):
+            if not all(ticket.settled for ticket in call.tickets):
+                continue
+            if any(ticket.claim for ticket in call.tickets):
+                # Its memory is in use until the replica has finished, but it may never reach a replica.
+                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, call.task.cancel)
+            else:
                 call.task.cancel()
         if any(ticket.call is None for ticket in open_tickets):  # their payloads must go now
             self._queue = deque(ticket for ticket in self._queue if not ticket.settled)
@@ -142,6 +173,8 @@ class Lane:
         self.rows -= ticket.item.rows
         self._bytes -= ticket.item.size
         self._last_used = time.monotonic()
+        if ticket.claim and not ticket.call:
+            ticket.claim.release()
         if outcome is None or ticket.future.done():
             ticket.future.cancel()
         else:
@@ -168,7 +201,7 @@ class Lane:
     def _send_what_may_leave(self) -> None:
         route, now = self.route, time.monotonic()
         if route.problem or (self.retired and not route.app):
-            error = TagserveError("load_failed", f"The model can't be loaded. {route.problem}")
+            error = TagserveError("load_failed", f"{self._tag} can't be loaded. {route.problem}")
             while self._queue or self._suspects:
                 waiting = self._suspects.pop() if self._suspects else self._queue.pop()
                 self._settle(waiting, Retired() if self.retired else error)
@@ -183,15 +216,18 @@ class Lane:
         # In a crowd, the other models keep the cores busy between our calls.
         one_call = route.manifest.stateful or self._scheduler.is_crowded(self._pump_soon)
         replicas = max(1, len(route.replicas))
-        slots = 1 if one_call else _GROUPS_PER_REPLICA * replicas
+        each = CALLS_PER_PIPELINE_REPLICA if route.manifest.steps else _GROUPS_PER_REPLICA
+        slots = 1 if one_call else each * replicas
         # Equal groups keep every slot busy, and spread one large request over the replicas.
         most_rows = min(route.max_batch, math.ceil(self.rows / slots))
         while self._queue and (len(self._calls) < slots or self._is_awaited(replicas)):
             group = [self._queue.popleft()]
-            rows, size = group[0].item.rows, group[0].item.size
+            rows, size = group[0].item.rows, _weight(group[0].item)
             while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
+                if self._queue[0].item.granted > self._queue[0].item.allowance:
+                    break  # or light items would wait for it
                 group.append(self._queue.popleft())
-                rows, size = rows + group[-1].item.rows, size + group[-1].item.size
+                rows, size = rows + group[-1].item.rows, size + _weight(group[-1].item)
             self._start(route.app, group, now)
 
     def _is_awaited(self, replicas: int) -> bool:
@@ -231,11 +267,16 @@ class Lane:
             self._scheduler.leave(self._pump_soon)
         for ticket in call.tickets:
             ticket.call = None
+            if ticket.claim and ticket.settled:
+                ticket.claim.release()
         open_tickets = [ticket for ticket in call.tickets if not ticket.settled]
         error = AppUnavailable() if call.task.cancelled() else call.task.exception()
         if error is None:
             for ticket, outcome in zip(call.tickets, call.task.result(), strict=True):
-                self._settle(ticket, outcome)
+                if isinstance(outcome, Needs):
+                    self._wait_for_memory(ticket, outcome)
+                else:
+                    self._settle(ticket, outcome)
             if isinstance(last := call.task.result()[-1], Answer):
                 seconds = last.engine_seconds / max(1, last.batch_rows)
                 self._best_row_seconds = min(seconds, self._best_row_seconds or seconds)
@@ -243,7 +284,7 @@ class Lane:
             for ticket in open_tickets:
                 self._suspect(ticket)
         elif not isinstance(error, AppUnavailable):
-            logger.error("A call to %s failed.", call.app, exc_info=error)
+            logger.error("A call to %s failed.", call.app, exc_info=error, extra={"model": self._tag})
             message = "The model's replica failed on this request. Its log says why."
             for ticket in open_tickets:
                 self._settle(ticket, TagserveError("internal", message))
@@ -256,14 +297,26 @@ class Lane:
             self._pump_soon(_PAUSE_SECONDS * 1.1)
         self._pump_soon()
 
+    def _wait_for_memory(self, ticket: Ticket, needs: Needs) -> None:
+        def send_again() -> None:
+            self._queue.append(ticket)
+            self._pump_soon()
+
+        if ticket.claim:
+            ticket.claim.release()
+        if needs.least > self._budget.limit:
+            self._settle(ticket, self._budget.refusal(needs.what, needs.least, "Send a smaller one"))
+        if not ticket.settled:
+            ticket.claim = self._budget.claim(self._tag, needs.size, send_again)
+            ticket.item.granted = ticket.claim.size
+
     def _suspect(self, ticket: Ticket) -> None:
         ticket.deaths += 1
         if self.route.manifest.stateful:
             message = "The model's replica died. It has state, so the request was not repeated."
             self._settle(ticket, TagserveError("unavailable", message))
         elif ticket.deaths >= _MOST_DEATHS:
-            self._killers.append(_fingerprint(ticket.item))
-            self._settle(ticket, _killer_error())
+            self.killers.add(ticket.item).add_done_callback(lambda _: self._settle(ticket, killer_error()))
         elif self.retired:
             self._settle(ticket, Retired())
         else:
@@ -274,11 +327,6 @@ class Lane:
             self._pump_soon(hold * 1.01)
 
 
-def _fingerprint(item: Item) -> bytes:
-    payload = item.payload if isinstance(item.payload, bytes) else pickle.dumps(item.payload)
-    return hashlib.sha256(payload).digest()
-
-
-def _killer_error() -> TagserveError:
-    message = "This input has crashed the model's process each time it ran, so it is refused."
-    return TagserveError("model_error", f"{message} The replica's log may say why.")
+def _weight(item: Item) -> float:
+    """In a group. Its reply is unpacked on our event loop, and its neighbours wait for its work."""
+    return item.size + item.reply_size / 8 + item.granted / 16

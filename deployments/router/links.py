@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +12,8 @@ from ray.serve.exceptions import RayServeException
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
-from deployments.contract.request import Item
-from deployments.contract.table import MODEL_DEPLOYMENT, Figures
+from deployments.contract.request import Item, Needs
+from deployments.contract.table import Figures, deployment_in
 from deployments.ray_compat import internals
 from deployments.router.dispatch import Dispatcher
 from deployments.router.lane import AppUnavailable, Outcome, ReplicaDied
@@ -34,14 +35,14 @@ class ModelLinks:
         self._router = router
         self._handles: dict[str, tuple[Any, Any]] = {}
 
-    async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome]:
+    async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome | Needs]:
         if app not in self._handles:
-            handle = internals.new_handle(MODEL_DEPLOYMENT, app).options(method_name="run")
+            handle = internals.new_handle(deployment_in(app), app).options(method_name="run")
             self._handles[app] = internals.over_grpc(handle), handle
         large = sum(item.size for item in items) > _BY_REFERENCE_BYTES
         response = self._handles[app][large].remote(items, self._router, backlog)
         try:
-            outcomes: list[Outcome] = await response
+            outcomes: list[Outcome | Needs] = await response
         except asyncio.CancelledError:
             response.cancel()
             raise
@@ -68,6 +69,7 @@ class SupervisorLink:
         self._dispatcher = dispatcher
         self._monitor = monitor
         self._news = asyncio.Event()
+        self._heard: dict[str, Figures] = {}
         self.has_table = asyncio.Event()
 
     def report_now(self) -> None:
@@ -78,16 +80,22 @@ class SupervisorLink:
         return counted | self._dispatcher.queue_depths()
 
     async def figures(self) -> dict[str, Figures]:
-        others: dict[str, Figures] = {}
-        with suppress(Exception):  # our own are still worth having
+        report = self._dispatcher.report(self._router, self.own_figures())
+        with suppress(Exception):  # the last that we heard are still worth having
             async with asyncio.timeout(_FIGURES_WITHIN_SECONDS):
-                others = await self._supervisor.figures.remote()
-        return others | {self._router: self.own_figures()}
+                self._heard = await self._supervisor.figures.remote(report)
+        return self._heard | {self._router: report.figures}
 
     async def control(self, change: Change) -> None:
+        await self._until_shown(self._supervisor.control.remote(change))
+
+    async def catch_up(self) -> None:
+        await self._until_shown(self._supervisor.catch_up.remote())
+
+    async def _until_shown(self, call: Awaitable[tuple[int, TagserveError | None]]) -> None:
         try:
             async with asyncio.timeout(_CONTROL_SECONDS):
-                number, error = await self._supervisor.control.remote(change)
+                number, error = await call
                 while self._dispatcher.table.number < number:
                     await asyncio.sleep(_DRAINING_WATCH_SECONDS / 10)
         except TimeoutError:

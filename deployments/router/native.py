@@ -7,7 +7,7 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError, listing, suggestion
 from deployments.contract.request import Prediction, Result
-from deployments.router.json_writer import array_json, to_json
+from deployments.router.json_writer import array_json, list_json, to_json
 
 _SWITCH = {"true": True, "1": True, "": True, "false": False, "0": False}
 _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
@@ -16,7 +16,7 @@ _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
     "version_label": (str, "text"),
     "signature": (str, "text"),
     "raw": (lambda text: _SWITCH[text.lower()], "true or false"),
-    "preview": (lambda text: _SWITCH[text.lower()], "true or false"),
+    "preview": (lambda text: "all" if text == "all" else _SWITCH[text.lower()], "true, false or all"),
     "timeout": (float, "a number of seconds"),
 }
 
@@ -43,12 +43,7 @@ def write_result(result: Result) -> bytes:
     """One image's failure is its request's."""
     if len(result.predictions) == 1 and isinstance(result.predictions[0], TagserveError):
         raise result.predictions[0]
-    reply = {
-        "model": result.tag,
-        "version": result.version,
-        "predictions": list(map(_plain, result.predictions)),
-    }
-    return to_json(reply | {"warnings": result.warnings} if result.warnings else reply)
+    return to_json(result.about | {"predictions": list_json(map(_plain, result.predictions))})
 
 
 def _plain(prediction: Prediction | TagserveError) -> dict[str, Any]:

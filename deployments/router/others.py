@@ -1,6 +1,8 @@
 """The inputs that travel beside an image, as a caller wrote them."""
 
 import json
+import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,11 @@ from deployments.router.native import unknown_parameter
 def others_for_each_image(request: Request, endpoint: Endpoint) -> list[Tensors | None]:
     recipe, specs, count = endpoint.recipe, endpoint.signature.inputs, len(request.images)
     needed = recipe.others if recipe and request.tensors is None else ()
+    if not (needed or request.others):
+        return [None] * count
     for name in request.others:
-        if name not in needed and not (recipe and name in recipe.fillers):
-            raise unknown_parameter(name, needed)
+        if name not in (*needed, "threshold") and not (recipe and name in recipe.fillers):
+            raise unknown_parameter(name, ("threshold", *needed))
     if missing := [f"{name!r} ({specs[name]})" for name in needed if name not in request.others]:
         raise TagserveError(
             "bad_request",
@@ -28,6 +32,17 @@ def others_for_each_image(request: Request, endpoint: Endpoint) -> list[Tensors 
         )
     rows = {name: _rows(name, request.others[name], specs[name], count) for name in needed}
     return [{name: each[at : at + 1] for name, each in rows.items()} or None for at in range(count)]
+
+
+def threshold_of(request: Request, endpoint: Endpoint) -> float | None:
+    """It travels with the inputs, because a model that has one of this name gets it as that."""
+    given = request.others.get("threshold")
+    if given is None or (endpoint.recipe and "threshold" in endpoint.recipe.others):
+        return None
+    with suppress(ValueError, TypeError):
+        if math.isfinite(threshold := float(given)):
+            return threshold
+    raise TagserveError("bad_request", f"threshold takes a number, not {str(given)[:100]!r}.")
 
 
 def _rows(name: str, value: Any, spec: TensorSpec, count: int) -> np.ndarray:

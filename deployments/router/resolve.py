@@ -49,6 +49,18 @@ class Resolver:
             return version, entry.routes[version]
         raise _why_not(tag, entry, version)
 
+    def pin(self, route: Route, chosen: dict[str, int]) -> dict[str, int]:
+        """Adds to `chosen` a version of each model that a pipeline needs, and returns it."""
+        for number, step in enumerate(route.manifest.steps, 1):
+            for tag in (tag for tag in step.tags if tag not in chosen):
+                try:
+                    chosen[tag], inner = self.resolve(tag, step.version, step.version_label)
+                except TagserveError as error:
+                    code = "not_ready" if error.code == "not_ready" else "load_failed"
+                    raise TagserveError(code, f"Step {number} ({step}): {error}") from None
+                self.pin(inner, chosen)
+        return chosen
+
     def _next(self, tag: str, weights: dict[int, float]) -> int:
         credit = self._credit[tag]
         for version, weight in weights.items():
@@ -65,5 +77,7 @@ def _why_not(tag: str, entry: ModelEntry, version: int | None) -> TagserveError:
         return TagserveError("not_ready", f"{name} is still loading. Try again shortly.")
     if failed := next((each for each in statuses if each.state == "failed"), None):
         return TagserveError("load_failed", f"{name} failed to load. {failed.reason}")
+    if missing := next((each for each in statuses if each.state == "missing"), None):
+        return TagserveError("load_failed", f"{name} can't be served. {missing.reason}")
     serving = listing(sorted(entry.routes))
     return TagserveError("unknown_version", f"{name} is not being served. These are: {serving}.")

@@ -16,9 +16,11 @@ _TO_WEB_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 def decodes_for(endpoint: Endpoint, name: str) -> bool:
-    """Whether strings sent to this input of numbers are images for us to decode."""
+    """Whether strings sent to this input are images for us to decode, and not the model."""
     recipe = endpoint.recipe
-    return recipe is not None and recipe.input == name and endpoint.signature.inputs[name].dtype != "string"
+    if recipe is None or recipe.input != name:
+        return False
+    return recipe.feed == "steps" or endpoint.signature.inputs[name].dtype != "string"
 
 
 def check_type(endpoint: Endpoint, name: str, sent: np.dtype[Any]) -> None:
@@ -47,16 +49,8 @@ def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
 
 
 def reply_size(result: Result) -> int:
-    """A measure of the work to write its arrays, for `sized`."""
-    answered = (each.get("outputs") for each in result.predictions if isinstance(each, dict))
-    arrays = (array for outputs in answered if isinstance(outputs, dict) for array in outputs.values())
-    return sum(map(_work, arrays)) + 128 * len(result.predictions)
-
-
-def _work(array: Any) -> int:
-    if not isinstance(array, np.ndarray):
-        return 0
-    return array.size * (4096 if array.dtype == object else 8)
+    """A measure of the work to write it, for `sized`."""
+    return result.size // 4 + 128 * len(result.predictions)
 
 
 def _is_text(data: bytes) -> bool:

@@ -3,17 +3,50 @@
 Nothing in it is precious: whatever is missing or damaged is prepared again.
 """
 
+import errno
 import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from deployments.contract.errors import LoadError
+from deployments.contract.errors import LoadError, cause_of
 from deployments.snapshots.snapshot import Snapshot
+
+_UNWRITABLE = "The cache folder can't be written"
+_DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
+_LEAST_ROOM_BYTES = 2**20
+POLL_SECONDS = 0.05
+
+Heed = Callable[[], object]
+"""Called now and then during long work. It raises to end that work."""
+
+
+class CacheError(LoadError):
+    """The cache is at fault and not the model, so trying again may work."""
+
+    @classmethod
+    def because(cls, cause: str) -> "CacheError":
+        advice = "Free some space there" if cause in _DISK_FULL else "Make it writable"
+        return cls(f"{_UNWRITABLE} ({cause}). {advice}, or set TAGSERVE_CACHE to another folder.")
+
+    @staticmethod
+    def explains(reason: str) -> bool:
+        """For a failure that has come from a replica, as text."""
+        return _UNWRITABLE in reason
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """For code that touches no files but the cache's."""
+    try:
+        yield
+    except OSError as error:
+        raise CacheError.because(cause_of(error)) from error
 
 
 def default_folder() -> Path:
@@ -28,6 +61,23 @@ class Cache:
     def snapshot(self, key: str) -> Snapshot:
         return Snapshot(self._part("snapshots") / key)
 
+    def check_writable(self, size: int = 0) -> None:
+        for name in ("locks", "scratch", "snapshots"):
+            with writing(), tempfile.TemporaryFile(dir=self._part(name)) as file:
+                file.write(bytes(size))
+
+    def rule_out(self, said: str, size: int) -> None:
+        """Raises if the cache may be why something failed that `said` this, and had `size` bytes to write.
+
+        Libraries report a full disk in their own words, and may remove what they had written.
+        """
+        if cause := next((each for each in _DISK_FULL if each in said), None):
+            raise CacheError.because(cause)
+        self.check_writable(_LEAST_ROOM_BYTES)
+        disk = shutil.disk_usage(self.folder)
+        if disk.total and disk.free < size:  # some file systems give no figures
+            raise CacheError.because(_DISK_FULL[0])
+
     def pin(self, key: str) -> IO[bytes]:
         """Keeps the snapshot from eviction until the result is closed or this process ends."""
         pin = self._lock_file(f"{key}.use")
@@ -36,16 +86,22 @@ class Cache:
         return pin
 
     @contextmanager
-    def building(self, key: str) -> Iterator[None]:
+    def building(self, key: str, heed: Heed | None = None) -> Iterator[None]:
         """Lets one process at a time write this snapshot."""
         with self._lock_file(f"{key}.build") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if heed else 0))
+                    break
+                assert heed
+                heed()
+                time.sleep(POLL_SECONDS)
             yield
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A private folder on the snapshots' file system, so that `publish` is one rename."""
-        with self.building("scratch"):  # or `trim` could take it before it is locked
+        with writing(), self.building("scratch"):  # or `trim` could take it before it is locked
             folder = Path(tempfile.mkdtemp(dir=self._part("scratch")))
             held = os.open(folder, os.O_RDONLY)
             fcntl.flock(held, fcntl.LOCK_EX)
@@ -60,7 +116,7 @@ class Cache:
         with self.building("scratch"):
             for folder in self._part("scratch").iterdir():
                 _remove_unless_locked(folder, folder)
-        sizes = {folder: _size(folder) for folder in self._part("snapshots").iterdir()}
+        sizes = {folder: size_of(folder) for folder in self._part("snapshots").iterdir()}
         pins = {folder: self._part("locks") / f"{folder.name}.use" for folder in sizes}
         total = sum(sizes.values())
         for folder in sorted(sizes, key=lambda each: _last_used(pins[each])):
@@ -68,17 +124,13 @@ class Cache:
                 total -= sizes[folder]
 
     def _lock_file(self, name: str) -> IO[bytes]:
-        return (self._part("locks") / name).open("ab")
+        with writing():
+            return (self._part("locks") / name).open("ab")
 
     def _part(self, name: str) -> Path:
-        try:
+        with writing():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.folder / name).mkdir(exist_ok=True)
-        except OSError as error:
-            raise LoadError(
-                f"The cache folder can't be written ({error.strerror}). "
-                "Set TAGSERVE_CACHE to a folder that can."
-            ) from None
         return self.folder / name
 
 
@@ -89,7 +141,7 @@ def publish(finished: Path, place: Path) -> None:
     finished.rename(place)
 
 
-def _size(folder: Path) -> int:
+def size_of(folder: Path) -> int:
     total = 0
     for path in folder.rglob("*"):
         with suppress(OSError):  # another process may be evicting it

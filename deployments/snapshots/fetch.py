@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from deployments.contract.errors import LoadError
-from deployments.snapshots.cache import Cache, publish
+from deployments.snapshots.cache import Cache, publish, writing
 from deployments.snapshots.snapshot import is_whole
 
 CHUNK_BYTES = 32 * 2**20
@@ -17,7 +17,7 @@ async def fetch_snapshot(cache: Cache, key: str, supervisor: Any) -> None:
         return
     # On the Supervisor's own node this call mends the very folder, so it comes before the lock.
     sizes: dict[str, int] = await supervisor.snapshot_files.remote(key)
-    with ExitStack() as stack:
+    with writing(), ExitStack() as stack:
         await asyncio.to_thread(stack.enter_context, cache.building(key))
         if await asyncio.to_thread(is_whole, folder):
             return

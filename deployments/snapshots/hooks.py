@@ -25,7 +25,7 @@ class Hooks:
     @classmethod
     def of(cls, module: ModuleType | None) -> "Hooks":
         found = (getattr(module, name, None) for name in ("preprocess", "postprocess"))
-        return cls(*(hook and _guarded(hook) for hook in found))
+        return cls(*(hook and guarded(hook) for hook in found))
 
 
 def import_module(path: Path) -> ModuleType:
@@ -41,17 +41,17 @@ def import_module(path: Path) -> ModuleType:
     return module
 
 
-def _guarded(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
     """A hook that fills one object again for each image would hand callers each other's data. If its first
     two results show that, its calls run one at a time and each result is copied."""
     lock, first_two = threading.Lock(), list[Any]()
 
-    def call(value: Any) -> Any:
+    def call(*values: Any) -> Any:
         try:
             if len(first_two) == 2 and not _overlap(*first_two):
-                return hook(value)
+                return hook(*values)
             with lock:
-                result = hook(value)
+                result = hook(*values)
                 first_two[:] = [*first_two, result][:2]
                 return copy.deepcopy(result)
         except (Exception, SystemExit) as error:

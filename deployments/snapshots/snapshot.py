@@ -19,6 +19,19 @@ from deployments.machine.devices import Device
 _SEAL = "checksums.json"
 
 
+class Rechecking(Frozen):
+    """How int8 did on the photos that were set aside."""
+
+    margin: float
+    """A row is run again in float32 when its best two scores' logarithms are closer than this."""
+    agreement: float
+    """The part of the photos whose top class is float32's."""
+    rechecked: float
+    speedup: float
+    """Of the engine alone, rechecks included."""
+    photos: int
+
+
 class Candidate(Frozen):
     """One way to run a snapshot."""
 
@@ -27,12 +40,15 @@ class Candidate(Frozen):
     precision: Precision = "full"
     options: dict[str, Any] = {}
     """Only its engine reads them."""
+    int8: Rechecking | None = None
 
 
 class Choice(Candidate):
     """The candidate that serves on one kind of device. `engine` is empty if none may."""
 
     reason: str
+    bytes_per_element: float = 0
+    """What the engine takes of the machine's memory, for an input of open size."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,8 @@ class Snapshot:
         return Settings.model_validate_json((self.folder / "settings.json").read_bytes())
 
     def choice(self, device: Device) -> Choice:
+        if self.manifest.steps:
+            return Choice(engine="pipeline", reason="each of its models has an engine of its own")
         choice = Choice.model_validate_json((self.engine_folder(device) / "choice.json").read_bytes())
         if not choice.engine:
             raise LoadError(choice.reason)

@@ -6,10 +6,11 @@ from typing import Any
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
-from deployments.contract.options import ServerOptions, Site
+from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.replica import ReplicaSpec, marked_reason
-from deployments.contract.table import MODEL_DEPLOYMENT
+from deployments.contract.table import MODEL_DEPLOYMENT, PIPELINE_DEPLOYMENT, deployment_in
 from deployments.model.deployment import Model
+from deployments.pipeline.deployment import Pipeline
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import replicas_for_backlog
 from deployments.ray_compat.environment import replica_environment
@@ -46,6 +47,10 @@ class ServeApps:
         settings, placement = revision.source.settings, revision.placement
         spec = ReplicaSpec(
             owner=self._owner,
+            tag=revision.source.tag,
+            version=revision.source.version,
+            logs=LogOptions.of(self._options, self._site),
+            launcher=self._site.launcher,
             snapshot=revision.snapshot,
             max_batch=settings.batch.max_size,
             wait_seconds=settings.batch.wait_ms / 1000,
@@ -59,8 +64,8 @@ class ServeApps:
         )
         environment = replica_environment() | self._site.environment
         deployment = serve.deployment(
-            Model,
-            name=MODEL_DEPLOYMENT,
+            Pipeline if settings.steps else Model,
+            name=deployment_in(revision.app),
             ray_actor_options={
                 # Next to nothing, since replicas share cores; but enough to keep off a bare head.
                 "num_cpus": 0.01,
@@ -74,7 +79,8 @@ class ServeApps:
             logging_config={"enable_access_log": False},
             **_scaling(revision),
         )
-        target = serve.RunTarget(deployment.bind(spec), name=revision.app, route_prefix=None)
+        bound = deployment.bind(spec, self._options) if settings.steps else deployment.bind(spec)
+        target = serve.RunTarget(bound, name=revision.app, route_prefix=None)
         serve.run_many(
             [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
         )
@@ -83,7 +89,7 @@ class ServeApps:
         internals.start_deleting(app)
 
     def replicas(self) -> dict[str, list[dict[str, Any]]]:
-        return internals.running_replicas(MODEL_DEPLOYMENT)
+        return internals.running_replicas(MODEL_DEPLOYMENT, PIPELINE_DEPLOYMENT)
 
     def statuses(self) -> dict[str, AppStatus]:
         found = {}

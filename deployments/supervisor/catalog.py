@@ -6,8 +6,8 @@ from deployments.contract.errors import LoadError, TagserveError, cause_of, list
 from deployments.contract.model_config import WARMUP_FILE, Change, ModelConfig, read_config_file
 from deployments.contract.options import ServerOptions
 from deployments.contract.source import Source, TagSources
+from deployments.machine.store import is_within, open_store
 from deployments.supervisor.scan import Scanner, broken
-from deployments.supervisor.store import is_within, open_store
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Catalog:
         self._file_read_at: float | None = None
         self.problem: str | None = None
         """Why the config file's latest contents are not in force."""
+        self.unread: dict[str, str] = {}
+        """By path, why the last scan could not read it."""
 
     def scan(self) -> dict[str, TagSources]:
         """Raises when the models folder can't be read."""
@@ -40,7 +42,11 @@ class Catalog:
         """Reads it when that is due, and returns the tags that it has changed."""
         options, control = self._options, self._control
         every = options.config_poll_seconds
-        due = self._file_read_at is None or (every and now - self._file_read_at >= every)
+        due = (
+            self._file_read_at is None
+            or control.from_file is None
+            or (every and now - self._file_read_at >= every)
+        )
         if not (options.model_config_file and due):
             return set()
         self._file_read_at = now
@@ -91,8 +97,11 @@ class Catalog:
 
     def _everything(self) -> dict[str, TagSources]:
         configs = self._configs()
+        self.unread = {}
         if configs is None:
-            return self._scanner(self._options.models or "").scan()
+            found = (scanner := self._scanner(self._options.models or "")).scan()
+            self.unread |= scanner.unread
+            return found
         paths = {config.base_path for config in configs}
         self._scanners = {path: scanner for path, scanner in self._scanners.items() if path in paths}
         return {config.tag: self._configured(config) for config in configs}
@@ -104,13 +113,18 @@ class Catalog:
 
     def _configured(self, config: ModelConfig) -> TagSources:
         try:
-            found = self._scanner(config.base_path).scan_one(config.tag).get(config.tag)
+            scanner = self._scanner(config.base_path)
         except LoadError as error:
             return broken(config.tag, error.message)
+        try:
+            found = scanner.scan_one(config.tag).get(config.tag)
+            self.unread |= scanner.unread
+            problem = "There is no model under its base path yet. Copy one in."
         except Exception as error:
-            return broken(config.tag, f"Its base path can't be read: {cause_of(error)}.")
-        if found is None:
-            return broken(config.tag, "There is no model under its base path yet. Copy one in.")
+            found, problem = None, f"Its base path can't be read: {cause_of(error)}."
+        if found is None:  # a mount that has dropped out looks empty
+            self.unread[scanner.root] = f"{config.tag}: {problem}"
+            return broken(config.tag, problem)
         if found.policy is None:
             return found
         serve = list(config.serve) if isinstance(config.serve, tuple) else config.serve
@@ -149,7 +163,8 @@ class Catalog:
 
 def configs_in_file(options: ServerOptions) -> tuple[ModelConfig, ...]:
     """A models folder that is named beside the file bounds what the file may load."""
-    configs = read_config_file(options.model_config_file or "")
+    store = open_store(options.model_config_file or "")
+    configs = read_config_file(store.root, store.read)
     for config in configs:
         if options.models and not is_within(config.base_path, options.models):
             raise LoadError(_outside(config).message)

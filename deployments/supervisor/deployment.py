@@ -4,15 +4,17 @@ import asyncio
 import contextvars
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from ray import serve
 
 from deployments.contract.errors import LoadError, TagserveError, cause_of
 from deployments.contract.model_config import Change
-from deployments.contract.options import ServerOptions, Site
+from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.source import TagSources
 from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport, Table, VersionStatus
+from deployments.machine import logs, signals
 from deployments.ray_compat import internals
 from deployments.ray_compat.controller_interval import ControllerInterval
 from deployments.ray_compat.tuning import set_controller_interval
@@ -22,7 +24,7 @@ from deployments.supervisor.catalog import Catalog
 from deployments.supervisor.placement import MB
 from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.rollout import Rollout
-from deployments.supervisor.settling import Settler
+from deployments.supervisor.settling import Settler, pause_after_scan, unread_warning
 
 logger = logging.getLogger(__name__)
 
@@ -30,23 +32,29 @@ _BUSY_STEP_SECONDS = 0.1
 _QUIET_STEP_SECONDS = 1.0
 _IDLE_STEP_SECONDS = 3.0
 _ROUTERS_FOLLOW_SECONDS = 4
+_SCANS_TO_SETTLE = 2
 
 
 class Supervisor:
     async def __init__(self, options: ServerOptions, site: Site) -> None:  # type: ignore[misc]
         internals.keep_replica_port_on_node_address()
+        logs.start(LogOptions.of(options, site))
+        signals.end_on_sigterm(site.launcher)
         self._options = options
         self._owner = serve.get_replica_context().app_name
         self._nudged = asyncio.Event()
         self._published = asyncio.Condition()
         self._preparer = Preparer(Cache(), options.cache_mb * MB)
         apps = ServeApps(self._owner, options, site)
+        self._failure_level = logging.DEBUG if site.launcher else logging.WARNING  # a launcher logs them
         # This recovers the last table, so that routers never see an empty one after a restart.
-        self._rollout = Rollout(self._owner, apps, self._preparer, self._nudged.set)
+        self._rollout = Rollout(
+            self._owner, apps, self._preparer, self._nudged.set, failure_level=self._failure_level
+        )
         self._table = self._rollout.records.table
         self._wanted = self._rollout.records.wanted
         self._problem: str | None = None
-        self._steps = 0
+        self._steps = self._scans_begun = self._scans_ended = 0
         self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
         self._catalog = Catalog(options, self._rollout.records.control)
         self._settler = Settler(self._wanted)
@@ -68,18 +76,24 @@ class Supervisor:
     async def watch_routed(self, number: int, wait: float) -> Table | None:
         """As `watch`, but only once the routers have it too, so that what it says can be relied on."""
         if table := await self.watch(number, wait):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_ROUTERS_FOLLOW_SECONDS):
-                    while any(
-                        report.table_number < table.number
-                        for report in self._rollout.live_reports(time.time())
-                    ):
-                        await asyncio.sleep(_BUSY_STEP_SECONDS / 10)
+            await self._routed(table.number)
         return table
 
-    async def figures(self) -> dict[str, Figures]:
-        """Each router's, as of its last report."""
-        return {report.router: report.figures for report in self._rollout.live_reports(time.time())}
+    async def _routed(self, number: int) -> int:
+        """Waits for every router to have that table, since a caller's next request may reach any."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ROUTERS_FOLLOW_SECONDS):
+                while any(each.table_number < number for each in self._rollout.live_reports(time.time())):
+                    await asyncio.sleep(_BUSY_STEP_SECONDS / 10)
+        return number
+
+    async def figures(self, report: RouterReport) -> dict[str, Figures]:
+        """Each router's, as of its last report.
+
+        The asker's own is kept too, or a counter would fall when the next scrape reaches another router.
+        """
+        self._rollout.hear(report)
+        return {each.router: each.figures for each in self._rollout.live_reports(time.time())}
 
     async def control(self, change: Change) -> tuple[int, TagserveError | None]:
         """Returns once the change has taken effect or failed, with the number of the table that shows it."""
@@ -89,24 +103,36 @@ class Supervisor:
                 await self._scan(tags)
         except TagserveError as error:
             return self._table.number, error
-        self._nudged.set()
-        after = self._steps + 1  # the step under way may have begun before the change
 
         def statuses() -> list[tuple[str, VersionStatus]]:
             models = self._table.models
             return [(tag, each) for tag in sorted(tags & models.keys()) for each in models[tag].versions]
 
-        async with self._published:
-            await self._published.wait_for(
-                lambda: (
-                    self._steps > after
-                    and not any(each.state in ("preparing", "loading") for _, each in statuses())
-                )
-            )
+        await self._next_step(
+            lambda: not any(each.state in ("preparing", "loading") for _, each in statuses())
+        )
         failed = [
-            f"{tag} v{each.version}: {each.reason}" for tag, each in statuses() if each.state == "failed"
+            f"{tag} v{each.version}: {each.reason}"
+            for tag, each in statuses()
+            if each.state in ("failed", "missing")
         ]
-        return self._table.number, LoadError(" ".join(failed)) if failed else None
+        return await self._routed(self._table.number), LoadError(" ".join(failed)) if failed else None
+
+    async def catch_up(self) -> tuple[int, None]:
+        """Waits for a table that shows what is in the folder now, and returns its number."""
+        enough = self._scans_begun + _SCANS_TO_SETTLE
+        while self._options.poll_seconds and self._scans_ended < enough:
+            await asyncio.sleep(_BUSY_STEP_SECONDS)
+        await self._next_step(lambda: True)
+        return await self._routed(self._table.number), None
+
+    async def _next_step(self, condition: Callable[[], bool]) -> None:
+        enough = self._steps + 2  # the step under way may have begun before the change
+        async with self._published:
+            while self._steps < enough or not condition():
+                if self._steps < enough:
+                    self._nudged.set()
+                await self._published.wait()
 
     async def lease_card(self, app: str, pid: int, given: str | None = None) -> str | None:
         return await self._rollout.lease(app, pid, given)
@@ -142,19 +168,30 @@ class Supervisor:
         options, first = self._options, True
         while True:
             async with self._scanning:
+                began, cpu = time.monotonic(), time.process_time()
                 changed = await asyncio.to_thread(self._catalog.follow_config_file, time.time())
                 if first or changed or options.poll_seconds:
                     await self._scan(changed)
+                # Neither waiting for a bucket nor the work of other threads is the scan's own.
+                cost = min(time.monotonic() - began, time.process_time() - cpu)
             first = self._wanted is None
-            await asyncio.sleep(options.poll_seconds or _QUIET_STEP_SECONDS)
+            await asyncio.sleep(pause_after_scan(options.poll_seconds or _QUIET_STEP_SECONDS, cost))
 
     async def _scan(self, at_once: set[str]) -> None:
         wanted: dict[str, TagSources] | None
+        catalog = self._catalog
+        self._scans_begun += 1
         try:
-            wanted = self._settler.settle(await asyncio.to_thread(self._catalog.scan), time.time(), at_once)
-            problem = self._catalog.problem
+            found = await asyncio.to_thread(catalog.scan)
+            wanted = self._settler.settle(found, time.time(), at_once, catalog.unread)
+            problem = " ".join(filter(None, (catalog.problem, unread_warning(catalog.unread)))) or None
         except Exception as error:
             wanted, problem = self._wanted, f"The models folder can't be read: {cause_of(error)}."
+        self._scans_ended += 1
+        if problem and problem != self._problem:
+            logger.log(self._failure_level, "%s", problem)
+        elif self._problem and not problem:
+            logger.info("The models can be read again.")
         if (wanted, problem) != (self._wanted, self._problem):
             self._wanted, self._problem = wanted, problem
             self._nudged.set()

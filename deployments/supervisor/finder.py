@@ -1,15 +1,18 @@
 """Tells which of a folder's entries are versions, and which are a model's files."""
 
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from deployments.contract.errors import cause_of
+from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
+from deployments.machine.store import Entry, Store
 from deployments.prepare.formats import all_formats, is_lfs_pointer, recognise
 from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, Format
 from deployments.prepare.formats.names import is_meant_as_a_model, may_be_a_model
-from deployments.supervisor.store import Entry, Store
 
 Value = TypeVar("Value")
 
@@ -20,6 +23,11 @@ _IGNORED = re.compile(
 VERSION = re.compile(r"[0-9]{1,18}")
 _ALMOST_A_VERSION = re.compile(r"(?i)(v|ver|version)?[-_. ]?[0-9].*|.*saved_?model.*|export.*")
 _DEEPEST_EXPORT = 2
+# A data set has too many of these to open each.
+_DATA = re.compile(r"(?i)\.(jpe?g|png|gif|webp|bmp|tiff?|csv|npy|mp4)$")
+_STEPS = re.compile(rb"(?m)^[^\w #]*steps\W*?:")
+_OTHER_TOOLS_STEPS = re.compile(rb"(?m)^[ -]*(name|script|task|bash|command|run|uses|checkout|template):")
+_STEPS_WITHIN_BYTES = 65_536
 
 
 class Finder:
@@ -29,13 +37,27 @@ class Finder:
         self._store = store
         self._known: dict[tuple[str, Entry], Any] = {}
         self._seen: dict[tuple[str, Entry], Any] = {}
+        self._listings: dict[str, list[Entry]] = {}
+        self._being_deployed: set[str] = set()
+        self.unread: dict[str, str] = {}
+        """The paths that the last scan failed to read, each with a sentence that says why."""
 
     @contextmanager
-    def forgetting(self) -> Iterator[None]:
+    def scanning(self) -> Iterator[None]:
         """Drops what a whole scan did not come across."""
         self._known, self._seen = self._known | self._seen, {}
+        self._listings, self._being_deployed, self.unread = {}, set(), {}
         yield
-        self._known = {}
+        self._known, self._listings = {}, {}
+
+    def failed(self, path: str, error: OSError) -> str:
+        """Notes that this error leaves open what is at `path`, and says why."""
+        return self._note(path, str(error.filename or path), cause_of(error))
+
+    def _note(self, path: str, culprit: str, cause: str) -> str:
+        name = culprit.removeprefix(self._store.root + "/")
+        self.unread[path] = f"{posixpath.basename(name) if name == culprit else name} can't be read: {cause}."
+        return self.unread[path]
 
     def versions(self, entries: list[Entry]) -> dict[int, list[Entry]]:
         versions: dict[int, list[Entry]] = defaultdict(list)
@@ -80,7 +102,7 @@ class Finder:
         return messages
 
     def model_files(self, entries: list[Entry], depth: int = 0) -> dict[str, Entry]:
-        files = {entry.name: entry for entry in entries if self.is_model_file(entry, entries)}
+        files = {entry.name: entry for entry in self.loose_files(entries)}
         folders = [entry for entry in entries if entry.is_folder]
         layouts = [each.layout for each in all_formats() if each.layout]
         # Its weights show such a model even when its main file is missing or damaged.
@@ -107,33 +129,69 @@ class Finder:
         found = (self._identify(entry)[0] for entry in entries if not entry.is_folder)
         return next((each.layout for each in found if each and each.layout), None)
 
-    def is_model_file(self, entry: Entry, beside: list[Entry] | None = None) -> bool:
-        if entry.is_folder:
+    def loose_files(self, entries: list[Entry]) -> list[Entry]:
+        """Those of these entries that are a model's files."""
+        names = {entry.name for entry in entries}
+        return [entry for entry in entries if self.is_model_file(entry, names)]
+
+    def is_model_file(self, entry: Entry, beside: Collection[str] = ()) -> bool:
+        if entry.is_folder or _DATA.search(entry.path[-5:]):
             return False
-        if is_meant_as_a_model(entry.name, (each.name for each in beside or [])):
+        if is_meant_as_a_model(entry.name, beside):
             return True
         found, is_pointer = self._identify(entry)
-        if is_pointer:  # as likely a photo or a table as a model
-            return not re.search(r"\.(jpe?g|png|gif|webp|csv|txt|npz|npy|zip|mp4)$", entry.name, re.I)
+        if is_pointer:  # as likely a table as a model
+            return not entry.name.lower().endswith((".txt", ".npz", ".zip"))
         return found is not None
+
+    def is_pipeline(self, entry: Entry) -> bool:
+        """Of a settings file, which may be broken. One stays a pipeline whatever is then done to it."""
+
+        def has_our_steps(head: bytes) -> bool:
+            text = head.replace(b"\0", b"")
+            return bool(_STEPS.search(text)) and not _OTHER_TOOLS_STEPS.search(text)
+
+        try:
+            key = "pipeline", Entry(entry.path, False, "")
+            if key in self._known or self.read("steps", entry, has_our_steps, _STEPS_WITHIN_BYTES):
+                self._seen[key] = True
+            return key in self._seen
+        except OSError as error:
+            self.failed(entry.path, error)
+            return False
 
     def _identify(self, entry: Entry) -> tuple[Format | None, bool]:
         """Its format, and whether it is a Git LFS pointer."""
+        if entry.path in self.unread or _DATA.search(entry.path[-5:]):
+            return None, False
         try:
             return self.read("head", entry, lambda head: (recognise(head), is_lfs_pointer(head)), HEAD_BYTES)
-        except (PermissionError, FileNotFoundError):
+        except OSError as error:
+            self.failed(entry.path, error)
             return None, False
 
     def read(self, purpose: str, entry: Entry, parse: Callable[[bytes], Value], size: int = -1) -> Value:
         key = purpose, entry
         if key not in self._seen:
-            if key in self._known:
-                self._seen[key] = self._known[key]
-            else:
-                with self._store.open(entry.path) as file:
-                    self._seen[key] = parse(file.read(size))
+            known = key in self._known
+            self._seen[key] = self._known[key] if known else parse(self._store.read(entry.path, size))
         value: Value = self._seen[key]
         return value
 
+    def is_being_deployed(self, entry: Entry) -> bool:
+        if entry.is_folder and VERSION.fullmatch(entry.name):
+            with suppress(OSError):  # which is met again when the version is read
+                self.entries(entry.path)
+        return entry.path in self._being_deployed
+
     def entries(self, folder: str) -> list[Entry]:
-        return [entry for entry in self._store.entries(folder) if not _IGNORED.fullmatch(entry.name)]
+        if folder not in self._listings:
+            listed = self._store.entries(folder)
+            if {entry.name for entry in listed} & {DEPLOY_BEGUN, DEPLOY_DONE} == {DEPLOY_BEGUN}:
+                self._being_deployed.add(folder)
+            found = [entry for entry in listed if not _IGNORED.fullmatch(entry.name)]
+            for entry in found:
+                if entry.failure:
+                    self._note(entry.path, entry.path, entry.failure)
+            self._listings[folder] = found
+        return self._listings[folder]

@@ -18,6 +18,7 @@ MB = 2**20
 _WORKSPACE_BYTES = 512 * MB
 _WEIGHT_COPIES_ON_CARD = 2
 _WEIGHT_COPIES_IN_MEMORY = 4
+_PIPELINE_BYTES = 250 * MB
 # Unclaimed memory is divided as if this many more models were on the card.
 _LATER_MODELS = 2
 
@@ -73,8 +74,13 @@ class DoesNotFit(LoadError):
 
 def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardware, tags: int) -> Placement:
     """`tags` is the number of those that share the hardware."""
-    settings = source.settings
+    settings, name = source.settings, f"{source.tag} v{source.version}"
+    if manifest.steps:
+        least, most = _replica_range(source, hardware, 0, tags)
+        return Placement(source.tag, name, cpu_engine, least, most, _PIPELINE_BYTES)
     on_card = engines_for(manifest, settings, on_gpu=True) if hardware.cards and settings.gpu != 0 else []
+    if on_card and settings.precision == "int8":
+        raise LoadError("`precision: int8` is for CPUs. On a card use `precision: reduced`, or set `gpu: 0`.")
     engine = on_card[0] if on_card else find_engine(cpu_engine)
     share = (settings.gpu or _needed_share(source, manifest, hardware.card_bytes)) if on_card else 0
     if share and share * hardware.card_bytes < (floor := CUDA_CONTEXT_BYTES + manifest.weight_bytes):
@@ -87,7 +93,7 @@ def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardwa
     each, places = (hardware.cards_per_node, len(hardware.cards)) if share else (1, hardware.nodes)
     return Placement(
         tag=source.tag,
-        name=f"{source.tag} v{source.version}",
+        name=name,
         engine=engine.name,
         min_replicas=least,
         max_replicas=most,
@@ -225,7 +231,7 @@ def _refusal(refused: Placement, hardware: Hardware, others: Sequence[Placement]
         return problem(
             f"{refused.name} needs about {_memory([refused]) / MB:.0f} MB of memory, and other models hold "
             f"{_memory(others) / MB:.0f} of the {hardware.memory_bytes / MB:.0f} allowed. "
-            "Set `replicas.min: 0` for rarely used models, or raise --memory-mb."
+            "Set `replicas: {min: 0}` for rarely used models, or raise --memory-mb."
         )
     loads, count = card_loads(others, hardware).values(), refused.min_replicas
     held = listing(f"{each.name} {len(each.cards)} x {each.share}" for each in others if each.cards)
@@ -233,5 +239,5 @@ def _refusal(refused: Placement, hardware: Hardware, others: Sequence[Placement]
         f"{refused.name} needs {count} x {refused.share} of a GPU, and the {len(loads)} here "
         f"{'has' if len(loads) == 1 else 'have'} {', '.join(f'{load:.2f}' for load in loads)} "
         f"taken (by: {held}); in all {sum(loads) + count * refused.share:.2f}. Lower `gpu` or "
-        "`replicas.min`, set `replicas.min: 0` for rarely used models, or `gpu: 0` for small ones."
+        "`replicas.min`, set `replicas: {min: 0}` for rarely used models, or `gpu: 0` for small ones."
     )

@@ -16,6 +16,8 @@ class Known:
     proven: bool = False
     """It has loaded, answered its warm-up call and passed its examples."""
     failed: bool = False
+    needs_baseline: bool = False
+    """The gate must compare it with an older version, and none serves."""
 
 
 @dataclass
@@ -26,12 +28,18 @@ class Decision:
     """Version to revision."""
     traffic: dict[int, float] = field(default_factory=dict)
     version_labels: dict[str, int] = field(default_factory=dict)
+    shadow: int | None = None
     missing: list[int] = field(default_factory=list)
     """Versions that the settings name and the folder lacks."""
 
 
-def decide(sources: TagSources | None, known: Sequence[Known], version_labels: dict[str, int]) -> Decision:
-    """`known` is oldest first, and `version_labels` are those in force. Nothing that answers is
+def decide(
+    sources: TagSources | None,
+    known: Sequence[Known],
+    version_labels: dict[str, int],
+    traffic: dict[int, float] | None = None,
+) -> Decision:
+    """`known` is oldest first; `version_labels` and `traffic` are those in force. Nothing that answers is
     retired before what replaces it is proven."""
     if sources is None:
         return Decision(retire=[each.revision for each in known])
@@ -43,8 +51,10 @@ def decide(sources: TagSources | None, known: Sequence[Known], version_labels: d
     ranked = sorted((each for each in known if each.proven), key=lambda each: each.revision in current)
     proven = {each.version: each.revision for each in ranked}
 
-    served = _served(policy, sorted(sources.versions, reverse=True), failed - proven.keys())
-    named = {*served, *policy.labels.values(), *policy.traffic}
+    shadows = set() if policy.shadow is None else {policy.shadow}
+    unusable = (failed | {each.version for each in known if each.needs_baseline}) - proven.keys()
+    served = _served(policy, sorted(sources.versions.keys() - shadows, reverse=True), unusable)
+    named = {*served, *policy.labels.values(), *policy.traffic, *shadows}
     wanted = named & sources.versions.keys()
     routes = {version: proven[version] for version in wanted if version in proven}
     if wanted - routes.keys() - failed or not routes.keys() & {*served, *policy.traffic}:
@@ -57,9 +67,19 @@ def decide(sources: TagSources | None, known: Sequence[Known], version_labels: d
         if in_force[label] in proven:
             routes[in_force[label]] = proven[in_force[label]]
 
-    traffic = {version: weight for version, weight in policy.traffic.items() if weight and version in routes}
-    if routes and not traffic:
-        traffic = {max(routes.keys() & set(served) or routes): 1}
+    before = {version: weight for version, weight in (traffic or {}).items() if version in proven}
+    weights = {version: weight for version, weight in policy.traffic.items() if weight}
+    traffic = {version: weight for version, weight in weights.items() if version in routes}
+    # Or a canary would take all that was meant for a version which is loading, or has failed.
+    is_outweighed = sum(weights[each] for each in weights.keys() & wanted - routes.keys()) > sum(
+        traffic.values()
+    )
+    if not traffic or (is_outweighed and before.keys() & sources.versions.keys()):
+        # Where weights are set, no version gets traffic just because it is the newest that is ready.
+        waits = weights and ((weights.keys() & wanted) - failed or before.keys() & sources.versions.keys())
+        others = routes.keys() - shadows
+        traffic = before if waits or not others else {max(others & set(served) or others): 1}
+        routes |= {version: proven[version] for version in traffic}
 
     keep = {*routes.values(), *(sources.versions[version].revision for version in wanted)}
     taken = {each.revision for each in known}
@@ -73,6 +93,7 @@ def decide(sources: TagSources | None, known: Sequence[Known], version_labels: d
         routes=routes,
         traffic=traffic,
         version_labels=in_force,
+        shadow=next(iter((shadows & routes.keys()) - traffic.keys()), None),
         missing=sorted(named - wanted),
     )
 

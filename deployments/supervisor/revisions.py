@@ -6,14 +6,16 @@ import pickle
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, Protocol
 
 from deployments.contract.manifest import Manifest
+from deployments.contract.settings import EvaluationSettings
 from deployments.contract.source import Source, TagSources
-from deployments.contract.table import State, Table
+from deployments.contract.table import PIPELINE_DEPLOYMENT, State, Table
 from deployments.supervisor.catalog import Control
 from deployments.supervisor.placement import Placement
 from deployments.supervisor.policy import Known
+from deployments.supervisor.verdicts import Verdict
 
 
 @dataclass(eq=False)
@@ -41,6 +43,14 @@ class Revision:
     attempts: int = 0
     made_way: bool = False
     """It was unloaded so that its successor could load."""
+    lacks_models: bool = False
+    """It is a pipeline whose models are not all there, or do not fit its steps."""
+    gate: Literal["open", "shut", "trial"] = "open"
+    """While it is shut the revision may not load, and on trial it loads but answers only the gate."""
+    evaluation: EvaluationSettings | None = None
+    """As its settings say now, since a change to these loads nothing anew."""
+    verdict: Verdict | None = None
+    needs_baseline: bool = False
 
     @property
     def name(self) -> str:
@@ -48,7 +58,19 @@ class Revision:
 
     @property
     def known(self) -> Known:
-        return Known(self.source.revision, self.source.version, self.proven, self.state == "failed")
+        # Or each retry would cancel the older version that is being prepared in its place.
+        failed = self.state == "failed" or (
+            self.attempts > 0 and (self.state == "preparing" or self.gate != "open")
+        )
+        return Known(self.source.revision, self.source.version, self.proven, failed, self.needs_baseline)
+
+    @property
+    def is_being_tried(self) -> bool:
+        return self.gate == "trial" and bool(self.replicas)
+
+    @property
+    def log_fields(self) -> dict[str, object]:
+        return {"model": self.source.tag, "version": self.source.version}
 
     @property
     def has_state(self) -> bool:
@@ -74,6 +96,11 @@ class Revision:
             cards = tuple((planned | Counter(self.leases.values())).elements())
         count = max(self.placement.min_replicas, len(self.replicas))
         return replace(self.placement, min_replicas=count, cards=cards)
+
+
+class Fail(Protocol):
+    def __call__(self, revision: Revision, reason: str, again: bool) -> None:
+        """With `again`, it is retried after a pause."""
 
 
 @dataclass
@@ -109,12 +136,38 @@ class Records:
     @property
     def waiting(self) -> list[Revision]:
         """For a place, in the order of their claims to one."""
-        found = (each for each in self.revisions.values() if each.state == "loading" and not each.app)
+        found = (
+            each
+            for each in self.revisions.values()
+            if each.state == "loading" and not (each.app or each.lacks_models or each.gate == "shut")
+        )
         return sorted(found, key=lambda each: (each.since * each.may_unload, not each.proven, each.name))
 
     @property
     def apps(self) -> list[str]:
         return [*self.draining, *(each.app for each in self.revisions.values() if each.app)]
+
+    def release(self, revision: Revision) -> None:
+        """Leaves its app, if it has one, to drain."""
+        if revision.app:
+            self.draining[revision.app] = Draining(
+                tag=revision.source.tag,
+                version=revision.source.version,
+                placement=revision.holding,
+                table_number=self.table.number + 1 if revision.state == "ready" else 0,
+            )
+        revision.app, revision.placement, revision.replicas, revision.leases = None, None, [], {}
+
+    def prune_failures(self) -> None:
+        """Forgets those of versions that have left the folder."""
+        wanted = self.wanted or {}
+        self.load_failures = {
+            tag: Counter(
+                {number: count for number, count in counts.items() if number in wanted[tag].versions}
+            )
+            for tag, counts in self.load_failures.items()
+            if tag in wanted
+        }
 
     def dump(self, code_version: str) -> bytes:
         """App names come first, in a form that any other release can read, to clean up."""
@@ -134,4 +187,5 @@ class Records:
 def app_name(owner: str, source: Source, unique: str) -> str:
     """Each load gets a new name, so that no handle or status of an earlier one can linger."""
     digest = hashlib.sha256(f"{source.revision}{unique}".encode()).hexdigest()[:8]
-    return f"{owner}.{re.sub(r'[^A-Za-z0-9_-]', '_', source.tag)[:60]}.v{source.version}.{digest}"
+    name = f"{owner}.{re.sub(r'[^A-Za-z0-9_-]', '_', source.tag)[:60]}.v{source.version}.{digest}"
+    return f"{name}.{PIPELINE_DEPLOYMENT}" if source.settings.steps else name

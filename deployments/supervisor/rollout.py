@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -10,31 +9,32 @@ from dataclasses import replace
 
 import psutil
 
-from deployments.contract.errors import LoadError, cause_of
+from deployments.contract.errors import LoadError
 from deployments.contract.source import TagSources
-from deployments.contract.table import RouterReport, Table
-from deployments.machine.devices import Device
+from deployments.contract.table import ModelEntry, RouterReport, Table
+from deployments.pipeline.wiring import NotYet, steps_by_tag, wire
 from deployments.prepare.launch import code_version
+from deployments.snapshots.cache import CacheError
 from deployments.supervisor.apps import AppStatus, ServeApps
-from deployments.supervisor.eviction import IDLE_SECONDS, make_way
+from deployments.supervisor.gate import GATE, Gate
 from deployments.supervisor.leases import free_card
-from deployments.supervisor.placement import Hardware, Placement, demand, has_room_for, plan
+from deployments.supervisor.loads import Loads
 from deployments.supervisor.policy import Decision, decide
+from deployments.supervisor.preparations import Preparations
 from deployments.supervisor.preparer import Preparer
-from deployments.supervisor.revisions import Draining, Records, Revision, app_name
-from deployments.supervisor.staging import CopyError
+from deployments.supervisor.revisions import Records, Revision
 from deployments.supervisor.tables import model_entry
+from deployments.supervisor.turns import asked_for
 
 logger = logging.getLogger(__name__)
 
 _ROUTER_GONE_SECONDS = 10
 _ROUTERS_REPORT_WITHIN_SECONDS = 3
 _RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 60
 _START_ATTEMPTS = 3
 _START_TIMEOUT_SECONDS = 1800  # a cloud may take this long to bring up a node
 _SIBLINGS_TIMEOUT_SECONDS = 60
-_PLAN_TOGETHER_SECONDS = 180
-_SCHEDULING_SECONDS = 30
 
 
 class Rollout:
@@ -47,25 +47,29 @@ class Rollout:
         preparer: Preparer,
         nudge: Callable[[], None],
         clock: Callable[[], float] = time.time,
+        failure_level: int = logging.WARNING,
     ) -> None:
         """`nudge` asks for a step soon."""
-        self._owner = owner
         self._apps = apps
         self._preparer = preparer
         self._nudge = nudge
-        self._clock = clock
+        self._clock, self._failure_level = clock, failure_level
         self._saving = asyncio.Lock()
         self._saved = apps.load()
         self.records = Records.load(self._saved, code_version()) if self._saved else Records()
         self._reports: dict[str, tuple[RouterReport, float]] = {}
-        self._preparing: dict[str, asyncio.Task[None]] = {}
         self._first_tags: set[str] | None = None
         self._began = self._clock()
+        self._preparations = Preparations(self.records, preparer, self._fail, nudge, clock)
+        self._loads = Loads(self.records, owner, apps, self._fail, self._save, self._began)
+        self._gate = Gate(self.records, self._fail, nudge)
 
     @property
     def busy(self) -> bool:
         """Whether something under way is worth checking on often."""
-        loading = any(each.state == "loading" for each in self.records.revisions.values())
+        loading = any(
+            each.state == "loading" and not each.is_being_tried for each in self.records.revisions.values()
+        )
         return loading or bool(self.records.draining)
 
     def hear(self, report: RouterReport) -> None:
@@ -106,10 +110,15 @@ class Rollout:
         await self._observe()
         now = self._clock()
         decisions = self._decide(now)
-        self._wake_and_unload(now)
-        await self._start_waiting(len(decisions) or 1, now)
+        self._wire_pipelines(now)
+        self._loads.wake_and_unload(self.live_reports(now), now)
+        await self._loads.start_waiting(len(decisions) or 1, self.live_reports(now), now)
         self._preparer.keep_only({each.snapshot for each in records.revisions.values() if each.snapshot})
         await self._publish(decisions, problem)
+        if report := await self._gate.follow_table():
+            self.hear(report)
+        else:
+            self._reports.pop(GATE, None)
         await self._delete_drained(now)
 
     async def delete_everything(self) -> None:
@@ -125,7 +134,12 @@ class Rollout:
         deployed = {each.app: each for each in records.revisions.values() if each.app}
         running = await asyncio.to_thread(self._apps.replicas)
         for app, revision in deployed.items():
+            before = {each["pid"] for each in revision.replicas}
             revision.replicas = sorted(running.get(app, []), key=lambda each: (each["node"], each["pid"]))
+            for ended in sorted(before - {each["pid"] for each in revision.replicas}):
+                too_few = len(revision.replicas) < revision.holding.min_replicas
+                level = logging.WARNING if too_few else logging.INFO
+                logger.log(level, "The replica with pid %d has ended.", ended, extra=revision.log_fields)
             self._forget_ended_replicas(revision)
             for first in revision.replicas[:1]:
                 revision.engine, revision.engine_reason = first["engine"], first["engine_reason"]
@@ -139,17 +153,22 @@ class Rollout:
 
     def _follow(self, revision: Revision, status: AppStatus | None, now: float) -> None:
         assert revision.placement
+        records = self.records
         if status is None:  # somebody deleted it, or we were stopped before we deployed it
-            self._release(revision)
+            records.release(revision)
             revision.enter("loading", now)
         elif revision.state == "ready":
             revision.reason = None if revision.replicas else status.reason
+        elif revision.gate != "open" and revision.replicas:
+            return
         elif status.failed or now - revision.since > _START_TIMEOUT_SECONDS:
-            self._release(revision)
+            records.release(revision)
             revision.attempts += 1
             unexplained = "Its replica died or never started; see its log in Ray's dashboard."
             again = revision.proven or (status.reason is None and revision.attempts < _START_ATTEMPTS)
-            self._fail(revision, status.reason or unexplained, again)
+            self._fail(
+                revision, status.reason or unexplained, again or CacheError.explains(status.reason or "")
+            )
         elif len(revision.replicas) >= (
             1 if now - revision.since > _SIBLINGS_TIMEOUT_SECONDS else revision.placement.min_replicas
         ):
@@ -165,158 +184,51 @@ class Rollout:
         decisions = {}
         for tag in sorted({*records.wanted, *(each.source.tag for each in records.revisions.values())}):
             known = [each.known for each in records.revisions.values() if each.source.tag == tag]
-            before = records.table.models.get(tag)
-            decisions[tag] = decide(records.wanted.get(tag), known, before.version_labels if before else {})
+            before = records.table.models.get(tag) or ModelEntry()
+            decisions[tag] = decide(records.wanted.get(tag), known, before.version_labels, before.traffic)
             for name in decisions[tag].retire:
-                self._release(records.revisions.pop(name))
-                if task := self._preparing.pop(name, None):
-                    task.cancel()
+                records.release(records.revisions.pop(name))
+                self._preparations.cancel(name)
             for source in decisions[tag].load:
                 records.revisions[source.revision] = Revision(source, since=now)
-        for name, revision in records.revisions.items():
+        for revision in records.revisions.values():
             if revision.source.problem and revision.state != "failed":
                 self._fail(revision, revision.source.problem, again=False)
             elif revision.state == "failed" and revision.retry_at and now >= revision.retry_at:
                 revision.retry_at = None
                 revision.enter("loading" if revision.snapshot else "preparing", now, revision.reason)
-            if revision.state == "preparing" and name not in self._preparing:
-                self._preparing[name] = asyncio.create_task(self._prepare(name, revision))
+        self._gate.review(decisions, now)
+        records.prune_failures()
+        self._preparations.start(asked_for(self.live_reports(now)))
         return decisions
-
-    async def _prepare(self, name: str, revision: Revision) -> None:
-        try:
-            snapshot = await self._preparer.prepare(revision.source)
-            choice = snapshot.choice(Device.cpu())
-            revision.snapshot, revision.manifest = snapshot.key, snapshot.manifest
-            revision.engine, revision.engine_reason = choice.engine, choice.reason
-            revision.enter("loading", self._clock())
-        except LoadError as error:
-            self._fail(revision, error.message, again=isinstance(error, CopyError))
-        except Exception as error:
-            logger.exception("Preparing %s failed.", revision.name)
-            self._fail(
-                revision, f"Preparing it failed: {cause_of(error)}. See the Supervisor's log.", again=True
-            )
-        del self._preparing[name]
-        self._nudge()
 
     def _fail(self, revision: Revision, reason: str, again: bool) -> None:
         if reason != revision.reason:
-            logger.warning("%s failed: %r", revision.name, reason)
+            logger.log(self._failure_level, "%s failed: %r", revision.name, reason, extra=revision.log_fields)
         revision.enter("failed", self._clock(), reason)
         self.records.load_failures.setdefault(revision.source.tag, Counter())[revision.source.version] += 1
-        revision.retry_at = self._clock() + _RETRY_SECONDS * (1 + revision.attempts) if again else None
+        pause = min(_RETRY_SECONDS * (1 + revision.attempts), _LONGEST_RETRY_SECONDS)
+        revision.retry_at = self._clock() + pause if again else None
 
-    def _wake_and_unload(self, now: float) -> None:
-        waited_for = {
-            name
-            for report in self.live_reports(now)
-            for name, idle in report.idle_seconds.items()
-            if not idle
-        }
-        for name, revision in self.records.revisions.items():
-            if revision.state == "idle" and (name in waited_for or not revision.may_unload):
-                if not self._successor_is_loading(revision):
-                    revision.enter("loading", now)
-            elif revision.state == "ready" and revision.may_unload:
-                limit = max(revision.source.settings.replicas.idle_seconds, IDLE_SECONDS)
-                if now - revision.last_used > limit:
-                    self._unload(revision, now)
-
-    def _successor_is_loading(self, revision: Revision) -> bool:
-        return revision.made_way and any(
-            other.source.tag == revision.source.tag and other.state == "loading" and not other.proven
-            for other in self.records.revisions.values()
-        )
-
-    async def _start_waiting(self, tags: int, now: float) -> None:
-        records = self.records
-        if not records.waiting:
-            return
-        hardware = await asyncio.to_thread(self._apps.hardware)
-
-        def demand_of(revision: Revision) -> Placement:
-            assert revision.manifest and revision.engine
-            return demand(revision.source, revision.manifest, revision.engine, hardware, tags)
-
-        # The models found at start are planned together, as `tagserve plan` does it.
-        preparing = any(each.state == "preparing" for each in records.revisions.values())
-        early = preparing and not records.table.started and now - self._began < _PLAN_TOGETHER_SECONDS
-        # An old version that has stopped first must find its room again if the new one fails.
-        lent = any(map(self._successor_is_loading, records.revisions.values()))
-        serving = {each.source.tag for each in records.revisions.values() if each.proven}
-        demands = {}
-        for revision in (each for each in records.waiting if each.source.tag in serving or not lent):
+    def _wire_pipelines(self, now: float) -> None:
+        """At every step, since the models that they name come and go."""
+        on_disk = steps_by_tag(self.records.wanted or {})
+        for revision in self.records.revisions.values():
+            if not (revision.manifest and revision.manifest.steps):
+                continue
             try:
-                if not ((wanted := demand_of(revision)).share and early):
-                    demands[revision] = wanted
+                revision.manifest = wire(revision.source.tag, revision.manifest, self.records.table, on_disk)
             except LoadError as error:
-                self._fail(revision, error.message, again=True)
-        outcomes = plan(list(demands.values()), hardware, tags, [each.holding for each in records.loaded])
-        planned = dict(zip(demands, outcomes, strict=True))
-        for revision in sorted(planned, key=lambda each: -demands[each].share):
-            if isinstance(placement := planned[revision], Placement):
-                if not self._may_start(placement, hardware, now):
-                    revision.reason = "It is waiting for other replicas to start or stop."
-                    continue
-                revision.placement, revision.made_way = placement, False
-                revision.app = app_name(self._owner, revision.source, os.urandom(8).hex())
-                revision.enter("loading", now)
-                await self._save()  # first, so that no restart can leave an app that nobody owns
-                await asyncio.to_thread(self._apps.deploy, revision, hardware)
-        for revision, refusal in planned.items():
-            if isinstance(refusal, LoadError):
-                replaced = self._replaced_by(revision)
-                gone = make_way(revision, records.loaded, replaced, demand_of, hardware, now)
-                if gone is None:
-                    self._fail(revision, refusal.message, again=True)
-                    continue
-                revision.reason = f"It is waiting for room. {refusal.message}"
-                for other in gone:
-                    self._unload(other, now)
-                    other.made_way = other in replaced
-
-    def _may_start(self, placement: Placement, hardware: Hardware, now: float) -> bool:
-        records = self.records
-        # Somebody else's Ray packs in order of arrival, so there the largest shares go first, one at a time.
-        if placement.share and not hardware.embedded and len(hardware.cards) > 1:
-            unscheduled = (
-                each
-                for each in records.loaded
-                if each.holding.cards and len(each.leases) < each.holding.min_replicas
-            )
-            if any(
-                each.state == "loading" and now - each.since < _SCHEDULING_SECONDS for each in unscheduled
-            ):
-                return False
-        return has_room_for(
-            placement, hardware, [*records.leaving, *(each.holding for each in records.loaded)]
-        )
-
-    def _replaced_by(self, newcomer: Revision) -> list[Revision]:
-        """What the policy will retire once the newcomer is proven."""
-        tag, records = newcomer.source.tag, self.records
-        known = [
-            replace(each.known, proven=True) if each is newcomer else each.known
-            for each in records.revisions.values()
-            if each.source.tag == tag
-        ]
-        retired = decide((records.wanted or {}).get(tag), known, {}).retire
-        return [records.revisions[name] for name in retired if records.revisions[name].state == "ready"]
-
-    def _unload(self, revision: Revision, now: float) -> None:
-        self._release(revision)
-        revision.enter("idle" if revision.proven else "loading", now)
-
-    def _release(self, revision: Revision) -> None:
-        if revision.app:
-            self.records.draining[revision.app] = Draining(
-                tag=revision.source.tag,
-                version=revision.source.version,
-                placement=revision.holding,
-                table_number=self.records.table.number + 1 if revision.state == "ready" else 0,
-            )
-        revision.app, revision.placement, revision.replicas, revision.leases = None, None, [], {}
+                revision.lacks_models = True
+                self.records.release(revision)
+                if isinstance(error, NotYet):
+                    revision.enter("loading", now, error.message)
+                elif revision.reason != error.message:
+                    self._fail(revision, error.message, again=False)
+            else:
+                if revision.lacks_models:
+                    revision.lacks_models = False
+                    revision.enter("loading", now)
 
     async def _publish(self, decisions: dict[str, Decision], problem: str | None) -> None:
         records, before = self.records, self.records.table

@@ -3,36 +3,45 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
-from deployments.contract.source import Source, SourceFile, TagSources
+from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
+from deployments.evaluation.photos import is_photo
+from deployments.machine.store import Entry, Store
 from deployments.prepare import companions
 from deployments.prepare.formats.names import may_be_a_model, stem_of
 from deployments.supervisor.finder import VERSION, Finder
-from deployments.supervisor.store import Entry, Store
 from deployments.supervisor.triton_config import TRITON_CONFIG, read_triton_config
 
 _SETTINGS_SUFFIXES = (".yaml", ".yml")
 _LABEL_FILES = ("labels.txt", "labels.json")
+_MOST_CALIBRATION_PHOTOS = 500
+_WORD_END = re.compile(r"[-_.]")
 
 
 class Scanner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._finder = Finder(store)
+        self.root = store.root
+
+    @property
+    def unread(self) -> dict[str, str]:
+        """By path, why the last scan could not read it. What the scan says of those paths proves nothing."""
+        return self._finder.unread
 
     def scan(self) -> dict[str, TagSources]:
         """Raises when the folder itself can't be read."""
-        with self._finder.forgetting():
+        with self._finder.scanning():
             return self._root()
 
     def scan_one(self, tag: str | None = None) -> dict[str, TagSources]:
         """Takes the root as one model: a file, a model's folder, or one version's folder."""
-        with self._finder.forgetting():
+        with self._finder.scanning():
             return self._one(tag)
 
     def _root(self) -> dict[str, TagSources]:
@@ -42,22 +51,30 @@ class Scanner:
         entries = self._finder.entries(root.path)
         folders = [entry for entry in entries if entry.is_folder]
         numbered = folders and all(VERSION.fullmatch(entry.name) for entry in folders)
-        loose = [entry for entry in entries if self._finder.is_model_file(entry)]
-        if self._finder.layout(entries) or (numbered and not loose):
+        loose = self._finder.loose_files(entries)
+        if self._finder.layout(loose) or (numbered and not loose):
             return self._one()
 
-        tags = self._loose_files(root.path, entries)
-        for folder in folders:
-            if (found := self._folder(folder.name, folder.path)) and folder.name in tags:
-                message = f"Both a folder and a file claim the tag {folder.name!r}. Rename one."
-                found = broken(folder.name, message)
-            if found:
-                tags[folder.name] = found
+        tags = {each.name: found for each in folders if (found := self._folder(each.name, each.path))}
+        models: dict[str, list[Entry]] = defaultdict(list)
+        for entry in loose:
+            models[stem_of(entry.name)].append(entry)
+        for tag in tags.keys() & models.keys():
+            message = f"Both a folder and a file claim the tag {tag!r}. Rename one."
+            tags[tag] = broken(tag, message, *tags[tag].versions, folder=f"{root.path}/{tag}")
         for entry in (each for each in entries if not each.is_folder and may_be_a_model(each.name)):
-            if (stem := stem_of(entry.name)) not in tags:
-                tags[stem] = self._loose_model(stem, root.path, [entry], entries)
+            models.setdefault(stem_of(entry.name), [entry])
+        settings = [entry for entry in entries if entry.name.endswith(_SETTINGS_SUFFIXES)]
+        for entry in settings:
+            if (
+                (tag := stem_of(entry.name)) not in models
+                and tag not in tags
+                and self._finder.is_pipeline(entry)
+            ):
+                models[tag] = [entry]
+        tags = self._loose_models(models, root.path, entries) | tags
         for folder in (
-            each for each in folders if each.name in tags and self._settings_file(entries, each.name)
+            each for each in folders if each.name in tags and self._settings_file(settings, each.name)
         ):
             warning = f"{folder.name}.yaml is not read. A folder's settings are in {folder.name}/model.yaml."
             tags[folder.name] = _warned(tags[folder.name], [warning])
@@ -70,7 +87,7 @@ class Scanner:
             stem = stem_of(root.name)
             beside = self._finder.entries(parent)
             own = [entry for entry in beside if stem_of(entry.name) == stem]
-            files = [entry for entry in own if self._finder.is_model_file(entry, own)] or [root]
+            files = self._finder.loose_files(own) or [root]
             others = (each for each in beside if self._finder.is_model_file(each))
             has_folder = any(
                 entry.name in ("model.yaml", *_LABEL_FILES) for entry in beside
@@ -78,43 +95,60 @@ class Scanner:
             if has_folder and not self._settings_file(beside, stem) and all(each in files for each in others):
                 found = self._folder(tag or stem, parent)
             else:
-                found = self._loose_model(tag or stem, parent, files, beside)
+                found = self._loose_models({tag or stem: files}, parent, beside)[tag or stem]
             return {tag or stem: found} if found else {}
         if VERSION.fullmatch(root.name) and not self._finder.versions(self._finder.entries(root.path)):
             tag = tag or posixpath.basename(parent)
             found = self._folder(tag, parent)
             version = int(root.name)
-            return {tag: TagSources({version: found.versions[version]}, found.policy)} if found else {}
+            if found and version in found.versions:
+                found = TagSources({version: found.versions[version]}, found.policy)
+            return {tag: found} if found else {}
         found = self._folder(tag or root.name, root.path)
         return {tag or root.name: found} if found else {}
 
-    def _loose_files(self, folder: str, entries: list[Entry]) -> dict[str, TagSources]:
-        by_stem: dict[str, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            if self._finder.is_model_file(entry, entries):
-                by_stem[stem_of(entry.name)].append(entry)
-        return {stem: self._loose_model(stem, folder, files, entries) for stem, files in by_stem.items()}
+    def _loose_models(
+        self, models: dict[str, list[Entry]], folder: str, beside: list[Entry]
+    ) -> dict[str, TagSources]:
+        """`models` are each tag's files. The folder may be large, so it is walked once for them all."""
+        if not models:
+            return {}
+        parts = list(
+            self._finder.parts([each for files in models.values() for each in files], beside).values()
+        )
+        stems = {stem_of(each.name) for each in beside if self._finder.is_model_file(each)}
+        is_flat = not any(each.is_folder for each in beside)
+        # Where several models lie together, a file belongs to the one whose name it starts with.
+        own: dict[str, list[Entry]] = {stem_of(files[0].name): [] for files in models.values()}
+        for entry in beside:
+            for mark in _WORD_END.finditer(name := entry.name):
+                own.get(name[: mark.start()], []).append(entry)
+        tags = {}
+        for tag, files in models.items():
+            stem = stem_of(files[0].name)
+            model = {entry.name: entry for entry in files} | self._finder.parts(files, parts)
+            near = beside if is_flat and stems <= {stem} else own[stem]
+            tags[tag] = self._loose_model(tag, stem, folder, model, near)
+        return tags
 
-    def _loose_model(self, tag: str, folder: str, files: list[Entry], beside: list[Entry]) -> TagSources:
-        stem = stem_of(files[0].name)
+    def _loose_model(
+        self, tag: str, stem: str, folder: str, model: dict[str, Entry], near: list[Entry]
+    ) -> TagSources:
         try:
-            values = self._settings(self._settings_file(beside, stem))
+            values = self._settings(self._settings_file(near, stem))
             policy = merge_settings(values).versions
         except (LoadError, OSError) as error:
-            return broken(tag, _describe(error))
-        model = {entry.name: entry for entry in files} | self._finder.parts(files, beside)
-        # Where several models lie together, a file belongs to the one whose name it starts with.
-        is_alone = all(stem_of(each.name) == stem for each in beside if self._finder.is_model_file(each))
-        own = [each for each in beside if re.match(rf"{re.escape(stem)}[-_.]", each.name)]
-        near = beside if is_alone and not any(each.is_folder for each in beside) else own
+            return broken(tag, self._describe(error))
         source = _with_companions(self._source(tag, 1, model, [values], [folder]), near)
-        return TagSources({1: self._editable_in(source, folder, beside, stem)}, policy)
+        return TagSources({1: self._editable_in(source, folder, near, stem)}, policy)
 
     def _folder(self, tag: str, folder: str) -> TagSources | None:
         """None for a folder that nobody meant as a model."""
         versions: dict[int, list[Entry]] = {}
         try:
-            entries = self._finder.entries(folder)
+            entries = [
+                each for each in self._finder.entries(folder) if not self._finder.is_being_deployed(each)
+            ]
             versions = self._finder.versions(entries)
             settings_file = self._settings_file(entries, "model")
             model = {} if versions else self._finder.model(entries)
@@ -131,7 +165,7 @@ class Scanner:
             values, labels = self._with_triton_config(values, entries, warnings)
             policy = merge_settings(values).versions
         except (LoadError, OSError) as error:
-            return broken(tag, _describe(error), *versions)
+            return broken(tag, self._describe(error, folder), *versions, folder=folder)
         if not settings_file and self._settings_file(entries, tag):
             warnings.append(f"{tag}/{tag}.yaml is not read. Rename it to model.yaml.")
         if versions:
@@ -173,7 +207,7 @@ class Scanner:
             )
             model = self._finder.model(entries)
         except (LoadError, OSError) as error:
-            return Source(tag, number, problem=_describe(error))
+            return broken(tag, self._describe(error, path), number, folder=path).versions[number]
         source = self._source(
             tag, number, model, [inherited, values], [path, posixpath.dirname(path)], entries
         )
@@ -216,30 +250,73 @@ class Scanner:
             if isinstance(labels := settings.output.labels, str):
                 update = {"labels": take("output.labels", labels, "labels")}
                 changes["output"] = settings.output.model_copy(update=update)
-            if settings.module:
-                name = settings.module if "." in settings.module else f"{settings.module}.py"
-                changes["module"] = take("module", name, "module")
-                # It may import or read whatever lies beside it in the model's folder.
-                for entry in beside or []:
-                    if not (
-                        entry.is_folder or entry in model.values() or entry.name.endswith(_SETTINGS_SUFFIXES)
-                    ):
-                        take("module", entry.name, "module")
+            if name := settings.module:
+                changes["module"] = take("module", name if "." in name else f"{name}.py", "module")
+            changes["calibration"] = CALIBRATION if settings.precision == "int8" else None
+            if changes["calibration"]:
+                files |= calibration_files(self._calibration_photos(settings.calibration, folders))
+            if gate := settings.evaluation:
+                places = {key: self._located(folders[-1], getattr(gate, key)) for key in ("photos", "labels")}
+                changes["evaluation"] = gate.model_copy(update=places)
+            changes["steps"] = list(settings.steps)
+            for at, step in enumerate(settings.steps):
+                if step.python:
+                    name, _, function = step.python.rpartition(":")
+                    python = f"{take(f'Step {at + 1}', name, 'module')}:{function}"
+                    changes["steps"][at] = step.model_copy(update={"python": python})
+            # Code may import or read whatever lies beside it in the model's folder.
+            for entry in (
+                (beside or []) if settings.module or any(step.python for step in settings.steps) else ()
+            ):
+                if not (
+                    entry.is_folder or entry in model.values() or entry.name.endswith(_SETTINGS_SUFFIXES)
+                ):
+                    take("module", entry.name, "module")
+            if settings.steps and (own := [name for name in model if not name.endswith(_SETTINGS_SUFFIXES)]):
+                raise LoadError(f"A pipeline has no model file, but {own[0]} has its tag. Give that another.")
+            if not settings.steps and model and all(name.endswith(_SETTINGS_SUFFIXES) for name in model):
+                raise LoadError(
+                    "The pipeline has no steps. List them, as in `steps: [{model: faces}, crop]`."
+                )
         except (LoadError, OSError) as error:
-            return Source(tag, version, files, problem=_describe(error))
-        empty = None if model else "There is no model in this folder yet. Copy one in."
+            return Source(tag, version, files, problem=self._describe(error))
+        empty = None if model or settings.steps else "There is no model in this folder yet. Copy one in."
         settings = settings.model_copy(update=changes)
         return Source(tag, version, files, settings, empty, store=self._store.location)
 
-    def _find(self, key: str, name: str, folders: list[str]) -> Entry:
+    def _calibration_photos(self, name: str | None, folders: list[str]) -> list[Entry]:
+        def walk(folder: str) -> Iterator[Entry]:
+            for entry in self._finder.entries(folder):
+                yield from walk(entry.path) if entry.is_folder else [entry] * is_photo(entry.name)
+
+        if name is None:
+            raise LoadError("`precision: int8` needs photos like your callers'. Add `calibration: photos/`.")
+        return list(walk(self._find("calibration", name, folders, is_folder=True).path))
+
+    def _located(self, folder: str, name: str | None) -> str | None:
+        """As `open_store` takes it."""
+        if name is None or "://" in name:
+            return name
+        scheme, is_uri, _ = self._store.location.partition("://")
+        path = posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
+        return f"{scheme}://{path}" if is_uri and not name.startswith("/") else path
+
+    def _find(self, key: str, name: str, folders: list[str], is_folder: bool = False) -> Entry:
         for folder in folders:
             try:
                 entry = self._store.entry(posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))))
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            if not entry.is_folder:
+            if entry.is_folder == is_folder:
                 return entry
-        raise LoadError(f"{key}: there is no file {name!r} beside the settings. Copy it there.")
+        what = "folder" if is_folder else "file"
+        raise LoadError(f"{key}: there is no {what} {name!r} beside the settings. Copy it there.")
+
+    def _describe(self, error: LoadError | OSError, folder: str | None = None) -> str:
+        """A failed read leaves open what `folder` holds, or else only that file."""
+        if isinstance(error, LoadError):
+            return error.message
+        return self._finder.failed(folder or str(error.filename or "A file"), error)
 
     def _settings_file(self, entries: list[Entry], stem: str) -> Entry | None:
         names = [stem + suffix for suffix in _SETTINGS_SUFFIXES]
@@ -252,6 +329,13 @@ class Scanner:
         return self._finder.read(
             "settings", entry, lambda data: read_settings(data, name if name != entry.path else entry.name)
         )
+
+
+def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:
+    """Of many, some from all along the list, because sorted photos come class by class."""
+    count = min(len(photos), _MOST_CALIBRATION_PHOTOS)
+    chosen = (photos[at * len(photos) // count] for at in range(count))
+    return {f"{CALIBRATION}/{at:03}": SourceFile(each.path, each.stamp) for at, each in enumerate(chosen)}
 
 
 def _with_found_labels(
@@ -267,6 +351,8 @@ def _with_found_labels(
 
 def _with_companions(source: Source, entries: list[Entry], labels_file: str | None = None) -> Source:
     """Only those that could tell what the settings don't, since a change to any of them reloads the model."""
+    if source.settings.steps:
+        return source
     image, output = source.settings.image, source.settings.output
     lacks_labels = not (output.labels or output.alphabet)
     files = {entry.name: entry for entry in entries if not entry.is_folder}
@@ -283,12 +369,9 @@ def _warned(found: TagSources, warnings: list[str]) -> TagSources:
     return replace(found, versions=versions)
 
 
-def broken(tag: str, problem: str, *versions: int) -> TagSources:
-    return TagSources({n: Source(tag, n, {}, Settings(), problem) for n in versions or (1,)}, None)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, OSError):
-        name = posixpath.basename(str(error.filename or "A file"))
-        return f"{name} can't be read: {error.strerror or type(error).__name__}."
-    return str(error)
+def broken(tag: str, problem: str, *versions: int, folder: str = "") -> TagSources:
+    """With its `folder`, a later failure to read that is known to concern it."""
+    place = folder and f"{folder}/model.yaml"
+    return TagSources(
+        {n: Source(tag, n, problem=problem, settings_file=place) for n in versions or (1,)}, None
+    )

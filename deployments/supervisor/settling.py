@@ -1,13 +1,16 @@
 """Holds back changes to the models folder until they have stopped changing."""
 
 from collections.abc import Collection
+from pathlib import PurePosixPath
 
-from deployments.contract.source import TagSources
+from deployments.contract.source import Source, TagSources
 
 # Replacing a model often means deleting it first.
 _REMOVED_AFTER_SECONDS = 3
 # A mount that has dropped out looks like a folder with nothing in it.
 _ALL_REMOVED_AFTER_SECONDS = 15
+_SCANS_SHARE_OF_A_CORE = 0.1
+_FAILURES_SHOWN = 3
 
 
 class Settler:
@@ -18,9 +21,15 @@ class Settler:
         self._missing_since: dict[str, float] = {}
 
     def settle(
-        self, scan: dict[str, TagSources], now: float, at_once: Collection[str] = ()
+        self,
+        scan: dict[str, TagSources],
+        now: float,
+        at_once: Collection[str] = (),
+        unread: Collection[str] = (),
     ) -> dict[str, TagSources]:
-        """`at_once` are tags whose change somebody has asked for."""
+        """`at_once` are tags whose change somebody has asked for. `unread` are paths that failed to read."""
+        if unread and self._settled:
+            scan = scan | _last_known(self._settled, scan, unread)
         settled = dict(scan if self._settled is None else self._settled)
         for tag, found in scan.items():
             if tag in at_once or found == self._previous.get(tag):
@@ -35,3 +44,33 @@ class Settler:
                 del settled[tag]
         self._settled, self._previous = settled, scan
         return settled
+
+
+def _last_known(
+    known: dict[str, TagSources], scan: dict[str, TagSources], unread: Collection[str]
+) -> dict[str, TagSources]:
+    """A failed read is no evidence of a change, so each version that it touches stays as it was."""
+
+    def is_touched(source: Source) -> bool:
+        paths = map(PurePosixPath, (source.settings_file, *(file.path for file in source.files.values())))
+        return any(str(each) in unread for path in paths for each in (path, *path.parents))
+
+    tags = {}
+    for tag, before in known.items():
+        if kept := {number: each for number, each in before.versions.items() if is_touched(each)}:
+            found = scan.get(tag)
+            tags[tag] = TagSources(found.versions | kept, found.policy) if found and found.policy else before
+    return tags
+
+
+def unread_warning(unread: dict[str, str]) -> str | None:
+    if not (reasons := sorted(set(unread.values()))):
+        return None
+    more = len(reasons) - _FAILURES_SHOWN
+    shown = reasons[:_FAILURES_SHOWN] + ([f"{more} more can't be read."] if more > 0 else [])
+    return " ".join([*shown, "What was served from there stays as it was. Mend it, or remove it."])
+
+
+def pause_after_scan(poll_seconds: float, cpu_seconds: float) -> float:
+    """However large the folder is, scans take only their share."""
+    return max(poll_seconds, cpu_seconds / _SCANS_SHARE_OF_A_CORE - cpu_seconds)

@@ -1,15 +1,16 @@
 """Turns a source into a snapshot, working on a private copy that nobody can overwrite."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 from deployments.contract.errors import LoadError, cause_of
-from deployments.contract.source import Source
+from deployments.contract.source import Source, SourceFile
+from deployments.machine.store import Store, open_store
 from deployments.prepare.launch import prepare, snapshot_key
-from deployments.snapshots.cache import Cache
+from deployments.snapshots.cache import Cache, Heed, writing
 from deployments.snapshots.snapshot import Snapshot
-from deployments.supervisor.store import open_store
 
 _CHUNK_BYTES = 8 * 2**20
 
@@ -18,35 +19,44 @@ class CopyError(LoadError):
     """The files could not be copied as they were scanned. Trying again may work."""
 
 
-def prepare_source(source: Source, cache: Cache) -> tuple[Snapshot, IO[bytes]]:
+def prepare_source(source: Source, cache: Cache, heed: Heed | None = None) -> tuple[Snapshot, IO[bytes]]:
     """The snapshot, and the pin that keeps it in the cache."""
     if source.problem:
         raise LoadError(source.problem)
-    with cache.scratch() as staged:
-        key = snapshot_key(stage(source, staged), source.settings)
+    with writing(), cache.scratch() as staged:
+        key = snapshot_key(stage(source, staged, heed), source.settings)
         pin = cache.pin(key)
         try:
-            return prepare(cache, key, staged, source.settings), pin
+            return prepare(cache, key, staged, source.settings, heed), pin
         except BaseException:
             pin.close()
             raise
 
 
-def stage(source: Source, folder: Path) -> dict[str, str]:
+def stage(source: Source, folder: Path, heed: Heed | None = None) -> dict[str, str]:
     """Copies the source's files, and returns the digest of each."""
     store, digests = open_store(source.store), {}
     for name, file in source.files.items():
         digest = hashlib.sha256()
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with store.open(file.path) as original, (folder / name).open("wb") as copy:
-                while chunk := original.read(_CHUNK_BYTES):
-                    digest.update(chunk)
-                    copy.write(chunk)
-            changed = store.entry(file.path).stamp != file.stamp
-        except Exception as error:  # every remote store has errors of its own
-            raise CopyError(f"{Path(name).name} can't be copied to the cache: {cause_of(error)}.") from error
-        if changed:
-            raise CopyError(f"{Path(name).name} changed while it was read.")
+        with (folder / name).open("wb") as copy:
+            for chunk in _chunks(store, file):
+                if heed:
+                    heed()
+                digest.update(chunk)
+                copy.write(chunk)
         digests[name] = digest.hexdigest()
     return digests
+
+
+def _chunks(store: Store, file: SourceFile) -> Iterator[bytes]:
+    name = Path(file.path).name
+    try:
+        with store.open(file.path) as original:
+            while chunk := original.read(_CHUNK_BYTES):
+                yield chunk
+        changed = store.entry(file.path).stamp != file.stamp
+    except Exception as error:  # every remote store has errors of its own
+        raise CopyError(f"{name} can't be copied to the cache: {cause_of(error)}.") from error
+    if changed:
+        raise CopyError(f"{name} changed while it was read.")

@@ -24,6 +24,12 @@ class Row:
     file: str
     model: str
     failed: bool
+    first_cell: str = ""
+    """Of the answer, in CSV."""
+    version: str = ""
+
+
+Answer = Prediction | TagserveError
 
 
 class Format(Protocol):
@@ -31,7 +37,7 @@ class Format(Protocol):
     opening: str
     """How every file of this format starts."""
 
-    def write(self, file: str, answer: Prediction | TagserveError) -> str: ...
+    def write(self, file: str, answer: Answer) -> str: ...
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         """None for a line that holds no answer. Raises `ValueError` for one that is not ours."""
@@ -48,7 +54,7 @@ class JsonLines:
     def __init__(self, tag: str) -> None:
         self._tag = tag
 
-    def write(self, file: str, answer: Prediction | TagserveError) -> str:
+    def write(self, file: str, answer: Answer) -> str:
         rest: dict[str, Any]
         if isinstance(answer, TagserveError):
             rest = answer.to_dict()
@@ -68,30 +74,36 @@ class JsonLines:
                 raise ValueError("it is not a JSON object with `file` and `model`") from None
 
 
-class Csv:
-    def __init__(self, tag: str, kind: str, top_k: int) -> None:
-        self._tag = tag
-        self._kind = kind
-        ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-        columns = {
-            "classes": [name + rank for rank in ranks for name in ("label", "score")],
-            "text": ["text"],
-        }
-        self._columns = ["file", "model", "version", *columns.get(kind, ["prediction"]), "error"]
-        self.header = self.opening = _line(self._columns)
+class Columns:
+    """An answer as the cells of a table."""
 
-    def write(self, file: str, answer: Prediction | TagserveError) -> str:
-        cells: list[object] = [file, self._tag]
-        if isinstance(answer, Prediction):
-            cells.append(answer.version)
-            if self._kind == "classes":
-                cells += [cell for each in answer.classes for cell in (each.label, each.score)]
-            else:
-                cells.append(answer.text if self._kind == "text" else json.dumps(answer.data))
-        cells += [""] * (len(self._columns) - 1 - len(cells))
-        return _line(
-            [*cells, f"{answer.code}: {answer.message}" if isinstance(answer, TagserveError) else ""]
-        )
+    def __init__(self, kind: str, top_k: int) -> None:
+        """`kind` is the model's, or `row` or `picture` for a list that says where each answer is kept."""
+        ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
+        own = [name + rank for rank in ranks for name in ("label", "score")] if kind == "classes" else None
+        self._own = own or [kind if kind in ("text", "row", "picture") else "prediction"]
+        self.names = ["file", "model", "version", *self._own, "error"]
+
+    def cells(self, file: str, tag: str, answer: Answer) -> list[object]:
+        if isinstance(answer, TagserveError):
+            return [file, tag, *[None] * (len(self.names) - 3), f"{answer.code}: {answer.message}"]
+        cells = [file, tag, answer.version, *self._own_cells(answer)]
+        return cells + [None] * (len(self.names) - len(cells))
+
+    def _own_cells(self, answer: Prediction) -> list[object]:
+        if self._own[0] == "label":
+            return [cell for each in answer.classes for cell in (each.label, each.score)]
+        return [json.dumps(answer.data) if self._own == ["prediction"] else answer.data.get(self._own[0])]
+
+
+class Csv:
+    def __init__(self, tag: str, kind: str, top_k: int = 1) -> None:
+        self._tag = tag
+        self._columns = Columns(kind, top_k)
+        self.header = self.opening = _line(self._columns.names)
+
+    def write(self, file: str, answer: Answer) -> str:
+        return _line(self._columns.cells(file, self._tag, answer))
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         csv.field_size_limit(2**31 - 1)  # a cell may hold a mask
@@ -103,18 +115,22 @@ class Csv:
                 yield line
 
         try:
-            if next(csv.reader([next(lines, self.header)])) != self._columns:
+            names = next(csv.reader([next(lines, self.header)]))
+            # These have room for any answer, and a newer release may know a kind that an older did not.
+            if names == (general := Columns("raw", 1)).names:
+                self._columns = general
+            if names != self._columns.names:
                 raise ValueError(f"its columns are not this run's, which are {self.header.strip()}")
             yield None
             for cells in csv.reader(noted(), strict=True):
                 unread.clear()
-                if any(cells) and len(cells) != len(self._columns):
-                    raise ValueError(f"it has {len(cells)} cells instead of {len(self._columns)}")
+                if any(cells) and len(cells) != len(self._columns.names):
+                    raise ValueError(f"it has {len(cells)} cells instead of {len(self._columns.names)}")
                 plain = [cell.removeprefix(_MARK) for cell in cells]
-                yield Row(plain[0], plain[1], bool(plain[-1])) if any(cells) else None
+                yield Row(plain[0], plain[1], bool(plain[-1]), plain[3], plain[2]) if any(cells) else None
         except csv.Error as error:
             # A last row may be cut short inside its quotes, but a stray quote must not cost later rows.
-            has_rows = any(line.count(",") >= len(self._columns) - 1 for line in unread[1:])
+            has_rows = any(line.count(",") >= len(self._columns.names) - 1 for line in unread[1:])
             if has_rows or "unexpected end of data" not in str(error):
                 raise ValueError(f"its quotes are wrong ({error})") from None
 

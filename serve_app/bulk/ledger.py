@@ -3,12 +3,18 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from deployments.contract.errors import TagserveError
-from serve_app.bulk.formats import Format
+from serve_app.bulk.formats import Answer, Format, Row, name_of
+
+Note = Callable[[Row], object]
+"""Is shown each row that is resumed. It raises `ValueError` for one that is wrong."""
 
 
 class Seen:
@@ -20,8 +26,68 @@ class Seen:
 
     def add(self, file: str) -> bool:
         """Whether it is new."""
-        path = os.path.abspath(file).encode(errors="backslashreplace")
-        return bool(self._database.execute("insert or ignore into files values (?)", (path,)).rowcount)
+        return bool(self._execute("insert or ignore into files values (?)", file).rowcount)
+
+    def __contains__(self, file: str) -> bool:
+        return bool(self._execute("select 1 from files where path = ?", file).fetchone())
+
+    def __len__(self) -> int:
+        return int(self._database.execute("select count(*) from files").fetchone()[0])
+
+    def _execute(self, statement: str, file: str) -> sqlite3.Cursor:
+        return self._database.execute(statement, (os.path.abspath(file).encode(errors="backslashreplace"),))
+
+
+@dataclass(frozen=True)
+class Run:
+    """What all outputs of one command share."""
+
+    tag: str
+    resume: bool = False
+    overwrite: bool = False
+    stack: ExitStack = field(default_factory=ExitStack)
+    """Closes their files."""
+    failed: Seen = field(default_factory=Seen)
+    """The files that any of them has as bad, from this run or an earlier one."""
+
+
+class Output:
+    """A place for answers, which a later run can go on with."""
+
+    def __init__(self) -> None:
+        self.seen = Seen()
+        """The files that it had when it was opened."""
+
+    def add(self, file: Path, answer: Answer) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """After the last answer."""
+
+
+class Ledger(Output):
+    """A text file, or standard output. Other outputs keep one too: an answer counts once it has its row."""
+
+    def __init__(self, path: Path | None, form: Format, run: Run, note: Note | None = None) -> None:
+        super().__init__()
+        self._form = form
+        self._file = (
+            run.stack.enter_context(open_output(path, run.resume, run.overwrite))
+            if path
+            else sys.stdout.buffer
+        )
+        is_file = bool(path) and self._file.seekable()
+        if run.resume and is_file:
+            recover(self._file, form, run, self.seen, note)
+        if not (is_file and self._file.tell()):
+            self._write(form.header)
+
+    def add(self, file: Path, answer: Answer) -> None:
+        self._write(self._form.write(name_of(file), answer))
+
+    def _write(self, text: str) -> None:
+        self._file.write(text.encode())
+        self._file.flush()
 
 
 def refuse_existing(path: Path) -> None:
@@ -53,9 +119,9 @@ def _in_the_way(path: Path) -> TagserveError:
     return TagserveError("bad_request", f"{path} exists. Pass --resume to go on with it, or --overwrite.")
 
 
-def recover(output: BinaryIO, form: Format, tag: str, seen: Seen) -> int:
-    """Notes the files that have a row, drops a last row that was cut short, and counts the failed ones."""
-    offset = whole = number = whole_lines = failed = 0
+def recover(output: BinaryIO, form: Format, run: Run, seen: Seen, note: Note | None = None) -> None:
+    """Notes the files that have a row and those that were bad, and drops a last row that was cut short."""
+    offset = whole = number = whole_lines = 0
 
     def lines() -> Iterator[str]:
         nonlocal offset, number
@@ -70,11 +136,13 @@ def recover(output: BinaryIO, form: Format, tag: str, seen: Seen) -> int:
     output.seek(0)
     try:
         for row in form.read(lines()):
-            if row and row.model != tag:
-                raise ValueError(f"it holds answers of {row.model!r}, not of {tag!r}")
+            if row and row.model != run.tag:
+                raise ValueError(f"it holds answers of {row.model!r}, not of {run.tag!r}")
+            if row and note:
+                note(row)
             whole, whole_lines = offset, number
-            if row and seen.add(row.file):
-                failed += row.failed
+            if row and seen.add(row.file) and row.failed:
+                run.failed.add(row.file)
     except ValueError as error:
         message = f"{output.name} can't be resumed at line {whole_lines + 1}: {error}."
         raise TagserveError(
@@ -82,4 +150,3 @@ def recover(output: BinaryIO, form: Format, tag: str, seen: Seen) -> int:
         ) from None
     output.truncate(whole)
     output.seek(whole)
-    return failed

@@ -3,11 +3,10 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
-SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .mpo .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()  # noqa: SIM905
-)
+from deployments.evaluation.photos import HIDDEN, is_photo
 
 
 def find_photos(paths: Iterable[str | Path]) -> Iterator[Path]:
@@ -19,22 +18,34 @@ def find_photos(paths: Iterable[str | Path]) -> Iterator[Path]:
             for match in map(Path, sorted(glob.iglob(str(path), recursive=True))):
                 if match.is_dir() and "**" not in str(path):
                     yield from _walk(match)
-                elif _is_photo(match.name) and match.is_file():
+                elif is_photo(match.name) and match.is_file():
                     yield match
         else:
             yield path
 
 
+def absolute(path: str | Path) -> Path:
+    """With links as they are, since those are the folders that a person sees."""
+    return Path(os.path.abspath(path))
+
+
+def common_folder(paths: Iterable[str]) -> Path:
+    """The deepest folder that holds all that `find_photos` finds."""
+
+    def top(path: Path) -> Path:
+        if not path.exists() and glob.has_magic(str(path)):
+            return Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
+        return path if path.is_dir() else path.parent
+
+    return Path(os.path.commonpath([absolute(top(Path(path))) for path in paths]))
+
+
 def _walk(top: Path) -> Iterator[Path]:
     seen = set()
     for folder, folders, names in os.walk(top, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN))
         if (real := os.path.realpath(folder)) in seen:  # a link that leads back
             folders.clear()
             continue
         seen.add(real)
-        yield from (Path(folder, name) for name in sorted(names) if _is_photo(name))
-
-
-def _is_photo(name: str) -> bool:
-    return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
+        yield from (Path(folder, name) for name in sorted(names) if is_photo(name))

@@ -3,7 +3,7 @@
 import json
 
 from deployments.contract.errors import TagserveError
-from serve_app.client.results import Prediction
+from serve_app.client.results import Box, Prediction
 
 _ANSWER_WIDTH = 40
 _MOST_CHARACTERS = 200
@@ -20,10 +20,19 @@ def table_line(file: str, answer: Prediction | TagserveError, kind: str) -> str:
     elif kind == "text":
         text = answer.text or "(no text)"
     elif kind == "boxes":
-        text = ", ".join(each.label or "box" for each in answer.boxes) or "(no box)"
+        text = ", ".join(map(box_text, answer.boxes)) or "(no box)"
     elif kind in ("mask", "image"):
         text = f"(a PNG {kind}, which --output keeps)"
     else:
         text = json.dumps(answer.data, ensure_ascii=False)
         text = text[:_MOST_CHARACTERS] + "..." * (len(text) > _MOST_CHARACTERS)
     return f"{text:{_ANSWER_WIDTH}}  {file}".replace("\n", r"\n")
+
+
+def box_text(box: Box, otherwise: str = "box") -> str:
+    said = [
+        box.label,
+        *(each.label for each in box.classes[:1]),
+        *(each.label for each in box.models.values()),
+    ]
+    return " ".join(filter(None, said)) or otherwise

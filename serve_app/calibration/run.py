@@ -12,6 +12,8 @@ from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.manifest import Readout, Recipe
 from deployments.contract.signature import Tensors
 from deployments.contract.source import Source
+from deployments.evaluation.photos import Photos
+from deployments.evaluation.truth import Classes, UnknownFolders, read_truth
 from deployments.images.decode import decode
 from deployments.images.resize import fit
 from deployments.machine.libraries import quietly
@@ -21,10 +23,11 @@ from deployments.prepare.scaling.options import RecipeOption, recipe_options
 from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
 from serve_app.bulk.photos import find_photos
-from serve_app.calibration import truth as truths
 from serve_app.calibration.measuring import Measurer
 from serve_app.calibration.ranking import Measurement, Ranked, clearly_better, rank
-from serve_app.calibration.saving import REPLACED
+
+# Whatever the settings said of these is what calibration replaces.
+REPLACED = ("scale", "mean", "std", "color", "invert")
 
 _LEAST_PHOTOS = 4
 _MOST_PIXELS = 1024
@@ -54,8 +57,11 @@ class Calibration:
 
 def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -> Source:
     """Without its examples, which a recipe that is still wrong would fail."""
-    image = source.settings.image.model_copy(update=values)
-    settings = source.settings.model_copy(update={"image": image, "examples": {}} | others)
+    image = source.settings.image.model_copy(
+        update={key: list(each) if isinstance(each, tuple) else each for key, each in values.items()}
+    )
+    exact = {"precision": "full"} if source.settings.precision == "int8" else {}
+    settings = source.settings.model_copy(update={"image": image, "examples": {}} | exact | others)
     return replace(source, settings=settings)
 
 
@@ -133,14 +139,14 @@ def _truth(
     if readout.kind != "classes":
         notes += ["The model is no classifier, so the labels are not used."] if labels else []
         return {}
-    classes = truths.Classes(readout.labels, max(2, _first_row(snapshot)[readout.tensor].size))
-    if labels is None and (folder / "labels.csv").is_file():
-        labels = folder / "labels.csv"
-    truth = (
-        truths.from_csv(labels, photos, folder, classes)
-        if labels
-        else truths.from_folders(photos, folder, classes)
-    )
+    classes = Classes(readout.labels, max(2, _first_row(snapshot)[readout.tensor].size))
+    labelled = Photos(str(folder), str(labels) if labels else None)
+    try:
+        label_of = read_truth(labelled, classes)
+    except UnknownFolders:
+        label_of = read_truth(labelled, classes, strict=False)
+    found = {photo: classes.find(label_of(photo.relative_to(folder).as_posix()) or "") for photo in photos}
+    truth = {photo: index for photo, index in found.items() if index is not None}
     if len(truth) < _LEAST_PHOTOS:
         if truth or any(photo.parent != folder for photo in photos):
             notes.append(

@@ -1,21 +1,27 @@
 """Measures what the settings that trade exactness for speed do on a user's own photos."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from deployments.contract.errors import LoadError
 from deployments.contract.request import Item, Prediction
-from deployments.contract.source import Source
-from deployments.engines.compare import difference
+from deployments.contract.source import CALIBRATION, Source
+from deployments.engines.int8 import LEAST_PHOTOS
+from deployments.engines.selection import STAYS_FULL
+from deployments.evaluation.agreement import agree
+from deployments.machine.devices import Device
+from deployments.machine.store import open_store
 from deployments.prepare.samples import sample_others
+from deployments.supervisor.scan import calibration_files
 from serve_app import offline
 from serve_app.calibration.run import with_image_settings
 
 _ROUNDS = 2
-_CLOSE = 0.05
+_INT8 = "precision: int8"
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,28 @@ class Shortcut:
     agreement: float | None
     """The part of the photos that get the exact path's answer. None where it has no effect here."""
     speedup: float | None
+    rechecked: float | None = None
+    reason: str | None = None
+    """Why it has no effect, where more can be said."""
+
+
+def measure_int8(source: Source, recipe: dict[str, Any], photos: list[Path]) -> Shortcut:
+    """As a server would find it with these photos as its `calibration`."""
+    variant = with_image_settings(source, recipe, precision="int8", calibration=CALIBRATION)
+    own = {name: file for name, file in source.files.items() if not name.startswith(CALIBRATION)}
+    entries = [open_store(".").entry(str(photo.absolute())) for photo in photos]
+    try:
+        if len(photos) < LEAST_PHOTOS:
+            raise LoadError(f"it takes {LEAST_PHOTOS} photos")
+        if "://" in source.store:
+            raise LoadError("it is measured only for a model on this machine")
+        with offline.prepared(replace(variant, files=own | calibration_files(entries))) as snapshot:
+            choice = snapshot.choice(Device.cpu())
+    except LoadError as error:
+        return Shortcut(_INT8, None, None, reason=error.message.rstrip("."))
+    if figures := choice.int8:
+        return Shortcut(_INT8, figures.agreement, figures.speedup, figures.rechecked)
+    return Shortcut(_INT8, None, None, reason=choice.reason.partition(f"{STAYS_FULL}: ")[2])
 
 
 def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]) -> list[Shortcut]:
@@ -59,19 +87,10 @@ def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]
     return [
         Shortcut(
             name,
-            float(np.mean(list(map(_agree, answers[name], answers["exact"])))),
+            float(np.mean(list(map(agree, answers[name], answers["exact"])))),
             seconds["exact"] / seconds[name],
         )
         if name in started
         else Shortcut(name, None, None)
         for name in list(variants)[1:]
     ]
-
-
-def _agree(got: Prediction, exact: Prediction) -> bool:
-    for key in ("classes", "boxes"):
-        if key in exact:
-            return [each.get("index") for each in got[key]] == [each.get("index") for each in exact[key]]
-    if "outputs" in exact:
-        return difference(got["outputs"], exact["outputs"], _CLOSE) is None
-    return got == exact

@@ -5,7 +5,20 @@ from typing import Any
 import click
 
 from deployments.contract.errors import TagserveError
-from serve_app.cli import bench, calibrate, demo, doctor, inspect, plan, predict, run, status
+from serve_app.cli import (
+    bench,
+    calibrate,
+    demo,
+    deploy,
+    doctor,
+    evaluate,
+    inspect,
+    plan,
+    predict,
+    promote,
+    run,
+    status,
+)
 from serve_app.cli.terminal import printable
 
 
@@ -23,5 +36,18 @@ def main() -> None:
     """Serve a folder of Keras and TensorFlow image models by tag."""
 
 
-for module in (run, demo, predict, status, inspect, calibrate, bench, plan, doctor):
+for module in (
+    run,
+    demo,
+    predict,
+    status,
+    inspect,
+    calibrate,
+    evaluate,
+    deploy,
+    promote,
+    bench,
+    plan,
+    doctor,
+):
     main.add_command(module.command)

@@ -32,9 +32,7 @@ if TYPE_CHECKING:
 @click.option(
     "--write", is_flag=True, help="Put the recipe in the model's settings, if the photos single one out."
 )
-@click.option(
-    "--shortcuts/--no-shortcuts", default=True, help="Also measure fast_decode and reduced precision."
-)
+@click.option("--shortcuts/--no-shortcuts", default=True, help="Also measure fast_decode, reduced and int8.")
 @flags.as_json
 def command(
     model: str, photos: Path, labels: Path | None, limit: int, write: bool, shortcuts: bool, as_json: bool
@@ -44,9 +42,9 @@ def command(
     Labels are optional and help: a folder per class, or --labels.
     """
     from serve_app import offline
-    from serve_app.calibration.run import calibrate
-    from serve_app.calibration.saving import REPLACED, write_recipe
-    from serve_app.calibration.shortcuts import measure_shortcuts
+    from serve_app.calibration.run import REPLACED, calibrate
+    from serve_app.calibration.shortcuts import measure_int8, measure_shortcuts
+    from serve_app.offline.editing import edited, replace_file
 
     if write and "://" in model:
         raise LoadError("--write needs a local model. Run without it, and paste the settings in.")
@@ -55,7 +53,8 @@ def command(
     recipe = result.recipe
     if source.settings.image.preset or source.inherits_settings:
         recipe = {"mean": [0], "std": [1]} | recipe  # or theirs would still apply
-    measured = measure_shortcuts(source, dict.fromkeys(REPLACED) | recipe, result.photos) if shortcuts else []
+    found = source, dict.fromkeys(REPLACED) | recipe, result.photos
+    measured = [*measure_shortcuts(*found), measure_int8(*found)] if shortcuts else []
     if as_json:
         click.echo(json.dumps(_as_json(result, recipe, measured), indent=2))
     else:
@@ -63,7 +62,10 @@ def command(
     if write and not result.conclusive:
         raise LoadError("Nothing was written, because the photos don't single out one recipe.")
     if write:
-        write_recipe(Path(source.settings_file), recipe)
+        path = Path(source.settings_file)
+        replace_file(
+            path, edited(path.read_bytes() if path.exists() else b"", path.name, "image", recipe, REPLACED)
+        )
         say(f"Written to {source.settings_file}", error=as_json)
 
 
@@ -92,7 +94,7 @@ def _as_json(result: "Calibration", recipe: dict[str, Any], shortcuts: list["Sho
 
 
 def _report(result: "Calibration", recipe: dict[str, Any], shortcuts: list["Shortcut"]) -> None:
-    from serve_app.calibration.saving import as_yaml
+    from serve_app.offline.editing import as_yaml
 
     def cell(value: float | None, form: str) -> str:
         return "-" if value is None else format(value, form)
@@ -126,7 +128,14 @@ def _report(result: "Calibration", recipe: dict[str, Any], shortcuts: list["Shor
     filters = "" if result.filters else ", nor without labels one filter from another"
     say(f"Photos can't tell crop from stretch{filters}. The training code can.")
     for each in shortcuts:
-        if each.agreement is None:
+        if each.reason:
+            say(f"`{each.setting}` would not be used: {each.reason}.")
+        elif each.rechecked is not None:
+            say(
+                f"`{each.setting}` gives the same class for {each.agreement:.1%} of the photos set aside, "
+                f"and rechecks {each.rechecked:.0%}. The engine then has {each.speedup:.2f}x the speed."
+            )
+        elif each.agreement is None:
             say(f"`{each.setting}` has no effect on this model on this CPU.")
         else:
             say(

@@ -21,11 +21,12 @@ from serve_app.cli.terminal import say, table
 )
 @flags.listening
 def command(build_only: Path | None, **options: Any) -> None:
-    """Build two real models, serve them, and ask about a photo."""
+    """Build some models and a pipeline, serve them, and ask about a photo."""
     from deployments.machine.lifeline import python_command
     from deployments.snapshots.cache import default_folder
     from serve_app.cli.narrator import Narrator
-    from serve_app.launch.server import Launch, check_launch, run_server
+    from serve_app.launch.checks import Launch, check_launch
+    from serve_app.launch.server import run_server
 
     folder = build_only or default_folder() / "demo"
     try:
@@ -55,9 +56,12 @@ def command(build_only: Path | None, **options: Any) -> None:
 
         with Client(parsed.url) as client:
             answer = client[tag].predict(str(photo), top_k=3)
+            boxes = client["numbers"].predict(page := folder / "numbers/page.png").boxes
         credit = " (photo by Stefan van der Walt, CC0)" if has_animals else ""
         say(f"\n{tag} on {photo.name}{credit}:")
         say(table(((f"{each.score:6.1%}", each.label) for each in answer.classes), indent="  "))
+        found = " ".join(sorted(str(box.models["digits"].label) for box in boxes))
+        say(f"\nThe pipeline numbers finds these digits on {page}: {found}")
         say("\nStill serving. Ctrl-C stops it.")
 
     run_server(parsed, Launch(), Narrator(parsed, str(photo), ask))

@@ -23,6 +23,11 @@ def _together(*flags: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
+def _split_lists(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    """A variable can't be repeated, so one value may hold several, with commas or spaces between."""
+    return tuple(" ".join(values).replace(",", " ").split())
+
+
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
@@ -58,13 +63,27 @@ access = _together(
     ),
     click.option("--admin-key-file", metavar="FILE", help="Keys for model control. Or $TAGSERVE_ADMIN_KEY."),
     click.option(
-        "--allow-model-control", is_flag=True, default=None, help="Take load, unload and reload calls."
+        "--allow-model-control/--no-allow-model-control",
+        default=None,
+        help="Take load, unload and reload calls.",
     ),
     click.option("--tls-cert", metavar="FILE", help="A PEM certificate, for all ports."),
     click.option("--tls-key", metavar="FILE", help="Its private key."),
     click.option(
-        "--cors-origin", metavar="URL", multiple=True, help="Let this site's pages call. Repeatable."
+        "--cors-origin",
+        metavar="URL",
+        multiple=True,
+        callback=_split_lists,
+        help="Let this site's pages call. Repeatable.",
     ),
+)
+logs = _together(
+    click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        help="[default: info]",
+    ),
+    click.option("--log-format", type=click.Choice(["text", "json"]), help="[default: text]"),
     click.option("--access-log", metavar="FILE", help="Append a line of JSON for each request."),
 )
 hardware = _together(
@@ -79,6 +98,11 @@ limits = _together(
     click.option("--hang-seconds", type=float, help="Replace a replica stuck this long.  [default: 300]"),
     click.option("--max-queue-rows", type=int, help="Per model; past it, refuse.  [default: 2048]"),
     click.option("--max-queue-mb", type=float, help="Per model; past it, refuse.  [default: 1024]"),
+    click.option(
+        "--request-memory-mb",
+        type=float,
+        help="For large images, and again for replies.  [default: 1024, and 1/16 of the memory]",
+    ),
     click.option("--max-body-mb", type=float, help="Per request.  [default: 1024]"),
     click.option("--max-megapixels", type=float, help="Per image.  [default: 120]"),
     click.option("--max-images", type=int, help="Per request.  [default: 10000]"),
@@ -101,3 +125,7 @@ target = _together(
     click.option("--models", metavar="DIR", help="Use no running server, but load TAG from this folder."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+models_folder = click.option("--to", required=True, metavar="MODELS", help="The models folder, or its URI.")
+patience = click.option(
+    "--timeout", type=float, default=3600, show_default=True, help="Seconds to wait at most."
+)

@@ -19,17 +19,22 @@ def command(model: str, as_json: bool) -> None:
     Needs no server. Exits with 1 if the model can't serve, answers no photo, or an example fails.
     """
     from deployments.contract.describe import describe_manifest
+    from deployments.machine.devices import Device
     from serve_app import offline
+    from serve_app.offline.folder import try_pipeline
 
     source = offline.find_source(model)
     about: dict[str, Any] = {"tag": source.tag, "version": source.version, "reason": None}
     try:
         with offline.prepared(source) as snapshot:
             about |= describe_manifest(snapshot.manifest)
+            if source.settings.steps:
+                about |= describe_manifest(try_pipeline(source))
             about["warnings"] += source.warnings
-            started = offline.start_on_cpu(snapshot, source)
-            offline.try_photos(snapshot, started)
-        about |= {"engine": started.choice.engine, "engine_reason": started.choice.reason}
+            if not source.settings.steps:
+                offline.try_photos(snapshot, offline.start_on_cpu(snapshot, source))
+            choice = snapshot.choice(Device.cpu())
+        about |= {"engine": choice.engine, "engine_reason": choice.reason}
         about["examples_passed"] = len(source.settings.examples)
     except LoadError as error:
         about["reason"] = error.message
@@ -51,6 +56,7 @@ def _rows(about: dict[str, Any]) -> list[tuple[str, str]]:
         ("Format", about["format"]),
         ("Saved by", about["saved_by"] or "the file does not say"),
     ]
+    rows += [(f"Step {number}", step) for number, step in enumerate(about.get("steps", ()), 1)]
     for name, signature in about["signatures"].items():
         rows.append(("Signature", name + (" (the default)" if name == about["signature"] else "")))
         for key, title in (("inputs", "input"), ("optional_inputs", "optional input"), ("outputs", "output")):

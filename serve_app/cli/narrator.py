@@ -1,5 +1,6 @@
 """Tells the person at the terminal what the server is doing."""
 
+import logging
 import shlex
 from collections.abc import Callable
 from urllib.parse import quote
@@ -7,10 +8,18 @@ from urllib.parse import quote
 from deployments.contract.describe import describe_model
 from deployments.contract.options import ServerOptions
 from deployments.contract.table import Table
+from deployments.machine import logs
 from serve_app.cli.status import status_table
-from serve_app.cli.terminal import say, table, warn
+from serve_app.cli.terminal import say, table
 from serve_app.launch.access import exposure, read_access
 from serve_app.launch.cluster import Cluster
+
+logger = logging.getLogger(__name__)
+
+_LEVELS = {"failed": logging.ERROR, "missing": logging.WARNING}
+
+Line = tuple[int, str, str | None, int | None]
+"""Its level, text, tag and version."""
 
 
 class Narrator:
@@ -21,34 +30,30 @@ class Narrator:
         self._photo = photo
         self._when_started = when_started
         self._started = False
-        self._said: set[str] = set()
-        self._warned: set[str] = set()
+        self._said: set[Line] = set()
         self._access = read_access(options)
-        if warning := exposure(options, self._access):
-            warn(warning)
 
     def changed(self, routing: Table, cluster: Cluster) -> None:
         models = [describe_model(tag, entry) for tag, entry in routing.models.items()]
-        states = {
-            f"{model['tag']} v{each['version']}: {each['state']}"
-            + (f". {each['reason']}" if each["reason"] else "")
-            for model in models
-            for each in model["versions"]
-        }
-        for line in sorted(states - self._said):
-            say(line)
-        warnings = {
-            f"{model['tag']}: {text}"
-            for model in models
-            for each in model["versions"]
-            for text in each["warnings"]
-        }
-        warnings |= {routing.problem} if routing.problem else set()
-        for line in sorted(warnings - self._warned):
-            warn(line)
-        self._said, self._warned = states, warnings
+        lines: set[Line] = set()
+        for model in models:
+            for each in model["versions"]:
+                about, name = (model["tag"], each["version"]), f"{model['tag']} v{each['version']}"
+                level = _LEVELS.get(each["state"], logging.INFO)
+                reason = f". {each['reason']}" if each["reason"] else ""
+                lines.add((level, f"{name}: {each['state']}{reason}", *about))
+                lines |= {(logging.WARNING, f"{model['tag']}: {text}", *about) for text in each["warnings"]}
+        general = (routing.problem, exposure(self._options, self._access))
+        lines |= {(logging.WARNING, text, None, None) for text in general if text}
+        for level, text, tag, version in sorted(lines - self._said, key=lambda line: line[:2]):
+            logger.log(level, text, extra={"model": tag, "version": version})
+        self._said = lines
         if routing.started and not self._started:
             self._started = True
+            logger.info("The server has started, at %s.", self._options.url)
+            if self._options.log_format == "json":  # then a program reads the output, and wants only the log
+                return
+            logs.flush()
             say(
                 f"\n{status_table(models, reasons=False)}\n"
                 if models
@@ -59,7 +64,7 @@ class Narrator:
                 self._when_started()
 
     def stopping(self) -> None:
-        say("Stopping once the requests in flight are answered. Ctrl-C again stops at once.")
+        logger.info("Stopping once the requests in flight are answered. Ctrl-C again stops at once.")
 
     def _addresses(self, cluster: Cluster, tags: list[str]) -> None:
         options, url = self._options, self._options.url

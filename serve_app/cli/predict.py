@@ -5,63 +5,80 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import TagserveError, listing
 from serve_app.cli import flags
 from serve_app.cli.terminal import printable, say
 
 if TYPE_CHECKING:
-    from serve_app.bulk.formats import Format
+    from serve_app.bulk.ledger import Output, Run, Seen
     from serve_app.bulk.stream import Answered
 
 _SOME_FAILED = 3
 _INTERRUPTED = 130
-_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".npy": "npy", ".parquet": "parquet"}
 
 
 @click.command("predict")
 @click.argument("tag")
 @click.argument("paths", nargs=-1, required=True)
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="A .csv or .jsonl file."
+    "-o", "--output", type=click.Path(), help="A .csv, .jsonl, .npy or .parquet file, or a folder/ for PNGs."
 )
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["table", "csv", "jsonl"]),
+    type=click.Choice(["table", "csv", "jsonl", "npy", "parquet", "png"]),
     help="[default: by the file's name; a table on a terminal, else CSV]",
 )
-@click.option("--resume", is_flag=True, help="Go on with that file, and skip what it has.")
-@click.option("--overwrite", is_flag=True, help="Replace that file.")
+@click.option(
+    "--draw",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For the photos with their answers drawn on.",
+)
+@click.option("--resume", is_flag=True, help="Go on with the output, and skip what it has.")
+@click.option("--overwrite", is_flag=True, help="Replace the output.")
 @click.option("--top-k", type=click.IntRange(1), help="Classes per image.  [default: 5; 1 in a table]")
+@click.option("--threshold", type=float, help="The least score of a class or a box.")
 @click.option("--raw", is_flag=True, help="The model's outputs as they are.")
 @click.option("--version", type=int, help="The model's version that must answer.")
 @click.option("--version-label", help="The same, by its label.")
 @click.option("--timeout", type=float, default=1800, show_default=True, help="Seconds for each request.")
 @click.option("--clients", type=click.IntRange(1, 512), help="Requests in flight.  [default: 6 a replica]")
 @flags.target
-def command(output: Path | None, form: str | None, resume: bool, overwrite: bool, **rest: Any) -> None:
+def command(
+    tag: str,
+    output: str | None,
+    form: str | None,
+    draw: Path | None,
+    resume: bool,
+    overwrite: bool,
+    **rest: Any,
+) -> None:
     """Answer every image in PATHS, which are files, folders or globs, with the model TAG.
 
     Exits with 0 if all were answered, 3 if some files were bad, 1 if the run could not be
     finished, and 130 if it was interrupted.
     """
-    if (resume and overwrite) or ((resume or overwrite) and not output):
-        raise click.UsageError("--resume and --overwrite each need --output, and exclude each other.")
-    form = form or (
-        _SUFFIXES.get(output.suffix.lower()) if output else "table" if sys.stdout.isatty() else "csv"
-    )
-    if form is None or (output and form == "table"):
-        raise click.UsageError("Name a .csv or .jsonl file, or pass --format csv or --format jsonl.")
-    advice = " Add --resume to the same command to go on." if output else ""
+    from serve_app.bulk.ledger import Run
+
+    if (resume and overwrite) or ((resume or overwrite) and not (output or draw)):
+        raise click.UsageError(
+            "--resume and --overwrite each need --output or --draw, and exclude each other."
+        )
+    form = _form(form, output, draw)
+    if draw and (rest["raw"] or form == "npy"):
+        raise click.UsageError("--draw can't go with --raw or an .npy file. Run the command once for each.")
+    advice = " Add --resume to the same command to go on." if output or draw else ""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        failed = _run(output, form, resume, overwrite, **rest)
+        failed = _run(Path(output) if output else None, form, draw, Run(tag, resume, overwrite), **rest)
     except TagserveError as error:
         transient = error.code in ("unavailable", "overloaded", "deadline_exceeded", "not_ready", "internal")
         raise TagserveError(error.code, error.message + advice * transient) from None
@@ -77,12 +94,26 @@ def command(output: Path | None, form: str | None, resume: bool, overwrite: bool
     sys.exit(_SOME_FAILED if failed else 0)
 
 
+def _form(given: str | None, output: str | None, draw: Path | None) -> str:
+    """Empty when the drawings are all that is wanted."""
+    if not output:
+        if given in ("npy", "parquet", "png"):
+            raise click.UsageError(f"--format {given} needs --output.")
+        return given or ("" if draw else "table" if sys.stdout.isatty() else "csv")
+    is_folder = output.endswith(os.sep) or os.path.isdir(output)
+    form = given or ("png" if is_folder else _SUFFIXES.get(Path(output).suffix.lower()))
+    if form is None or form == "table" or (is_folder and form != "png"):
+        raise click.UsageError(
+            "Name a .csv or .jsonl file, a .npy or .parquet file, or a folder/ for PNGs; or pass --format."
+        )
+    return form
+
+
 def _run(
     path: Path | None,
     form: str,
-    resume: bool,
-    overwrite: bool,
-    tag: str,
+    draw: Path | None,
+    run: "Run",
     paths: tuple[str, ...],
     url: str,
     ca_file: str | None,
@@ -91,67 +122,89 @@ def _run(
     **options: Any,
 ) -> int:
     """Gives the number of bad files, those before an interruption included."""
-    from serve_app.bulk.formats import Csv, JsonLines, name_of
-    from serve_app.bulk.ledger import Seen, open_output, recover, refuse_existing
+    from serve_app.bulk.formats import name_of
+    from serve_app.bulk.ledger import Seen
+    from serve_app.bulk.outputs import open_outputs, refuse_early
+    from serve_app.bulk.photos import absolute, common_folder
     from serve_app.bulk.stream import CLIENTS_PER_REPLICA, predict_files
     from serve_app.cli.target import reach, some_photos
 
-    photos, seen = some_photos(paths), Seen()
-    if path and not (resume or overwrite):
-        refuse_existing(path)
+    photos, seen, places = some_photos(paths), Seen(), [each for each in (path, draw) if each]
+    refuse_early(path, form, draw, root := common_folder(paths), run)
     options["top_k"] = options["top_k"] or (1 if form == "table" else 5)
-    with ExitStack() as stack:
-        client, about = stack.enter_context(reach(tag, url, ca_file, models))
-        asked = about["labels"].get(options["version_label"], options["version"])
-        about = next(
-            (each for each in about["versions"] if each["version"] == asked and each["output"]), about
-        )
-        kind = "raw" if options["raw"] else about["output"]["kind"]
-        columns = "raw" if about["output"].get("inferred") else kind  # which has room for `outputs`
-        forms: dict[str, Format] = {"csv": Csv(tag, columns, options["top_k"]), "jsonl": JsonLines(tag)}
-        output = stack.enter_context(open_output(path, resume, overwrite)) if path else sys.stdout.buffer
-        failed = recover(output, forms[form], tag, seen) if resume and output.seekable() else 0
-        if form in forms and not (path and output.seekable() and output.tell()):
-            output.write(forms[form].header.encode())
-
-        progress = stack.enter_context(
-            _progress_bar(paths, shown=path is not None or not sys.stdout.isatty())
-        )
+    options["raw"] |= form == "npy"
+    with run.stack as stack:
+        client, about = stack.enter_context(reach(run.tag, url, ca_file, models))
+        about = _version_asked(about, options["version"], options["version_label"])
+        outputs = open_outputs(path, form, draw, root, about, options, run)
+        progress = stack.enter_context(_progress_bar(paths, shown=bool(places) or not sys.stdout.isatty()))
+        ours = tuple(f"{absolute(each)}{os.sep}" for each in places)  # they may lie among the photos
 
         def is_new(file: Path) -> bool:
-            if not (new := seen.add(name_of(file))):
+            name = name_of(file)
+            is_done = run.resume and all(name in each.seen for each in outputs)
+            if not (new := seen.add(name) and not is_done and not os.path.abspath(file).startswith(ours)):
                 progress.update()
             return new
 
         clients = clients or CLIENTS_PER_REPLICA * max(1, len(about["replicas"]))
-        answers = predict_files(client[tag], filter(is_new, photos), clients, options)  # type: ignore[arg-type]
-        answered, bad = _write(stack.enter_context(closing(answers)), output, forms.get(form), kind, progress)
-    if path or bad:
-        earlier = f", besides {failed} from before" if failed else ""
-        say(f"{answered} answered, {bad} bad{earlier}." + (f" See {path}." if path else ""), error=True)
-    return failed + bad
+        answers = predict_files(client[run.tag], filter(is_new, photos), clients, options)  # type: ignore[arg-type]
+        shown = ("raw" if options["raw"] else about["output"]["kind"]) if form == "table" else None
+        answered, bad = _write(stack.enter_context(closing(answers)), outputs, run.failed, shown, progress)
+    failed = len(run.failed)
+    if places or bad:
+        earlier = f", besides {failed - bad} from before" if failed > bad else ""
+        where = f" See {' and '.join(map(str, places))}." if places else ""
+        say(f"{answered} answered, {bad} bad{earlier}.{where}", error=True)
+    return failed
+
+
+def _version_asked(about: dict[str, Any], number: int | None, label: str | None) -> dict[str, Any]:
+    """Before any output is opened, so that a slip of the hand overwrites nothing."""
+    if label is not None and label not in about["labels"]:
+        message = f"{about['tag']} has no version label {label!r}. It has: {listing(about['labels'])}."
+        raise TagserveError("unknown_label", message)
+    if (asked := about["labels"].get(label, number)) is None:
+        return about
+    served = {
+        each["version"]: each for each in about["versions"] if each["state"] not in ("failed", "missing")
+    }
+    if asked not in served:
+        message = f"Version {asked} of {about['tag']} is not being served. These are: {listing(served)}."
+        raise TagserveError("unknown_version", message)
+    return dict(served[asked]) if served[asked]["output"] else about
 
 
 def _write(
-    answers: Iterable["Answered"], output: BinaryIO, form: "Format | None", kind: str, progress: Any
+    answers: Iterable["Answered"], outputs: list["Output"], failed: "Seen", shown: str | None, progress: Any
 ) -> tuple[int, int]:
+    """`shown` is the kind of the answers, if they go into a terminal's table. Bad files join `failed`."""
     from serve_app.bulk import table
     from serve_app.bulk.formats import name_of
 
     answered = bad = 0
-    if not form:
+    if shown:
         say(table.HEADER)
     for file, answer in answers:
         name = name_of(file)
-        line = form.write(name, answer) if form else printable(table.table_line(name, answer, kind)) + "\n"
-        output.write(line.encode())
-        output.flush()
+        for output in (each for each in outputs if name not in each.seen):
+            try:
+                output.add(file, answer)
+            except TagserveError as error:
+                if error.code == "bad_request":  # else no picture can be made of this one file
+                    raise
+                output.add(file, answer := error)
+        if shown:
+            say(table.table_line(name, answer, shown))
         progress.update()
         if isinstance(answer, TagserveError):
             bad += 1
+            failed.add(name)
             progress.write(printable(f"{name}: {answer.message}".replace("\n", r"\n")), sys.stderr)
         else:
             answered += 1
+    for output in outputs:
+        output.finish()
     return answered, bad
 
 

@@ -1,28 +1,117 @@
 """`tagserve status`"""
 
 import json
+import time
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from deployments.contract.errors import TagserveError, listing
 from serve_app.cli import flags
 from serve_app.cli.terminal import say, table
 
-
-@click.command("status")
-@flags.server
-@flags.as_json
-def command(url: str, ca_file: str | None, as_json: bool) -> None:
-    """Show a running server's tags, versions, states, replicas and reasons."""
+if TYPE_CHECKING:
     from serve_app.client import Client
 
+ON_ITS_WAY = ("preparing", "loading")
+POLL_SECONDS = 0.5
+
+Described = dict[str, Any]
+
+
+@click.command("status")
+@click.argument("tag", required=False)
+@click.option(
+    "--wait", is_flag=True, help="Until the server has loaded or refused what is in its folder now."
+)
+@click.option("--check", is_flag=True, help="Exit with 1 unless every version listed serves.")
+@click.option("--version", type=int, help="Wait for and check only this version of TAG.")
+@flags.patience
+@flags.server
+@flags.as_json
+def command(
+    tag: str | None,
+    wait: bool,
+    check: bool,
+    version: int | None,
+    timeout: float,
+    url: str,
+    ca_file: str | None,
+    as_json: bool,
+) -> None:
+    """Show a running server's tags, versions, states, replicas and reasons; or only those of TAG."""
+    from serve_app.client import Client
+
+    if version is not None and tag is None:
+        raise click.UsageError("--version needs a TAG.")
     with Client(url, retries=0, ca_file=ca_file) as client:
-        models = list(client.models().values())
+        models = settled(client, tag, version, timeout) if wait else _described(client, tag)
     if as_json:
         click.echo(json.dumps({"models": models}, indent=2))
     else:
         say(status_table(models) if models else "The server has no models.")
+    if check and not models:
+        raise TagserveError("not_ready", "Nothing serves. Copy a model into the server's folder.")
+    for model in models if check else ():
+        check_serves(model, version)
+
+
+def settled(client: "Client", tag: str | None, version: int | None, seconds: float) -> list[Described]:
+    """Once nothing is on its way, of what is in the models folder now."""
+    from serve_app.client import calls
+
+    deadline, said, fresh = time.monotonic() + seconds, set(), False
+    while True:
+        try:
+            fresh = fresh or bool(client._run(calls.fresh_look(deadline - time.monotonic())))
+            models = _described(client, tag)
+            news = [
+                f"{model['tag']} v{each['version']} is {each['state']}. {each['reason'] or ''}".strip()
+                for model in models
+                for each in model["versions"]
+                if each["state"] in ON_ITS_WAY and _bears_on(version, each["version"], model)
+            ]
+        except TagserveError as error:
+            if error.code not in ("unavailable", "not_ready", "deadline_exceeded"):
+                raise
+            news = [error.message]  # it may be starting
+        if not news:
+            return models
+        for line in (line for line in news if line not in said):
+            say(line, error=True)
+        said.update(news)
+        if time.monotonic() > deadline:
+            raise TagserveError(
+                "deadline_exceeded", f"{news[0]} After {seconds:g} s, --timeout has ended the wait."
+            )
+        time.sleep(POLL_SECONDS)
+
+
+def _bears_on(wanted: int | None, version: int, model: Described) -> bool:
+    """One that is not listed is still loaded if a newer one fails."""
+    is_listed = any(each["version"] == wanted for each in model["versions"])
+    return wanted is None or version == wanted or (version > wanted and not is_listed)
+
+
+def check_serves(model: Described, version: int | None) -> None:
+    """Of that version, or else of all."""
+    tag, present = model["tag"], [each for each in model["versions"] if each["state"] != "draining"]
+    chosen = [each for each in present if version in (None, each["version"])]
+    for each in (each for each in chosen if each["state"] not in ("ready", "idle")):
+        reason = each["reason"] or f"It is still {each['state']}."
+        raise TagserveError("load_failed", f"{tag} v{each['version']} does not serve. {reason}")
+    if not chosen:
+        raise TagserveError(
+            "unknown_version",
+            f"The server does not load {tag} v{version}, but: {listing(each['version'] for each in present)}."
+            " Either `versions.serve` leaves it out, as `latest` does once there is a newer one,"
+            " or the server reads another folder.",
+        )
+
+
+def _described(client: "Client", tag: str | None) -> list[Described]:
+    return list(client.models().values()) if tag is None else [client[tag].describe()]
 
 
 def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
@@ -37,18 +126,33 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
                 name for name, version in model["labels"].items() if version == each["version"] and answers
             ]
             percent = model["traffic"].get(str(each["version"])) if answers else None
+            shadows = answers and (model.get("shadow") or {}).get("version") == each["version"]
             places = Counter("cpu" if r["device"] == "cpu" else f"gpu {r['gpu']}" for r in each["replicas"])
             rows.append(
                 (
                     model["tag"],
                     f"{each['version']} ({', '.join(names)})" if names else each["version"],
                     each["state"],
-                    f"{percent:g}%" if percent else "-",
+                    f"{percent:g}%" if percent else "shadow" if shadows else "-",
                     each["engine"] or "-",
                     ", ".join(f"{count} on {place}" for place, count in sorted(places.items())) or "0",
                     (each["preprocessing"] or {}).get("origin", "-"),
                 )
             )
-            if each["reason"] and reasons:
-                notes.append(f"\n{model['tag']} v{each['version']}: {each['reason']}")
+            remarks = (
+                each["reason"] or (each.get("evaluation") or {}).get("summary"),
+                shadows and _shadowing(model["shadow"]),
+            )
+            notes += [f"\n{model['tag']} v{each['version']}: {text}" for text in remarks if text and reasons]
     return "\n".join([table(rows), *notes])
+
+
+def _shadowing(shadow: Described) -> str:
+    if shadow["agreement"] is None:
+        return "As the shadow, it has had no copies yet."
+    counts = (
+        "{agreed:,} agreed, {differed:,} differed, {failed:,} failed, and {dropped:,} were dropped".format(
+            **shadow
+        )
+    )
+    return f"As the shadow, it agrees on {shadow['agreement']:.1%} of images: {counts}."

@@ -7,14 +7,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from deployments.contract.errors import TagserveError, listing, suggestion
+from deployments.contract.errors import TagserveError, listing
 from serve_app.bulk.photos import find_photos
+from serve_app.cli.status import ON_ITS_WAY, POLL_SECONDS
 from serve_app.cli.terminal import say, warn
 from serve_app.client import Client
 from serve_app.launch.local import serve_models
-
-_ON_ITS_WAY = ("preparing", "loading")
-_POLL_SECONDS = 0.5
 
 
 def some_photos(paths: tuple[str, ...]) -> Iterator[Path]:
@@ -33,10 +31,10 @@ def reach(
         location, options = _narrowest(models, tag)
         say(f"Loading {tag}.", error=True)
     with serve_models(location, **options) if models else Client(url, ca_file=ca_file) as client:
-        if (about := client[tag].describe())["state"] in _ON_ITS_WAY:
+        if (about := client[tag].describe())["state"] in ON_ITS_WAY:
             say(f"Waiting for {tag} to load.", error=True)
-        while about["state"] in _ON_ITS_WAY:
-            time.sleep(_POLL_SECONDS)
+        while about["state"] in ON_ITS_WAY:
+            time.sleep(POLL_SECONDS)
             about = client[tag].describe()
         if about["state"] == "failed":
             raise TagserveError("load_failed", f"{tag} can't be loaded. {about['reason']}")
@@ -49,12 +47,11 @@ def reach(
 
 def _narrowest(models: str, tag: str) -> tuple[str, dict[str, Any]]:
     """What to serve so that the tag's neighbours need not load."""
-    from serve_app.offline import scan
+    from serve_app.offline import scan, scan_for
 
-    tags = scan(models)
-    if tag not in tags:
-        message = f"{models} has no model {tag!r}. The tags are: {listing(tags)}.{suggestion(tag, tags)}"
-        raise TagserveError("unknown_model", message)
+    tags = scan_for(models, tag)
+    if any(source.settings.steps for source in tags[tag].versions.values()):
+        return models, {}
     wanted = [source.revision for source in tags[tag].versions.values()]
     own_files = (file.path for source in tags[tag].versions.values() for file in source.files.values())
     for location in (f"{models.rstrip('/')}/{tag}", next(own_files, models)):

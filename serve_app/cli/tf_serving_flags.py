@@ -19,6 +19,7 @@ _RENAMED = {
     "tensorflow_intra_op_parallelism": "threads",
     "tensorflow_session_parallelism": "threads",
     "rest_api_port": "http-port",
+    "enable_model_warmup": "replay-warmup",
 }
 _ALWAYS_SO = ("enable_grpc_healthcheck_service", "allow_version_labels_for_unavailable_models")
 _INSTEAD = {
@@ -29,6 +30,12 @@ _INSTEAD = {
     "xla_gpu_compilation_enabled": "Set `engine: xla` in a model's settings.",
     "mixed_precision": "Set `precision: reduced` in a model's settings.",
     "enable_per_model_batching_parameters": "Set `batch` in each model's settings.",
+}
+# To go on without one of these would let in callers whom it was meant to keep out.
+_REFUSED = {
+    "ssl_config_file": "Use --tls-cert and --tls-key, and --api-key-file in place of client certificates.",
+    "use_alts_credentials": "Use --tls-cert and --tls-key, with --api-key-file.",
+    "grpc_socket_path": "Every local user can reach our ports, so use --port with --api-key-file.",
 }
 _LARGEST_BATCH = 4096
 _LONGEST_WAIT_MS = 10_000
@@ -47,8 +54,11 @@ def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], lis
     """Our arguments, and warnings about the flags that were dropped."""
     kept, theirs = _split(arguments)
     warnings: list[str] = []
-    if "ssl_config_file" in theirs:  # to go on without it would be to serve unencrypted
-        raise TagserveError("bad_request", "--ssl_config_file is not read. Use --tls-cert and --tls-key.")
+    for flag, instead in _REFUSED.items():
+        value = theirs.pop(flag, None)
+        if value is not None and (_is_on(value) if _SWITCH.fullmatch(flag) else value):
+            message = f"--{flag} is not supported, and to ignore it would leave the server more open."
+            raise TagserveError("bad_request", f"{message} {instead}")
     base_path, name = theirs.pop("model_base_path", None), theirs.pop("model_name", None)
     if not theirs.get("model_config_file"):  # which wins over both
         kept += [base_path] if base_path else []
@@ -57,9 +67,7 @@ def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], lis
     kept += _batching(theirs.pop("enable_batching", None), theirs.pop("batching_parameters_file", None))
     for flag, value in theirs.items():
         own = f"--{_RENAMED.get(flag, flag.replace('_', '-'))}"
-        if flag == "enable_model_warmup":
-            kept += [] if _is_on(value) else ["--no-replay-warmup"]
-        elif flag == "rest_api_timeout_in_ms":
+        if flag == "rest_api_timeout_in_ms":
             kept.append(f"--timeout={_number(flag, value) / 1000}")
         elif flag == "rest_api_port" and not _number(flag, value):
             warnings.append("--rest_api_port=0 is ignored: HTTP is always on.")
@@ -67,8 +75,10 @@ def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], lis
             kept += [f"{own}={value}"] if _number(flag, value) > 0 else []
         elif flag.endswith("poll_wait_seconds"):
             kept.append(f"{own}={max(0, _number(flag, value))}")
+        elif own in ours and _SWITCH.fullmatch(flag):
+            kept.append(own if _is_on(value) else f"--no-{own[2:]}")
         elif own in ours:
-            kept += [f"{own}={value}"] if not _SWITCH.fullmatch(flag) else [own] if _is_on(value) else []
+            kept.append(f"{own}={value}")
         elif flag not in _ALWAYS_SO:
             warnings.append(f"--{flag} has no meaning here, and is ignored. {_INSTEAD.get(flag, '')}".strip())
     return kept, warnings

@@ -118,7 +118,7 @@ class Model:
     """One tag of a `Client`.
 
     Every call takes `version`, `version_label`, `signature` and `timeout` (seconds). Those for
-    images also take `top_k` and `raw`.
+    images also take `top_k`, `threshold` and `raw`.
     """
 
     def __init__(self, client: Client, tag: str) -> None:

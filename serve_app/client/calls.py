@@ -38,6 +38,7 @@ class TensorOptions(TypedDict, total=False):
 
 class ImageOptions(TensorOptions, total=False):
     top_k: int
+    threshold: float | None
     raw: bool
     inputs: dict[str, Any]
     """Values for the model's inputs beside the image."""
@@ -46,6 +47,12 @@ class ImageOptions(TensorOptions, total=False):
 def get(path: str) -> Call[Any]:
     reply = yield {"method": "GET", "url": path}
     return orjson.loads(reply.content)
+
+
+def fresh_look(seconds: float) -> Call[Any]:
+    """Ends once the server has taken up what is in its models folder now."""
+    yield {"method": "GET", "url": "/models", "params": {"fresh": "true"}, "timeout": max(1, seconds)}
+    return True
 
 
 def describe(tag: str) -> Call[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,14 @@ class Box:
     label: str | None = None
     landmarks: list[list[float]] | None = field(default=None, hash=False)
     """[x, y] of each point."""
+    corners: list[list[float]] | None = field(default=None, hash=False)
+    """Of a box that may be tilted, clockwise from its top left."""
+    text: str | None = None
+    classes: list[ClassScore] = field(default_factory=list, hash=False)
+    """From a pipeline's step with `combine`."""
+    models: Mapping[str, "Prediction"] = field(default_factory=dict, hash=False)
+    """By tag, what a pipeline's models said of its crop."""
+    error: TagserveError | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,17 @@ class Prediction:
     data: Mapping[str, Any]
     """As the server sent it, which for a model with `postprocess` is what that returned."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
+    versions: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """By tag, of a pipeline's models."""
+
+    @property
+    def models(self) -> dict[str, "Prediction"]:
+        """By tag, what a pipeline's other models said of the whole image."""
+        return {
+            tag: Prediction(tag, self.versions[tag], each, versions=self.versions)
+            for tag, each in (self.data.get("models", {}) if self.versions else {}).items()
+            if tag in self.versions
+        }
 
     @property
     def classes(self) -> list[ClassScore]:
@@ -65,8 +84,14 @@ class Prediction:
 
     @property
     def boxes(self) -> list[Box]:
-        names = Box.__dataclass_fields__.keys()
-        return [Box(**{key: each[key] for key in names & each.keys()}) for each in self.data.get("boxes", ())]
+        return [replace(self, data=each)._as_box() for each in self.data.get("boxes", ())]
+
+    def _as_box(self) -> Box:
+        given = {key: self.data[key] for key in Box.__dataclass_fields__.keys() & self.data.keys()}
+        if self.versions:  # else these keys may be anything that a `postprocess` wrote
+            error = TagserveError(**given["error"]) if "error" in given else None
+            given |= {"classes": self.classes, "models": self.models, "error": error}
+        return Box(**given)
 
     @property
     def mask(self) -> bytes | None:
@@ -97,7 +122,7 @@ def read_predictions(reply: dict[str, Any]) -> list[Prediction | TagserveError]:
     return [
         TagserveError(each["error"]["code"], each["error"]["message"])
         if "error" in each
-        else Prediction(reply["model"], reply["version"], each, warnings)
+        else Prediction(reply["model"], reply["version"], each, warnings, reply.get("versions", {}))
         for each in reply["predictions"]
     ]
 

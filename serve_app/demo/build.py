@@ -21,6 +21,20 @@ def write_digits(folder: Path) -> None:
     (folder / "model.yaml").write_text(digits.SETTINGS)
 
 
+def write_ink(folder: Path) -> None:
+    from serve_app.demo import numbers
+
+    numbers.build_ink().save(folder / "model.keras")
+    (folder / "model.yaml").write_text(numbers.INK_SETTINGS)
+
+
+def write_numbers(folder: Path) -> None:
+    from serve_app.demo import numbers
+
+    numbers.draw_page(["31415", "92653"]).save(folder / "page.png")
+    (folder / "model.yaml").write_text(numbers.STEPS)
+
+
 def write_animals(folder: Path) -> None:
     from serve_app.demo import resnet
 
@@ -50,7 +64,8 @@ def main(folder: Path) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     logging.disable(logging.WARNING)
-    _write(folder / "digits", write_digits)
+    for tag, write in (("digits", write_digits), ("ink", write_ink), ("numbers", write_numbers)):
+        _write(folder / tag, write)
     try:
         _write(folder / "animals", write_animals)
     except ConnectionError as error:

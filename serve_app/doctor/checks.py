@@ -5,11 +5,10 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from deployments.contract.errors import LoadError
 from deployments.contract.options import ServerOptions
-from deployments.contract.settings import Precision
 from deployments.contract.source import Source
 from deployments.machine.cards import card_memory
 from deployments.machine.devices import Device
@@ -57,11 +56,13 @@ def check_models(location: str, cards: tuple[str, ...]) -> Iterator[Check]:
         if isinstance(placement, LoadError):
             yield Check(f"{source.tag} v{source.version}", False, placement.message)
             continue
+        if source.settings.steps:
+            continue
         device = Device.cpu()
         if placement.share:
             card = (placement.cards or cards)[0]
             device = Device.gpu(card, placement.share, card_memory(card) or hardware.card_bytes)
-        for precision in get_args(Precision):
+        for precision in ["int8"] if source.settings.precision == "int8" else ["full", "reduced"]:
             trial = run_trial(_with(source, {"precision": precision}), device)
             yield judge(f"{placement.name}, {precision}", trial, device)
 

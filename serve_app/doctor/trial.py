@@ -15,6 +15,7 @@ from deployments.engines.compare import difference, tolerance_for
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.model import startup
+from deployments.model.runner import Feed
 from deployments.prepare.samples import sample_image, sample_others
 from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
@@ -57,6 +58,8 @@ def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> Trial:
     trial = Trial(warning, choice.engine, choice.reason, choice.precision)
     if manifest.why_unverifiable:
         trial.agreement = f"can't be checked: {manifest.why_unverifiable}"
+    elif choice.int8:
+        trial.agreement = f"keeps the top class on {choice.int8.agreement:.1%} of its photos"
     else:
         tolerance = tolerance_for(choice.precision, device.is_gpu)
         found = (
@@ -71,6 +74,7 @@ def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> Trial:
         )
         if isinstance(feed := runner.decode(item), TagserveError):
             raise feed
+        assert isinstance(feed, Feed)
         start, rows = time.perf_counter(), 0
         while time.perf_counter() - start < _TIMING_SECONDS:
             outcomes = runner.run([feed] * max_batch)

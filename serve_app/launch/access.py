@@ -55,6 +55,8 @@ def read_keys(file: str | None, variable: str) -> list[str]:
 
 def exposure(options: ServerOptions, access: Access) -> str | None:
     """A warning, when strangers may reach the server."""
+    if options.api_key_file == "" and not access.api_keys:
+        return "--api-key-file is empty, so the server asks for no key."
     try:
         local = ipaddress.ip_address(options.host).is_loopback
     except ValueError:

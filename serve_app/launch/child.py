@@ -10,8 +10,9 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.contract.table import Table
 from deployments.machine.lifeline import on_parent_exit
+from serve_app.launch.checks import Launch
 from serve_app.launch.cluster import Cluster
-from serve_app.launch.server import Launch, run_server
+from serve_app.launch.server import run_server
 
 
 class _Parent:

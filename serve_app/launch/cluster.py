@@ -6,19 +6,20 @@ Ray reads its switches when it is imported, so this module must come first.
 import logging
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.options import ServerOptions, Site
-from deployments.machine import hardware
+from deployments.contract.options import Launcher, ServerOptions, Site
+from deployments.machine import hardware, logs, signals
 from deployments.machine.cards import given_cards
 from deployments.machine.lifeline import python_command
 from deployments.ray_compat import tuning
@@ -28,6 +29,9 @@ from deployments.ray_compat.environment import (
     LOOPBACK_ONLY,
     NO_REPORTS_OR_UPLOADS,
 )
+from serve_app.launch.keeper import Keeper
+
+logger = logging.getLogger(__name__)
 
 _OBJECT_STORE_BYTES = 2 * 2**30
 _EXIT_SECONDS = 3
@@ -39,6 +43,7 @@ class Cluster:
     site: Site
     address: str
     logs: str
+    begin_stopping: Callable[[], None] = lambda: None
 
 
 def free_port() -> int:
@@ -61,40 +66,61 @@ def set_switches(address: str | None) -> None:
 
 
 @contextmanager
-def embedded(options: ServerOptions, dashboard_port: int | None) -> Iterator[Cluster]:
-    import ray
+def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool = True) -> Iterator[Cluster]:
+    from deployments.ray_compat import internals
 
+    internals.keep_our_sigterm_handler()
     cards = given_cards(options.gpus)
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
     home = str(Path.home())
     command, environment = python_command("serve_app.launch.sweeper")
-    sweeper = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
+    with signals.shielding_children():
+        sweeper = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
     with tempfile.TemporaryDirectory(prefix="tagserve-") as private_home:
         Path(private_home, BOOTSTRAP_FILE).write_text("{}")
+        keeper = Keeper(launcher := Launcher(private_home), options.host)
+
+        def give_up(reason: str) -> None:
+            """Any call to Ray might now wait for ever, and so might this process's main thread."""
+            logger.critical("%s The server stops. Ray's logs are in %s.", reason, cluster.logs)
+            logs.flush()
+            _kill(each for each in psutil.Process().children(recursive=True) if each.pid != sweeper.pid)
+            shutil.rmtree(private_home, ignore_errors=True)
+            os._exit(1)
+
         os.environ["HOME"] = private_home
         try:
-            context = tuning.start_ray(
-                address="local",
-                num_cpus=hardware.usable_cores(),
-                num_gpus=len(cards),
-                object_store_memory=min(_OBJECT_STORE_BYTES, hardware.usable_memory() // 8),
-                dashboard_port=dashboard_port,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
+            with signals.shielding_children():
+                context = tuning.start_ray(
+                    address="local",
+                    num_cpus=hardware.usable_cores(),
+                    num_gpus=len(cards),
+                    object_store_memory=min(_OBJECT_STORE_BYTES, hardware.usable_memory() // 8),
+                    include_dashboard=None if dashboard else False,
+                    dashboard_port=dashboard_port,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                )
             os.environ["HOME"] = home
             # Models and their modules need the real one, for the cache and for credentials.
-            yield _describe(context, Site(environment={"HOME": home}, embedded=True, cards=cards))
+            site = Site(environment={"HOME": home}, embedded=True, cards=cards, launcher=launcher)
+            cluster = replace(_describe(context, site), begin_stopping=keeper.begin_stopping)
+            keeper.watch(internals.ended_vital_process, give_up)
+            yield cluster
         finally:
+            keeper.done.set()
             os.environ["HOME"] = home
             ours = psutil.Process().children(recursive=True)
-            ray.shutdown()
-            sweeper.kill()
+            internals.shut_down_at_once()
+            _kill(ours)
             sweeper.communicate()
-            for process in psutil.wait_procs(ours, timeout=0.5)[1]:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
             psutil.wait_procs(ours, timeout=_EXIT_SECONDS)
+
+
+def _kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @contextmanager

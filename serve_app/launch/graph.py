@@ -10,12 +10,14 @@ from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
 from deployments.contract.options import ServerOptions, Site, parse_options
 from deployments.contract.table import ROUTER_DEPLOYMENT, SUPERVISOR_DEPLOYMENT
+from deployments.machine.hardware import usable_cores
+from deployments.machine.store import absolute
 from deployments.ray_compat import internals
-from deployments.ray_compat.autoscaling import one_per_node
+from deployments.ray_compat.autoscaling import on_every_node
 from deployments.ray_compat.environment import replica_environment
 from deployments.router.deployment import Router
+from deployments.router.siblings import routers_per_node
 from deployments.supervisor.deployment import Supervisor
-from deployments.supervisor.store import absolute
 from serve_app.launch.access import exposure, read_access
 
 _MOST_NODES = 1000
@@ -67,6 +69,8 @@ def build_gate(args: Mapping[str, Any]) -> serve.Application:
 def build_graph(options: ServerOptions, site: Site) -> serve.Application:
     paths = {name: getattr(options, name) for name in ("models", "model_config_file", "access_log")}
     options = options.model_copy(update={name: absolute(path) for name, path in paths.items() if path})
+    per_node = routers_per_node(options, usable_cores())
+    options = options.model_copy(update={"routers_per_node": per_node})
     anywhere: dict[str, Any] = {
         "num_cpus": 0,
         "runtime_env": {"env_vars": replica_environment() | site.environment},
@@ -79,18 +83,24 @@ def build_graph(options: ServerOptions, site: Site) -> serve.Application:
         "max_ongoing_requests": _UNLIMITED,
         "max_constructor_retry_count": 1,
         "health_check_period_s": 2,
+        "health_check_timeout_s": 15,
         "graceful_shutdown_wait_loop_s": 0.1,
         "logging_config": {"enable_access_log": False},
     }
-    routers: dict[str, Any] = {"ray_actor_options": at_home}
+    routers: dict[str, Any] = {"ray_actor_options": at_home, "num_replicas": per_node}
     if options.routers == "every-node" and not site.embedded:
         scaling = AutoscalingConfig(
-            max_replicas=_MOST_NODES,
+            min_replicas=per_node,
+            max_replicas=per_node * _MOST_NODES,
             upscale_delay_s=0,
             downscale_delay_s=0,
-            policy=AutoscalingPolicy(policy_function=one_per_node),
+            policy=AutoscalingPolicy(policy_function=on_every_node),
         )
-        routers = {"ray_actor_options": anywhere, "autoscaling_config": scaling, "max_replicas_per_node": 1}
+        routers = {
+            "ray_actor_options": anywhere,
+            "autoscaling_config": scaling,
+            "max_replicas_per_node": per_node,
+        }
 
     supervisor = serve.deployment(
         Supervisor,

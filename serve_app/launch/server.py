@@ -7,37 +7,23 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Protocol
 
-from deployments.contract.errors import TagserveError, cause_of
-from deployments.contract.options import ServerOptions
+from deployments.contract.errors import TagserveError
+from deployments.contract.options import LogOptions, ServerOptions
 from deployments.contract.replica import marked_reason
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT, Table
-from deployments.machine import switches
+from deployments.machine import logs
 from deployments.ray_compat.controller_interval import QUICK_SECONDS
 from deployments.ray_compat.tuning import set_controller_interval
-from deployments.router.listeners.sockets import bind
-from deployments.supervisor.catalog import configs_in_file
-from deployments.supervisor.store import open_store
-from serve_app.launch import cluster
-from serve_app.launch.access import read_access
+from serve_app.launch import cluster, head_start
+from serve_app.launch.checks import Launch, check_launch
 from serve_app.launch.cluster import Cluster
 
-APP_NAME = "tagserve"
+logger = logging.getLogger(__name__)
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WATCH_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Launch:
-    """How to get a cluster, and what to be called in it."""
-
-    address: str | None = None
-    dashboard_port: int | None = None
-    name: str = APP_NAME
-    replace: bool = False
 
 
 class Observer(Protocol):
@@ -49,12 +35,17 @@ class Observer(Protocol):
 def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> None:
     """Call it on the main thread, before anything has imported Ray."""
     check_launch(options, launch)
+    logs.start(LogOptions(options.log_level, options.log_format))
     cluster.set_switches(launch.address)
     warnings.filterwarnings("ignore", module="ray")
     stop = threading.Event()
     _stop_on_signals(stop)
+    if not launch.address:
+        head_start.begin(options)
     ray_context = (
-        cluster.joined(launch.address) if launch.address else cluster.embedded(options, launch.dashboard_port)
+        cluster.joined(launch.address)
+        if launch.address
+        else cluster.embedded(options, launch.dashboard_port, launch.dashboard)
     )
     with ray_context as connected:
         from ray import serve
@@ -62,6 +53,7 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
         from deployments.ray_compat import internals
 
         _stop_on_signals(stop)  # again, because Ray has put in a handler that just exits
+        threading.Thread(target=_announce_stop, args=[stop, connected], daemon=True).start()
         logging.getLogger("ray.serve").disabled = True
         internals.keep_cluster_messages_off_the_terminal()
         # Deploying would start Serve with a proxy on each node. One that already runs is left as it is.
@@ -74,35 +66,24 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
                 observer.changed(table, connected)
             observer.stopping()
         finally:
+            stop.set()
             with suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the requests in flight
                 signal.signal(signal.SIGINT, signal.default_int_handler)
                 _delete(launch.name, connected.site.embedded)
-
-
-def check_launch(options: ServerOptions, launch: Launch) -> None:
-    """What can be told before Ray takes seconds to start."""
-    if options.models:
-        store = open_store(options.models)
-        try:
-            store.entry(store.root)
-        except Exception as error:
-            message = f"The models folder {options.models} can't be read: {cause_of(error)}."
-            raise TagserveError("not_found", f"{message} `tagserve demo` makes one to try.") from None
-    if options.model_config_file:
-        configs_in_file(options)
-    read_access(options)
-    switches.disabled()
-    if not launch.replace:
-        for port in options.ports:
-            bind(options.host, port, shared=False).close()
-    if launch.dashboard_port:
-        bind("127.0.0.1", launch.dashboard_port, shared=False).close()
+    logger.info("The server has stopped.")
+    logs.flush()
 
 
 def _stop_on_signals(stop: threading.Event) -> None:
     for number in _SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
             signal.signal(number, lambda *_: stop.set())
+
+
+def _announce_stop(stop: threading.Event, connected: Cluster) -> None:
+    """At once, whatever the main thread waits for: the other processes may have had the signal too."""
+    stop.wait()
+    connected.begin_stopping()
 
 
 def _deploy_and_watch(

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.errors import LoadError, TagserveError, listing, suggestion
 from deployments.contract.request import Item
 from deployments.contract.source import Source, TagSources
 from deployments.machine.devices import Device
 from deployments.machine.libraries import quietly
+from deployments.machine.store import open_store
 from deployments.model import startup
 from deployments.prepare.samples import sample_others
 from deployments.prepare.scaling.pictures import PHOTOS
@@ -17,7 +18,6 @@ from deployments.snapshots.snapshot import Snapshot
 from deployments.supervisor.policy import decide
 from deployments.supervisor.scan import Scanner
 from deployments.supervisor.staging import prepare_source
-from deployments.supervisor.store import open_store
 
 
 def scan(location: str, one_model: bool = False) -> dict[str, TagSources]:
@@ -26,6 +26,14 @@ def scan(location: str, one_model: bool = False) -> dict[str, TagSources]:
         return scanner.scan_one() if one_model else scanner.scan()
     except OSError as error:
         raise LoadError(f"{location} can't be read: {error.strerror or 'it is not there'}.") from None
+
+
+def scan_for(location: str, tag: str) -> dict[str, TagSources]:
+    """Raises unless it has that tag."""
+    if tag not in (tags := scan(location)):
+        message = f"{location} has no model {tag!r}. The tags are: {listing(tags)}.{suggestion(tag, tags)}"
+        raise TagserveError("unknown_model", message)
+    return tags
 
 
 def served_sources(sources: TagSources) -> list[Source]:

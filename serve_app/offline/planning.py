@@ -8,6 +8,7 @@ from deployments.contract.source import Source
 from deployments.machine.devices import Device
 from deployments.supervisor.placement import DoesNotFit, Hardware, Placement, demand, lay_out, plan
 from serve_app import offline
+from serve_app.offline.folder import Folder
 
 
 @dataclass
@@ -35,6 +36,12 @@ def plan_folder(location: str, hardware: Hardware) -> list[Planned]:
         found = list(
             pool.map(look_at, (source for each in tags.values() for source in offline.served_sources(each)))
         )
+    with Folder(tags) as folder:
+        for each in (each for each in found if each.source.settings.steps):
+            try:
+                folder.manifest(each.source)
+            except LoadError as error:
+                each.outcome = error
     wanted = [(each, each.outcome) for each in found if isinstance(each.outcome, Placement)]
     wanted.sort(key=lambda pair: (pair[0].may_unload, pair[1].name))
     staying: list[Placement] = []

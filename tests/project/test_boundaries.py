@@ -33,3 +33,8 @@ def test_only_ray_compat_uses_ray_s_private_names():
     )
     for path in sources("ray_compat"):
         assert not (found := private.search(path.read_text())), f"{path}: {found[0]}"
+
+
+def test_no_message_or_page_shows_a_setting_in_a_form_that_is_refused():
+    for path in (*sources(), ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        assert not (found := re.search(r"`[a-z_]+\.[a-z_]+: ", path.read_text())), f"{path}: {found[0]}"

@@ -17,6 +17,7 @@ from ray.serve.schema import ServeDeploySchema
 
 from deployments.contract.options import ServerOptions, parse_options
 from tests.support.data import ROOT
+from tests.support.promtool import ALERTS, TARGETS, needs_promtool, promtool
 
 
 def load(name):
@@ -95,6 +96,32 @@ def test_the_plain_service_and_probes_lead_to_the_server_s_ports():
     assert [each["path"] for each in probes] == ["/healthz", "/readyz", "/healthz"]
     assert {ports[each["port"]] for each in probes} == {options.http_port}
     assert pod["spec"]["terminationGracePeriodSeconds"] > options.timeout
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd-analyze is not on PATH")
+def test_systemd_finds_no_fault_in_the_unit(tmp_path):
+    text = (ROOT / "deploy/tagserve.service").read_text()
+    stand_in(tmp_path / "bin/tagserve", "")  # it looks for the program
+    (unit := tmp_path / "tagserve.service").write_text(text.replace("/opt/tagserve", str(tmp_path)))
+    result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert result.returncode == 0 and unit.name not in result.stderr, result.stderr  # a wrong key only warns
+    assert int(re.search(r"TimeoutStopSec=(\d+)", text)[1]) > ServerOptions(models=".").timeout
+
+
+@needs_promtool
+def test_each_alert_fires_when_it_should_and_only_then():
+    cases = "tests/project/alerts_test.yaml"
+    promtool("check", "rules", "--lint-fatal", ROOT / "deploy/alerts.yaml")
+    promtool("test", "rules", ROOT / cases)
+    tested = {each["alertname"] for case in load(cases)["tests"] for each in case["alert_rule_test"]}
+    assert tested == {each["alert"] for each in ALERTS}
+
+
+@needs_promtool
+def test_the_dashboard_s_queries_parse(tmp_path):
+    rules = [{"record": "a", "expr": each["expr"].replace("$__rate_interval", "1m")} for each in TARGETS]
+    (tmp_path / "rules").write_text(yaml.safe_dump({"groups": [{"name": "a", "rules": rules}]}))
+    promtool("check", "rules", "--lint=none", tmp_path / "rules")
 
 
 @pytest.mark.parametrize("minor", range(10, 16))

@@ -2,13 +2,21 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
+from deployments.contract.source import Source, SourceFile
+from deployments.supervisor.verdicts import Verdicts
+from serve_app import offline
 from serve_app.bulk.formats import Csv, JsonLines
-from serve_app.bulk.ledger import Seen, open_output, recover
+from serve_app.bulk.ledger import Run, Seen, open_output, recover
+from serve_app.bulk.pictures import PictureOutput, own_png
+from tests.serve_app.test_outputs import ANSWERS, check, write
 from tests.support.data import ROOT
+from tests.support.launches import launch
 
 STORED = ROOT / "tests/stored/1"
 
@@ -29,13 +37,81 @@ def test_settings_for_detectors_and_lambdas():
     )
 
 
+def test_a_pipeline():
+    steps = merge_settings(read_settings((STORED.parent / "2/pipeline.yaml").read_bytes(), "a.yaml")).steps
+    assert [step.model_dump(exclude_defaults=True) for step in steps] == [
+        {"tile": {"size": (640, 480), "overlap": 0.25}},
+        {"model": "faces", "version_label": "stable", "threshold": 0.7},
+        {"when": {"label": ["face"]}},
+        {"crop": {"margin": 0.1, "labels": ["face"], "max_boxes": 20}},
+        {"models": ["emotion", "emotion-2"], "combine": "mean", "top_k": 2},
+        {"python": "steps.py:blur_faces"},
+    ]
+
+
+def test_a_gate_and_its_verdict():
+    settings = merge_settings(read_settings((STORED.parent / "2/gated.yaml").read_bytes(), "a.yaml"))
+    source = Source("pets", 2, {"model/m": SourceFile("m", "1-2-3")}, Settings(image={"scale": "0..1"}))
+    verdict = Verdicts(STORED.parent / "2/verdicts").find(source, settings.evaluation)
+    assert (settings.versions.shadow, verdict.passed, verdict.accuracy, verdict.baseline_accuracy) == (
+        2,
+        False,
+        0.91,
+        0.95,
+    )
+
+
+def test_a_deployed_version_and_one_that_was_cut_off():
+    assert list(offline.scan(str(STORED.parent / "2/deployed"))["deployed"].versions) == [1]
+
+
+def test_a_server_s_config():
+    result = launch("--config", STORED.parent / "2/config.yaml")
+    assert result.launch.name == "007"
+    assert result.options.model_dump(exclude_defaults=True) == {
+        "models": str(STORED.parent / "2/models"),
+        "host": "0.0.0.0",
+        "http_port": 9501,
+        "grpc_port": 0,
+        "api_key_file": "/etc/tagserve/keys",
+        "access_log": str(STORED.parent / "2/logs/access.jsonl"),
+        "allow_model_control": True,
+        "replay_warmup": False,
+        "cors_origin": ("https://app.example.com", "https://admin.example.com"),
+        "gpu_memory": 16 * 2**30,
+        "timeout": 7.5,
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "form"), [("answers.csv", Csv("pets", "classes", 2)), ("answers.jsonl", JsonLines("pets"))]
 )
 def test_answers_resume(tmp_path, name, form):
     shutil.copyfile(STORED / name, path := tmp_path / name)
     with open_output(path, keep=True, overwrite=False) as output:
-        assert recover(output, form, "pets", seen := Seen()) == 1
+        recover(output, form, run := Run("pets"), seen := Seen())
+    assert len(run.failed) == 1
     files = ["./photos/a.jpg", os.path.abspath("=b.jpg"), "photos/c.jpg", "photos/d.jpg"]
     assert list(map(seen.add, files)) == [False, False, False, True]
     assert path.read_bytes() == (STORED / name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.parquet"])
+def test_tensors_resume(tmp_path, name):
+    """Each was stored with three files done, and Parquet with a fourth still in its ledger."""
+    path = shutil.copytree(STORED.parent / "2/outputs", tmp_path / "outputs") / name
+    stale = dict.fromkeys(list(ANSWERS)[: 3 + (name == "a.parquet")], None)  # which can't be written
+    write(path, answers=ANSWERS | stale, resume=True)
+    check(path)
+
+
+def test_pictures_resume(tmp_path):
+    folder = shutil.copytree(STORED.parent / "2/outputs/masks", tmp_path / "masks")
+    with (run := Run("m", resume=True)).stack:
+        output = PictureOutput(folder, Path.cwd(), ".png", own_png, run)
+        assert [name in output.seen for name in ("x/a.jpg", "bad", "x/b.jpg")] == [True, True, False]
+
+
+def test_settings_for_int8():
+    settings = merge_settings(read_settings((STORED.parent / "2/int8.yaml").read_bytes(), "a.yaml"))
+    assert (settings.precision, settings.calibration) == ("int8", "photos/")

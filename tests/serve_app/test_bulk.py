@@ -11,7 +11,7 @@ import pytest
 
 from serve_app import Prediction, TagserveError
 from serve_app.bulk.formats import Csv, JsonLines, name_of
-from serve_app.bulk.ledger import Seen, open_output, recover
+from serve_app.bulk.ledger import Run, Seen, open_output, recover
 from serve_app.bulk.stream import predict_files
 
 NAMES = [
@@ -27,7 +27,7 @@ FORMS = [Csv("-m", "text", 5), JsonLines("-m")]
 
 def resumed(path, form, tag="-m"):
     with open_output(path, keep=True, overwrite=False) as output:
-        recover(output, form, tag, seen := Seen())
+        recover(output, form, Run(tag), seen := Seen())
     return seen
 
 

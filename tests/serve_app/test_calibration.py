@@ -1,60 +1,10 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-from deployments.contract.errors import LoadError
 from deployments.contract.settings_file import merge_settings, read_settings
 from serve_app.calibration.ranking import Measurement, RecipeOption, rank
-from serve_app.calibration.saving import write_recipe
-from serve_app.calibration.truth import Classes, from_csv, from_folders
-
-ROOT = Path("photos")
-PHOTOS = [ROOT / name for name in ("a.jpg", "b 2.jpg", "more/c.png")]
-CLASSES = Classes({0: "tabby cat", 1: "tench, Tinca", 2: "café"}, 3)
-
-
-def read(tmp_path, text):
-    (tmp_path / "l.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return from_csv(tmp_path / "l.csv", PHOTOS, ROOT, CLASSES)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "a.jpg,café\nb 2.jpg,tabby cat\nmore/c.png,tench",
-        'file,label\r\na.jpg,café\r\nb 2.jpg,Tabby_Cat\r\nc.png,"tench, Tinca"\r\n'.encode("utf-8-sig"),
-        "Label\tFile\ncafé\ta\ntabby cat\tb 2\ntench\tc\n".encode("utf-16"),
-        "sep=;\nMy photos;;\n\nfile;label;\na.jpg;2;\n;;\nb 2.jpg;0,0;\nC:\\photos\\more\\c.png;1.0;\nTotal: 3;;",
-        ",file,y\n0,a.jpg,2\n1,b 2.jpg,0\n2,c.png,1",
-    ],
-)
-def test_label_tables_as_people_save_them(tmp_path, text):
-    assert read(tmp_path, text) == dict(zip(PHOTOS, [2, 0, 1], strict=True))
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (
-            "a.jpg,café\nc.png,tabby catt",
-            "line 2: 'tabby catt' is not one of the model's classes. Did you mean 'tabby cat'",
-        ),
-        ("a.jpg,café\nd.jpg,café", "line 2: 'd.jpg' is not in photos"),
-        ("a.jpg,café\nc.png,", "line 2: '' is not one"),
-        ("a.jpg,café\na.jpg,tench", "line 2: 'a.jpg' already has another label"),
-        ("x,y\n1,2", "line 1: no column names the photos"),
-    ],
-)
-def test_a_wrong_table_names_its_line(tmp_path, text, message):
-    with pytest.raises(LoadError, match=f"l.csv, {message}"):
-        read(tmp_path, text)
-
-
-def test_a_folder_per_class():
-    photos = [ROOT / name for name in ("tench/1.jpg", "Tabby cat/1.jpg", "other/1.jpg")]
-    assert list(from_folders(photos, ROOT, CLASSES).values()) == [1, 0]
-    assert list(from_folders(photos, ROOT, Classes({}, 3)).values()) == [2, 0, 1]
+from serve_app.calibration.run import REPLACED
+from serve_app.offline.editing import edited
 
 
 def ranked(rows, batch_norm=True, labelled=False):
@@ -94,10 +44,8 @@ def test_photos_that_cannot_tell_say_so():
         "# mine\r\nimage:\r\n    mean:\r\n      - 1\r\n      - 2\r\n    size: [8, 8]\r\n    scale: 0..255\r\ngpu: 0.5 # half\r\n",
     ],
 )
-def test_writing_a_recipe_keeps_the_rest_of_the_file(tmp_path, before):
-    (path := tmp_path / "m.yaml").write_bytes(before.encode())
-    write_recipe(path, {"scale": "-1..1", "color": "bgr"})
-    after = path.read_bytes()
+def test_writing_a_recipe_keeps_the_rest_of_the_file(before):
+    after = edited(before.encode(), "m.yaml", "image", {"scale": "-1..1", "color": "bgr"}, REPLACED)
     image = merge_settings(read_settings(after, "m.yaml")).image.model_dump(exclude_none=True)
     assert image == {"scale": "-1..1", "color": "bgr"} | ({"size": (8, 8)} if "size" in before else {})
     assert b"# mine" in after and b"gpu: 0.5 # half" in after and (b"\r\n" in after) == ("\r\n" in before)

@@ -29,7 +29,8 @@ def test_the_cause_is_named(card, driver, log, says):
 
 
 @pytest.mark.skipif(bool(all_cards()), reason="this machine has a GPU")
-def test_without_a_card_it_passes_unless_one_is_named_and_then_quotes_tensorflow():
+def test_without_a_card_it_passes_unless_one_is_named_and_then_quotes_tensorflow(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # which a model in this process has set
     assert "no card" in tagserve("doctor").stdout
     result = tagserve("doctor", "--gpu", 0, check=False)
     assert result.returncode == 1 and "FAILED  visible: The NVIDIA driver does not answer" in result.stdout

@@ -11,6 +11,7 @@ from deployments.supervisor.catalog import Catalog, Control
 from serve_app.cli import flags, run
 from serve_app.cli.tf_serving_flags import rewrite, with_docker_variables
 from tests.support.data import DATA, ROOT, needs_data
+from tests.support.launches import launch
 
 OURS = {name for parameter in run.command.params for name in parameter.opts}
 
@@ -31,15 +32,34 @@ def test_flags_become_ours(theirs, ours):
     assert rewrite(theirs.split(), OURS) == (ours.split(), [])
 
 
-def test_a_flag_with_no_meaning_here_is_a_warning_unless_it_was_for_safety():
+def test_a_flag_with_no_meaning_here_is_a_warning():
     kept, warnings = rewrite(["--grpc_max_threads=8", "--rest_api_enable_cors_support", "models"], OURS)
     assert (
         kept == ["models"]
         and "--grpc_max_threads has no meaning" in warnings[0]
         and "--cors-origin" in warnings[1]
     )
-    with pytest.raises(TagserveError, match="--tls-cert"):
-        rewrite(["--ssl_config_file=x"], OURS)
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--ssl_config_file=x",
+        "--ssl_config_file 0",
+        "--use_alts_credentials",
+        "--use_alts_credentials=true",
+        "--use_alts_credentials=",
+        "--grpc_socket_path /run/s --port=0",
+    ],
+)
+def test_a_security_flag_that_we_do_not_honour_is_refused(flag):
+    result = launch("m", *flag.split())
+    assert not result.options and "is not supported" in result.said and "--api-key-file" in result.said
+
+
+def test_a_security_flag_that_is_off_is_fine():
+    off = ["--use_alts_credentials=false", "--ssl_config_file=", "--grpc_socket_path="]
+    assert rewrite(off, OURS) == ([], [])
 
 
 def test_docker_variables_apply_only_when_nothing_else_names_the_models(monkeypatch):

@@ -7,13 +7,16 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
+from playwright.sync_api import expect, sync_playwright
 
-from tests.support import models
+from tests.support import models, pipelines
 from tests.support.data import DATA
 from tests.support.guarded import guarded_server
 from tests.support.inprocess import prepare_all
+from tests.support.quantized import write_quantized
 from tests.support.servers import Server
 
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 REAL_SETTINGS = {
     "age": "image: {color: bgr, scale: 0..255}",
     "emotion": "image: {scale: -1..1}\noutput: {labels: [angry, disgust, fear, happy, sad, surprise, neutral]}",
@@ -59,12 +62,17 @@ def zoo_models(tmp_path_factory, demo_models):
         "image: {scale: 0..1}",
         x=[None, 20, 20, 3],
     )
+    pipelines.write_reader(folder)
+    made.quick = write_quantized(folder / "quick")[0]
     (folder / "broken.keras").write_bytes(b"not a model")
     if DATA.is_dir():
         for name, settings in REAL_SETTINGS.items():
             shutil.copytree(DATA / "models" / name, folder / name, copy_function=shutil.copyfile)
             (folder / name).chmod(0o755)
             models.write(folder / name / "model.yaml", settings)
+        models.write(
+            folder / "moods.yaml", "steps: [{model: mtcnn}, {crop: {margin: 0.1}}, {models: [emotion, age]}]"
+        )
     prepare_all(folder)
     return made
 
@@ -79,3 +87,42 @@ def zoo(zoo_models):
 def guarded(tmp_path_factory, numbered):
     with guarded_server(tmp_path_factory.mktemp("guarded"), numbered) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def gated(tmp_path_factory):
+    """A model that holds each request while the file `gate` exists."""
+    folder = tmp_path_factory.mktemp("gated")
+    models.echo(folder / "models/m", [None, 8, 8, 3], "module: hooks.py")
+    hooks = f"""
+        import pathlib, time
+
+        def postprocess(outputs):
+            while pathlib.Path({str(folder / "gate")!r}).exists():
+                pathlib.Path({str(folder / "waiting")!r}).touch()
+                time.sleep(0.05)
+            return "answered"
+        """
+    models.write(folder / "models/m/hooks.py", hooks)
+    prepare_all(folder / "models")
+    return folder
+
+
+@pytest.fixture
+def page():
+    if not CHROMIUM:
+        pytest.skip("Chromium is not installed")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        # No other name resolves, so neither a page nor the browser itself reaches beyond loopback.
+        rules = "--host-resolver-rules=MAP server.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[rules, "--no-proxy-server"])
+        page = browser.new_page(ignore_https_errors=True, permissions=["clipboard-read", "clipboard-write"])
+        page.set_default_timeout(60_000)
+        page.asked, page.errors = [], []
+        page.on("request", lambda request: page.asked.append(request.url))
+        page.on("pageerror", lambda error: page.errors.append(error))
+        page.on("console", lambda said: "Security Policy" in said.text and page.errors.append(said.text))
+        # Playwright starts to catch choosers some time after the first listener, and a key press is faster.
+        page.on("filechooser", lambda chooser: None)
+        yield page

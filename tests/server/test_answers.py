@@ -146,7 +146,18 @@ def test_a_request_larger_than_a_batch_comes_back_in_order(zoo):
 
 
 def test_a_guess_is_said_at_start_in_models_and_in_the_reply(zoo):
-    assert "Warning: old: Preprocessing is guessed" in zoo.output
+    assert "WARNING model=old version=1 old: Preprocessing is guessed" in zoo.output
     assert zoo.model("old")["preprocessing"]["origin"] == "guessed"
     assert "guessed" in zoo.client["old"].predict(png(0)).warnings[0]
     assert "warnings" not in zoo.http.post("/predict/shapes", content=png(0)).json()
+
+
+def test_int8_keeps_the_top_class_and_shows_its_figures(zoo, zoo_models):
+    seeds, about = range(2000, 2300), zoo.model("quick")
+    expected = np.argmax(zoo_models.quick(np.stack([pixels(seed) for seed in seeds]) / 255), axis=1)
+    answers = zoo.client["quick"].predict_many(map(png, seeds))
+    assert np.mean([each.classes[0].index for each in answers] == expected) >= 0.99
+    assert about["replicas"][0]["precision"] == "int8" and about["int8"]["photos"] == 150
+    assert zoo.metric("int8_agreement", model="quick") == about["int8"]["agreement"] >= 0.99
+    share = zoo.metric("rechecked_images_total", model="quick") / zoo.metric("images_total", model="quick")
+    assert 0 < share == pytest.approx(about["int8"]["rechecked"], abs=0.1)

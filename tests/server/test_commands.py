@@ -99,6 +99,7 @@ def test_calibrate_finds_the_demo_resnet_s_recipe_from_50_photos(animals, tmp_pa
     assert recipe(tmp_path / "resnet.yaml") == recipe(animals / "model.yaml")
 
 
+@pytest.mark.slow
 def test_calibrate_finds_a_scale_from_a_batch_norm_and_takes_rgb_on_a_tie(tmp_path):
     photos = np.stack([Image.fromarray(pixels(seed, 4, 4)).resize((16, 16)) for seed in range(12)])
     (tmp_path / "photos").mkdir()

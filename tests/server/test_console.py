@@ -1,23 +1,20 @@
 """The web console and Ray's dashboard, in Chromium."""
 
 import base64
+import json
 import re
-import shutil
 import subprocess
 import sys
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+import pillow_heif
+from playwright.sync_api import expect
 
-from tests.support import models
+from tests.support import models, pipelines
+from tests.support.console import drop, pick, saved
 from tests.support.guarded import KEY
-from tests.support.images import encoded, opened, pixels, png
-from tests.support.servers import ray_token
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-expect.set_options(timeout=60_000)
+from tests.support.images import encoded, opened, pixels, png, turned
+from tests.support.servers import ray_token, wait_until
 
 HAND_OVER = """([kind, bytes]) => {
     const data = new DataTransfer();
@@ -26,30 +23,6 @@ HAND_OVER = """([kind, bytes]) => {
         ? new DragEvent(kind, {dataTransfer: data, bubbles: true})
         : new ClipboardEvent(kind, {clipboardData: data, bubbles: true}));
 }"""
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        # No name resolves, so neither a page nor the browser itself reaches beyond loopback.
-        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[rules, "--no-proxy-server"])
-        page = browser.new_page(ignore_https_errors=True, permissions=["clipboard-read", "clipboard-write"])
-        page.set_default_timeout(60_000)
-        page.asked, page.errors = [], []
-        page.on("request", lambda request: page.asked.append(request.url))
-        page.on("pageerror", lambda error: page.errors.append(error))
-        page.on("console", lambda said: "Security Policy" in said.text and page.errors.append(said.text))
-        yield page
-
-
-def pick(page, tag, **files):
-    page.get_by_label("Tag").select_option(tag)
-    page.locator("#files").set_input_files(
-        [{"name": name, "mimeType": "image/png", "buffer": data} for name, data in files.items()]
-    )
-    expect(page.locator(".answer h3")).to_have_text(list(files))
-    expect(page.get_by_text("Waiting…")).to_have_count(0)
 
 
 def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_server(zoo, zoo_models, page):
@@ -68,30 +41,94 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
     received = page.get_by_alt_text("The model's input").get_attribute("src").partition(",")[2]
     np.testing.assert_array_equal(opened(base64.b64decode(received)), pixels(1))
     expect(page.locator(".answer .problem")).to_contain_text("<b>junk")
-    expect(page.locator(".chart b").last).to_have_text("1.0")
+    # The charts leave out what a late look at /metrics finds, so one request may never show.
+    wait_until(lambda: page.locator(".chart b").last.inner_text() == "1.0" or pick(page, "shapes", a=png(1)))
+    expect(page.locator("#live-title")).to_have_text("Live: shapes")
+    expect(page.locator(".chart").last.locator("text")).to_have_text(
+        ["0", "0.5", "1", "60 s ago", "30 s ago", "now"]
+    )
 
     pick(page, "reader", line=encoded(models.rendered("4071")))
     expect(page.locator(".text")).to_have_text("4071")
     for kind, text in (("drop", "8152"), ("paste", "3396")):
         page.evaluate(HAND_OVER, [kind, list(encoded(models.rendered(text)))])
-        expect(page.locator(".text")).to_have_text(text)
+        expect(page.locator(".text").first).to_have_text(text)
+
+    picture, text = pipelines.draw_page(3)
+    pick(page, "page", lines=encoded(picture))
+    expect(page.locator(".text")).to_have_text(text)
 
     halves = np.full((40, 40, 3), 100, np.uint8)
     halves[:, :20, 0] = halves[:, 20:, 1] = 200
     pick(page, models.MASK_TAG, halves=encoded(halves))
-    at = "(canvas, x) => [...canvas.getContext('2d').getImageData(x, 99, 1, 1).data.slice(0, 3)]"
-    left, right = (page.locator(".original canvas").evaluate(at, x) for x in (99, 540))
-    assert left == [200, 100, 100] and right[2] > 150  # class 0 stays clear, and class 1 is blue
+    expect(page.locator(".legend li")).to_have_text(["050.0%", "150.0%"])
+    shown = opened(saved(page, "Save: Your image"))
+    np.testing.assert_allclose(shown.getpixel((99, 99))[:3], [200, 100, 100], atol=3)  # class 0 stays clear
+    assert shown.getpixel((540, 99))[2] > 150  # and class 1 is blue
 
     assert page.locator("main b:not(.chart b), main i, main d").count() == 0
-    page.goto(f"{zoo.url}/docs")
+    page.goto(f"{zoo.url}/docs/")
+    expect(page.get_by_text("Authorization: Bearer KEY")).to_be_visible()
     expect(page.get_by_role("heading", name="POST /predict/{tag}")).to_be_visible()
-    assert not page.errors and all(url.startswith((zoo.url, "data:")) for url in page.asked)
+    assert not page.errors and all(url.startswith((zoo.url, "data:", "blob:")) for url in page.asked)
+
+
+def test_boxes_lie_on_the_upright_image_in_any_format_and_can_be_enlarged_and_saved(zoo, page):
+    pillow_heif.register_heif_opener()
+    upright = np.asarray(pipelines.draw_page(3)[0].convert("RGB"))
+    files = {
+        "heic": encoded(upright, "HEIF", quality=-1),
+        "tiff": encoded(upright, "TIFF"),
+        "webp": turned(upright, "WEBP"),
+    }
+    page.goto(zoo.url)
+    for name, file in files.items():
+        pick(page, "page", **{name: file})
+        expect(page.locator(".original canvas")).to_be_visible()
+        expect(page.locator(".result .row")).to_contain_text("letters v1")
+        boxes = json.loads(saved(page, "Save JSON"))["predictions"][0]["boxes"]
+        shown = opened(saved(page, "Save: Your image")).convert("RGB")
+        scale = shown.width / upright.shape[1]
+        assert len(boxes) == 3 and abs(shown.height - scale * upright.shape[0]) <= 1
+        for x, y in (np.mean(box["corners"][2:], axis=0) * scale for box in boxes):
+            near = np.asarray(shown.crop((x - 2, y - 2, x + 3, y + 3)), int)
+            assert (near[..., 0] - near[..., 2]).max() > 150  # yellow
+    page.get_by_role("button", name="Enlarge: Your image").click()
+    assert (
+        page.locator("dialog canvas").bounding_box()["width"]
+        > page.locator("main .original canvas").bounding_box()["width"]
+    )
+    assert not page.errors
+
+
+def test_a_dropped_folder_gives_its_images(zoo, page, tmp_path):
+    for name in ("a/10.png", "a/9.PNG", "a/b/1.png", "a/.hidden.png", "a/notes.txt", "empty/notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(png(0))
+    page.goto(zoo.url)
+    page.get_by_label("Tag", exact=True).select_option("shapes")
+    drop(page, tmp_path / "a")
+    expect(page.locator(".answer:has(.scores) h3")).to_have_text(["a/9.PNG", "a/10.png", "a/b/1.png"])
+    drop(page, tmp_path / "empty")
+    expect(page.locator("#try-note")).to_contain_text("no image")
+
+
+def test_it_fits_a_phone_on_another_machine(zoo, page):
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.goto(zoo.url.replace("127.0.0.1", "server.test"))
+    pick(page, "page", **{"long" * 40: encoded(pipelines.draw_page(3)[0])})
+    page.get_by_text("Ray dashboard").click()
+    port = zoo.printed("Dashboard").rpartition(":")[2]
+    expect(page.locator("nav pre")).to_have_text(f"ssh -L {port}:127.0.0.1:{port} server.test")
+    outside = "[...document.querySelectorAll('body *')].filter(each => each.getBoundingClientRect().right > 340).length"
+    assert page.evaluate(outside) == 0 and page.evaluate("document.documentElement.scrollWidth") == 340
+    page.goto(f"{zoo.url}/docs")
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
 
 
 def test_the_lines_to_copy_run(zoo, page, tmp_path):
     page.goto(zoo.url)
-    page.get_by_label("Tag").select_option(models.MASK_TAG)
+    page.get_by_label("Tag", exact=True).select_option(models.MASK_TAG)
     (tmp_path / "photo.jpg").write_bytes(png(0))
     for title, program in (("curl", "sh"), ("Python", sys.executable)):
         page.get_by_label(f"Copy the {title} lines").click()
@@ -106,13 +143,18 @@ def test_the_lines_to_copy_run(zoo, page, tmp_path):
 
 def test_a_key_and_a_keyboard_are_enough(guarded, page):
     page.goto(guarded.url)
-    for key, then in (("wrong", page.locator("#key-problem")), (KEY, page.get_by_label("Tag"))):
-        expect(page.get_by_label("This server needs an API key")).to_be_focused()
-        page.keyboard.type(f"{key}\n")
-        expect(then).to_be_visible()
-    expect(page.get_by_label("Tag")).to_be_focused()
-    with page.expect_file_chooser() as choosing:
+    field = page.get_by_label("This server needs an API key")
+    expect(field).to_be_focused()
+    page.keyboard.type("wrong\n")
+    expect(page.locator("#key-problem")).to_be_visible()
+    expect(field).to_be_focused()
+    page.route("**/models", lambda route: route.abort(), times=1)  # the page must try again by itself
+    page.keyboard.type(f"{KEY}\n")
+    expect(page.get_by_label("Tag", exact=True)).to_be_focused()
+    for name in ("Copy the settings lines", "Pick images"):
         page.keyboard.press("Tab")
+        expect(page.get_by_role("button", name=name)).to_be_focused()
+    with page.expect_file_chooser() as choosing:
         page.keyboard.press("Enter")
     choosing.value.set_files({"name": "a.png", "mimeType": "image/png", "buffer": png(0)})
     expect(page.locator(".answer pre")).to_contain_text(f"{1 + pixels(0).mean() / 255:.6f}"[:4])

@@ -12,6 +12,8 @@ from tests.support.inprocess import prepare_all
 from tests.support.servers import Server, wait_until
 from tests.support.stubs import Stubs, examples, refused
 
+pytestmark = pytest.mark.slow
+
 UPSTREAM = DATA / "tensorflow-serving"
 FOLDERS = {
     "default": "half_plus_two_cpu",
@@ -50,12 +52,16 @@ def drop_in(tmp_path_factory, numbered):
         "--enable_batching",
         f"--batching_parameters_file={root / 'batching'}",
         "--rest_api_num_threads=4",
-        "--allow-model-control",
+        "--use_alts_credentials=false",
+        f"--config={root / 'tagserve.yaml'}",
     ]
+    (root / "tagserve.yaml").write_text("models: models\nallow-model-control: true\ncors-origin: http://file")
+    env = {"TAGSERVE_CORS_ORIGIN": "http://variable", "TAGSERVE_HTTP_PORT": "1"}
     with (
-        Server(root / "models", *flags, port_flags=("--rest_api_port", "--port")) as server,
+        Server(None, *flags, env=env, port_flags=("--rest_api_port", "--port")) as server,
         Stubs(server.grpc) as server.stubs,
     ):
+        server.models = root / "models"
         yield server
 
 
@@ -67,6 +73,12 @@ def test_its_flags_take_effect_or_are_warned_about(drop_in):
     assert "Warning: --rest_api_num_threads has no meaning here" in drop_in.output
     assert drop_in.http.get("/v2/models/a/config").json()["max_batch_size"] == 7
     assert "b" not in drop_in.client.models()
+
+
+def test_a_variable_wins_over_the_config_file(drop_in):
+    for origin, allowed in (("http://variable", True), ("http://file", False)):
+        reply = drop_in.http.get("/models", headers={"origin": origin})
+        assert ("access-control-allow-origin" in reply.headers) == allowed
 
 
 @needs_data

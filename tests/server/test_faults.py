@@ -126,12 +126,14 @@ def test_an_input_that_fails_or_kills_its_replica_harms_no_neighbour(server):
         each.code if isinstance(each, TagserveError) else each.data["result"] for each in reply.result()
     ]
     assert answers == [0, 1, 2, "model_error", 4, "model_error", *range(6, 12)] and fewest == 1
+    server.wait_to_say("WARNING model=moody version=1 The replica with pid")
     (server.folder / f"ran-{CRASH}-5").unlink()
     with pytest.raises(TagserveError, match="crashed"):
         server.client["moody"].predict(images[5])
     assert not (server.folder / f"ran-{CRASH}-5").exists()
 
 
+@pytest.mark.slow
 def test_a_hung_model_and_a_dead_batching_loop_are_both_replaced(server):
     before = set(server.pids("moody"))
     with ThreadPoolExecutor() as pool, gate_closed(server):
@@ -143,6 +145,7 @@ def test_a_hung_model_and_a_dead_batching_loop_are_both_replaced(server):
     assert server.client["moody"].predict(telling(0, 7)).data == {"result": 7}
 
 
+@pytest.mark.slow
 def test_serving_goes_on_while_the_controller_restarts_and_a_killed_router_comes_back(server):
     pids = server.pids("m")
     with Traffic(server.url, "m", access={"api_key": KEY, "ca_file": server.certificate}) as traffic:
@@ -151,8 +154,8 @@ def test_serving_goes_on_while_the_controller_restarts_and_a_killed_router_comes
         wait_until(lambda: set(server.find("ServeController")) - {controller})
         traffic.next_answers(200)
     (router,), (replica, _) = server.find("Router"), server.find("moody")
-    replica.terminate()  # which only its slowed timer notices
-    server.kill(router.pid)  # on SIGTERM it would go on answering until Serve replaced it
+    replica.terminate()
+    server.kill(router.pid)
     wait_until(lambda: not alive([router, replica]))
     wait_until(lambda: (reply := server.get("/readyz")) and reply.is_success)
     assert all(isinstance(each, list) for each in server.ask_each_protocol("m", png(0)).values())

@@ -12,8 +12,10 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.support import models
+from tests.support.data import OTHER_PYTHON, needs_other_python
 from tests.support.images import pixels, png
 from tests.support.servers import TAGSERVE, tagserve, wait_until
 
@@ -71,6 +73,58 @@ def test_an_interrupted_run_resumes_without_a_gap_or_a_repeat(zoo, photos, tmp_p
     assert len({each["file"] for each in records if each["prediction"]["classes"]}) == len(records) == 41
 
 
+@needs_other_python
+@pytest.mark.parametrize("name", ["a.npy", "a.parquet"])
+@pytest.mark.parametrize("count", [100, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_embeddings_outlast_sigkill_and_equal_direct_calls(zoo, zoo_models, tmp_path, name, count):
+    (folder := tmp_path / "photos").mkdir()
+    files = [folder / f"{seed:05}.png" for seed in range(count)]
+    for seed, file in enumerate(files):
+        file.write_bytes(png(seed))
+    gate = files[count * 3 // 4]
+    gate.unlink()
+    os.mkfifo(gate)
+    output = tmp_path / name
+    listed = tmp_path / {"a.npy": "a.files.csv", "a.parquet": "a.parquet.partial"}[name]
+    arguments = ["predict", "shapes", folder, "--raw", "-o", output, "--url", zoo.url]
+    with subprocess.Popen([*TAGSERVE, *map(str, arguments)]) as process:
+        wait_until(lambda: listed.exists() and listed.read_text().count("\n") > count // 2)
+        process.kill()
+    gate.unlink()
+    gate.write_bytes(png(files.index(gate)))
+    assert 0 < int(tagserve(*arguments, "--resume").stderr.split()[0]) <= count // 2
+    read = {
+        "a.npy": "table, rows = pd.read_csv('a.files.csv'), np.load('a.npy')",
+        "a.parquet": "table = pd.read_parquet('a.parquet'); rows = np.stack(table.output_0)",
+    }
+    script = f"import numpy as np, pandas as pd; {read[name]}; np.savez('read', rows, list(table.file))"
+    subprocess.run([OTHER_PYTHON, "-c", script], cwd=tmp_path, check=True)
+    rows, names = np.load(tmp_path / "read.npz").values()
+    expected = zoo_models.shapes(np.stack(list(map(pixels, range(count)))) / 127.5 - 1)
+    assert list(names) == list(map(str, files)) and rows.dtype == np.float32
+    np.testing.assert_allclose(rows, expected, atol=1e-4)
+
+
+def test_masks_and_drawings_mirror_the_photos_among_which_they_lie(zoo, photos):
+    arguments = ["predict", models.MASK_TAG, photos, "-o", f"{photos}/masks/", "--url", zoo.url]
+    (photos / "20.png").write_bytes(png(20, 20, 20))
+    (photos / "bad.png").write_bytes(b"junk")
+
+    def summary(*more):
+        result = tagserve(*arguments, *more, check=False)
+        assert result.returncode == 3
+        return result.stderr.splitlines()[-1].partition(". See")[0]
+
+    assert summary() == "40 answered, 1 bad"
+    np.testing.assert_array_equal(Image.open(photos / "masks/20.png"), pixels(20, 20, 20).argmax(axis=2))
+    for expected in ("40 answered, 1 bad", "0 answered, 0 bad, besides 1 from before"):
+        assert summary("--draw", photos / "drawn", "--resume") == expected
+    assert (
+        Image.open(photos / "drawn/deep/1.jpg").size == (16, 16)
+        and len(rows_of(photos / "masks/index.csv")) == 41
+    )
+
+
 def test_a_terminal_gets_a_table_or_a_progress_bar(zoo, photos, tmp_path):
     def on_a_terminal(*arguments):
         ours, theirs = pty.openpty()
@@ -97,7 +151,12 @@ def test_a_terminal_gets_a_table_or_a_progress_bar(zoo, photos, tmp_path):
         (["broken", "photos"], 1, "broken can't be loaded"),
         (["shapes", "photos/*.jpg"], 1, "There is no image"),
         (["shapes", "photos", "-o", "a.xlsx"], 2, ".csv or .jsonl"),
-        (["shapes", "photos", "-o", "nowhere/a.csv"], 1, "can't be written"),
+        (["shapes", "photos", "-o", "masks/"], 1, "is for masks and images"),
+        (["shapes", "photos", "--raw", "--draw", "drawn"], 2, "--draw can't go with"),
+        (["shapes", "photos", "-o", "a.npy", "--version", "9"], 1, "Version 9 of shapes is not being served"),
+        (["shapes", "photos", "-o", "a.csv", "--version-label", "x"], 1, "no version label 'x'"),
+        (["shapes", "photos", "--draw", "photos", "--overwrite"], 1, "holds other files"),
+        (["shapes", "photos", "-o", "nowhere/a.npy"], 1, "nowhere/a.npy can't be written"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_file(zoo, photos, tmp_path, arguments, code, said):

@@ -4,20 +4,19 @@ import json
 import subprocess
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
+from deployments.contract.protos import open_inference
 from tests.support import stubs
-from tests.support.data import ROOT
+from tests.support.data import OTHER_PYTHON, needs_other_python
 from tests.support.images import pixels, png
 
-TRITON_PYTHON = ROOT / ".venv-triton/bin/python"
 X = {"name": "x", "datatype": "FP32", "shape": [2, 1], "data": [2, 4]}
 
 
-@pytest.mark.skipif(
-    not TRITON_PYTHON.exists(), reason="tritonclient has its own environment, which `make test` sets up"
-)
+@needs_other_python
 @pytest.mark.parametrize("protocol", ["http", "grpc"])
 def test_tritonclient(zoo, zoo_models, tmp_path, protocol):
     numbers = np.float32(pixels(1)[None] / 127.5 - 1)
@@ -26,7 +25,7 @@ def test_tritonclient(zoo, zoo_models, tmp_path, protocol):
     address = zoo.grpc if protocol == "grpc" else f"127.0.0.1:{zoo.port}"
     script = Path(stubs.__file__).with_name("triton_client.py")
     result = subprocess.run(
-        [TRITON_PYTHON, "-I", script, protocol, address, tmp_path / "a"],
+        [OTHER_PYTHON, "-I", script, protocol, address, tmp_path / "a"],
         capture_output=True,
         text=True,
         timeout=120,
@@ -53,11 +52,34 @@ def test_tritonclient(zoo, zoo_models, tmp_path, protocol):
         32,
     )
     statuses = (
-        ["404", "400", "400", "403"]
+        ["404", "400", "400", "403", "404", "404"]
         if protocol == "http"
-        else ["NOT_FOUND", "INVALID_ARGUMENT", "INVALID_ARGUMENT", "PERMISSION_DENIED"]
+        else [
+            "NOT_FOUND",
+            "INVALID_ARGUMENT",
+            "INVALID_ARGUMENT",
+            "PERMISSION_DENIED",
+            "NOT_FOUND",
+            "NOT_FOUND",
+        ]
     )
     assert [each.split()[0].removeprefix("StatusCode.") for each in said["errors"]] == statuses
+
+    everything, (model,), (version,) = said["statistics"]
+    assert "statistics" in said["extensions"] and model == version and model in everything
+    assert {"plain", "exported"} <= {each["name"] for each in everything}
+    ours, stages = {"model": "shapes", "version": model["version"]}, model["inference_stats"]
+    assert int(model["inference_count"]) == zoo.metric("images_total", **ours)
+    assert int(stages["success"]["count"]) == zoo.metric("requests_total", outcome="ok", **ours)
+    assert sum(int(stages[each]["count"]) for each in ("success", "fail")) == zoo.metric(
+        "requests_total", **ours
+    )
+    names = {"success": "request", "queue": "queue", "compute_input": "decode", "compute_infer": "engine"}
+    for theirs, stage in names.items():
+        assert int(stages[theirs]["ns"]) / 1e9 == pytest.approx(
+            zoo.metric(f"{stage}_seconds_sum", **ours), abs=1e-8
+        )
+    assert int(stages["queue"]["count"]) == zoo.metric("queue_seconds_count", **ours)
 
 
 def test_plain_json_and_a_bare_tensor(zoo):
@@ -102,3 +124,13 @@ def test_plain_json_and_a_bare_tensor(zoo):
 def test_errors(zoo, body, status, says):
     reply = zoo.http.post("/v2/models/plain/infer", json=body)
     assert (reply.status_code, list(reply.json())) == (status, ["error"]) and says in reply.json()["error"]
+
+
+def test_an_error_in_a_stream_carries_its_request_s_id(zoo):
+    asked = [open_inference.InferRequest(model_name=tag, id=f"for {tag}") for tag in ("none", "shapes")]
+    with grpc.insecure_channel(zoo.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+        stream = channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")
+        sent = stream((each.SerializeToString() for each in asked), timeout=60)
+        replies = list(map(open_inference.StreamResponse.FromString, sent))
+    errors = {each.infer_response.id: each.error_message for each in replies}
+    assert "no model" in errors["for none"] and "image" in errors["for shapes"]

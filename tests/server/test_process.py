@@ -16,7 +16,6 @@ import pytest
 from serve_app import TagserveError, serve_models
 from tests.support import downloads, models
 from tests.support.images import png
-from tests.support.inprocess import prepare_all
 from tests.support.servers import Server, alive, ray_token, tagserve, wait_until
 
 
@@ -28,7 +27,8 @@ def is_loopback(address):
 def test_the_start_message_has_models_addresses_and_a_curl_line_and_no_noise(zoo):
     assert f"curl --data-binary @photo.jpg {zoo.url}/predict/" in zoo.output
     assert re.search(r"shapes +1 +ready", zoo.output) and zoo.printed("HTTP") == zoo.url
-    assert not re.search(r"INFO|WARNING|pid=|[IWE]0000|Traceback|oneDNN", zoo.output)
+    assert not re.search(r"pid=|[IWE]0000|Traceback|oneDNN", zoo.output.partition("Try: curl")[0])
+    assert re.search(r"(?m)^20\d\d-\S+ INFO model=shapes version=1 shapes v1: ready$", zoo.output)
 
 
 def test_every_model_shows_in_ray_s_dashboard_behind_its_token(zoo):
@@ -52,14 +52,16 @@ def test_nothing_listens_or_connects_beyond_loopback(zoo):
     ] == []
 
 
-def test_the_router_and_openvino_replicas_never_load_tensorflow(zoo):
-    def has_tensorflow(title):
-        (process,) = zoo.find(title)
-        return any("libtensorflow" in each.path for each in process.memory_maps())
+def test_only_those_who_use_them_load_the_large_libraries(zoo):
+    def loaded(process):
+        paths = " ".join(each.path for each in process.memory_maps())
+        return {name for name in ("libtensorflow", "/cv2/", "/llvmlite/", "libopenvino") if name in paths}
 
-    assert [has_tensorflow(title) for title in ("Router", "Supervisor", "shapes", "exported")] == [
-        False
-    ] * 3 + [True]
+    others = [each for title in ("Router", "Supervisor", "ServeController") for each in zoo.find(title)]
+    assert [loaded(each) for each in (psutil.Process(zoo.process.pid), *others)] == [set()] * 4
+    assert "libtensorflow" not in loaded(*zoo.find("shapes")) and "libtensorflow" in loaded(
+        *zoo.find("exported")
+    )
 
 
 @pytest.mark.slow
@@ -105,26 +107,8 @@ def test_a_port_in_use_is_a_one_line_error(zoo):
         pass
 
 
-@pytest.fixture(scope="module")
-def gated(tmp_path_factory):
-    """A model that holds each request while the file `gate` exists."""
-    folder = tmp_path_factory.mktemp("gated")
-    models.echo(folder / "models/m", [None, 8, 8, 3], "module: hooks.py")
-    hooks = f"""
-        import pathlib, time
-
-        def postprocess(outputs):
-            while pathlib.Path({str(folder / "gate")!r}).exists():
-                pathlib.Path({str(folder / "waiting")!r}).touch()
-                time.sleep(0.05)
-            return "answered"
-        """
-    models.write(folder / "models/m/hooks.py", hooks)
-    prepare_all(folder / "models")
-    return folder
-
-
-@pytest.mark.parametrize("stop", [pytest.param("Ctrl-C", marks=pytest.mark.slow), "SIGTERM"])
+@pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM"])
+@pytest.mark.slow
 def test_a_second_server_finishes_its_requests_on_a_signal_and_leaves_nothing(zoo, gated, stop):
     with Server(gated / "models") as server, ThreadPoolExecutor(8) as pool:
         family = server.family()
@@ -139,7 +123,7 @@ def test_a_second_server_finishes_its_requests_on_a_signal_and_leaves_nothing(zo
             (gated / "gate").unlink()
         assert [each.data for each in reply.result()] == [{"result": "answered"}] * 8
         assert server.process.wait(60) == 0 and alive(family) == []
-        assert server.output.splitlines()[-1].startswith("Stopping")
+        assert server.output.splitlines()[-1].endswith("The server has stopped.")
     assert zoo.client["shapes"].predict(png(0)).classes
 
 

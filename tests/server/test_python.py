@@ -94,6 +94,7 @@ one = handle.predict.remote("shapes", data, top_k=1).result()
 many = handle.predict_many.remote("shapes", [Image.open(sys.argv[2]), sys.argv[2], np.asarray(Image.open(sys.argv[2]))]).result()
 assert many[1]["error"]["code"] == "bad_image" and one["version"] == 1
 tensors = handle.predict_tensors.remote("shapes", {"image": np.asarray(Image.open(sys.argv[2]))[None] / 127.5 - 1}).result()
+assert handle.predict.remote("page", data, threshold=1.1).result() == {"model": "page", "version": 1, "versions": {"lines": 1, "letters": 1}, "boxes": [], "text": ""}
 try:
     handle.predict.remote("nope", data).result()
 except TagserveError as error:

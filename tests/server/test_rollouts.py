@@ -75,6 +75,7 @@ def test_a_saved_model_copied_file_by_file(server, tag, tmp_path):
         assert set(traffic.next_answers()) == {(2, 5)}
 
 
+@pytest.mark.slow
 def test_a_corrupt_version_and_then_a_rollback(server, tag, numbered):
     # A brisker pace takes the cores from the three loads that this waits for.
     with Traffic(server.url, tag.name, pause=0.3) as traffic:
@@ -92,6 +93,7 @@ def test_a_corrupt_version_and_then_a_rollback(server, tag, numbered):
         assert set(traffic.next_answers()) == {(1, 1)}
 
 
+@pytest.mark.slow
 def test_a_canary_splits_as_stated_and_labels_pick_versions(server, tag, numbered):
     pids = server.pids(tag.name)
     with Traffic(server.url, tag.name, pause=0.02) as traffic:
@@ -108,6 +110,7 @@ def test_a_canary_splits_as_stated_and_labels_pick_versions(server, tag, numbere
     assert model.predict(png(0), version=2).version == 2 and set(pids) < set(server.pids(tag.name))
 
 
+@pytest.mark.slow
 def test_the_supervisor_is_killed_in_the_middle_of_a_rollout(server, tag, numbered):
     with Traffic(server.url, tag.name) as traffic:
         numbered(2, tag / "2")

@@ -7,6 +7,7 @@ from tests.support.images import pixels, png
 from tests.support.servers import Server, alive
 
 
+@pytest.mark.slow
 def test_a_toy_format_is_served_by_the_engine_that_earns_it(tmp_path):
     rivals = {"alone": None, "agreeing": "agrees", "wrong": "is wrong", "crashing": "crashes"}
     rivals["untimeable"] = "takes only probes"

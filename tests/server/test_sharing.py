@@ -1,19 +1,15 @@
 """Sharing memory and (logical) GPUs, and models in a bucket."""
 
-import subprocess
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import boto3
 import psutil
 import pytest
 
-from serve_app.launch.cluster import free_port
-from tests.support import models, toy
+from tests.support import buckets, models, toy
 from tests.support.clusters import RayCluster
 from tests.support.images import png
-from tests.support.servers import Server, Watched, end, wait_until
+from tests.support.servers import Server, wait_until
 from tests.support.traffic import Traffic
 
 
@@ -25,6 +21,7 @@ def loads(server):
     return shares
 
 
+@pytest.mark.slow
 def test_a_folder_may_hold_more_models_than_fit_in_memory(tmp_path):
     for number in (1, 2, 3):
         toy.write(tmp_path / f"m{number}", number, "replicas: {min: 0}")
@@ -56,7 +53,7 @@ def test_three_models_share_one_gpu_and_rollouts_complete(numbered, tmp_path):
         }
         if replicas["auto"]["device"] == "cpu":
             assert (
-                "Warning: auto: TensorFlow can't use GPU 0" in server.output
+                "WARNING model=auto version=1 auto: TensorFlow can't use GPU 0" in server.output
                 and "`gpu` extra" in server.output
             )
 
@@ -99,6 +96,7 @@ def test_two_models_each_spread_over_four_gpus(tmp_path):
         assert max(loads(server).values()) <= 1
 
 
+@pytest.mark.slow
 def test_on_a_joined_cluster_a_worker_fetches_the_model_and_nothing_is_left_behind(tmp_path):
     toy.write(tmp_path / "m", 1)
     with RayCluster() as cluster:
@@ -114,28 +112,8 @@ def test_on_a_joined_cluster_a_worker_fetches_the_model_and_nothing_is_left_behi
 
 @pytest.fixture
 def bucket():
-    port = free_port()
-    moto = subprocess.Popen(
-        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL
-    )
-    try:
-        (watched := Watched()).connect(port)
-        wait_until(lambda: watched.get("/") is not None)
-        keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-        s3 = boto3.client("s3", "us-east-1", endpoint_url=watched.url, **keys)
-        s3.create_bucket(Bucket="team")
-        environment = {name.upper(): value for name, value in keys.items()}
-        yield (
-            s3,
-            environment
-            | {
-                "AWS_ENDPOINT_URL": watched.url,
-                "AWS_DEFAULT_REGION": "us-east-1",
-                "AWS_EC2_METADATA_DISABLED": "true",
-            },
-        )
-    finally:
-        end(moto)
+    with buckets.bucket("team") as made:
+        yield made
 
 
 @pytest.mark.slow

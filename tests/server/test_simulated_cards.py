@@ -111,6 +111,7 @@ def test_a_broken_replica_costs_no_request(t4, recognisably):
         assert set(traffic.next_answers()) == {(1, 1)}
 
 
+@pytest.mark.slow
 def test_the_shares_leave_room_for_a_rollout(t4):
     others, states = replicas(t4) | {"resnet": None}, set()
     toy.write(t4.models / "resnet/2", 4, megabytes=98, side=224)
@@ -118,6 +119,7 @@ def test_the_shares_leave_room_for_a_rollout(t4):
     assert (1, "idle") not in states and replicas(t4) | {"resnet": None} == others
 
 
+@pytest.mark.slow
 def test_the_doctor_runs_each_model_as_a_replica_would(tmp_path):
     cards = Cards(tmp_path / "cards")
     toy.write(tmp_path / "models/good", 1, "gpu: 0.2", megabytes=20, side=224)

@@ -20,3 +20,9 @@ def png(seed, height=16, width=16):
 
 def opened(data):
     return Image.open(io.BytesIO(data))
+
+
+def turned(upright, form):
+    """Stored on its side, with the EXIF tag that sets it upright."""
+    (exif := Image.Exif())[0x0112] = 6
+    return encoded(np.rot90(upright), form, exif=exif, **{"lossless": True} if form == "WEBP" else {})

@@ -40,7 +40,7 @@ def snapshot_of(source, select=True, device=None):
 
 def prepare_all(folder):
     for sources in offline.scan(str(folder)).values():
-        for source in sources.versions.values():
+        for source in (each for each in sources.versions.values() if not each.settings.steps):
             try:
                 snapshot_of(source)
             except LoadError:

@@ -1,6 +1,7 @@
 """A format and engines that exist only here, for `TAGSERVE_PLUGINS`. They need no TensorFlow.
 
-A toy model adds a number to the mean of its image, as `models.numbered` does.
+A toy model adds a number to the mean of its image, as `models.numbered` does. With `centres` it also scores
+a class for each, by how near the image's brightness is.
 """
 
 import itertools
@@ -33,15 +34,23 @@ def read(folder):
 
 
 class ToyModel(OpenModel, Executor):
-    def __init__(self, number, side=16, outputs=1, **others):
+    def __init__(self, number, side=16, outputs=1, centres=(), **others):
+        self.hoard = None if side else np.ones(0)
         self.offsets = np.arange(outputs, dtype=np.float32) + np.float32(number)
         image = TensorSpec(dtype="float32", shape=(None, side, side, 3), graph_name="image")
         output = TensorSpec(dtype="float32", shape=(None, outputs), graph_name="output_0")
-        self.signatures = {"serve": Signature(inputs={"image": image}, outputs={"output_0": output})}
+        self.centres, specs = np.float32(centres), {"output_0": output}
+        if centres:
+            specs["scores"] = TensorSpec(dtype="float32", shape=(None, len(centres)), graph_name="scores")
+        self.signatures = {"serve": Signature(inputs={"image": image}, outputs=specs)}
 
     def run(self, signature, inputs, pixels=False):
+        if self.hoard is not None and inputs["image"].size * 16 > len(self.hoard):
+            self.hoard = np.ones(inputs["image"].size * 16, np.uint8)  # as engines keep their buffers
         means = inputs["image"].mean(axis=(1, 2, 3), dtype=np.float64) / (255 if pixels else 1)
-        return {"output_0": np.float32(means)[:, None] + self.offsets}
+        means = np.float32(means)[:, None]
+        scores = {"scores": -abs(255 * means - self.centres) / 10} if self.centres.size else {}
+        return {"output_0": means + self.offsets} | scores
 
 
 class ToyFormat(Format):

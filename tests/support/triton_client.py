@@ -63,6 +63,8 @@ said = {
         error(lambda: client.infer("shapes", [tensor("image", numbers.astype(np.int32), "INT32")])),
         error(lambda: client.infer("shapes", [tensor("image", numbers[:, :9], "FP32")])),
         error(lambda: client.unload_model("shapes")),
+        error(lambda: client.get_inference_statistics("none")),
+        error(lambda: client.get_inference_statistics("shapes", "9")),
     ],
 }
 for algorithm in ("gzip", "deflate"):
@@ -85,4 +87,8 @@ else:
     assert "no model" in replies.get(timeout=60).message()
     said["scores"].append(replies.get(timeout=60).as_numpy("output_0").tolist())
     client.stop_stream()
+said["statistics"] = [
+    client.get_inference_statistics(*about, **as_json)["model_stats"]
+    for about in ((), ("shapes",), ("shapes", "1"))
+]
 print(json.dumps(said))

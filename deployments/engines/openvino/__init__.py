@@ -6,11 +6,13 @@ from pathlib import Path
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
+from deployments.contract.signature import Tensors
 from deployments.engines.base import Engine, Executor, Unsuitable
 from deployments.engines.compare import best_seconds
 from deployments.engines.litert import LiteRtEngine
 from deployments.engines.onnx_runtime import OnnxRuntimeEngine
 from deployments.engines.tensorflow import TensorFlowEngine
+from deployments.machine import libraries
 from deployments.machine.devices import Device
 from deployments.machine.switches import is_on
 from deployments.snapshots.snapshot import Candidate, Snapshot
@@ -68,3 +70,20 @@ class OpenVinoEngine(Engine):
 
         manifest = snapshot.manifest
         return OpenVinoExecutor(folder, manifest, device.cores, candidate.precision, **candidate.options)
+
+    def quantize(
+        self, snapshot: Snapshot, exact: Candidate, inputs: list[Tensors], folder: Path
+    ) -> Candidate:
+        from deployments.engines.openvino import executor
+
+        nncf, name = libraries.nncf(), snapshot.manifest.default_signature
+        model = executor.read_model(executor.model_file(folder, snapshot.manifest, name), one_row=False)
+        photos = nncf.Dataset([list(each.values()) for each in inputs])
+        # Activations get ranges that are not centred on zero, which changes fewer answers.
+        quantized = nncf.quantize(
+            model, photos, preset=nncf.QuantizationPreset.MIXED, subset_size=len(inputs)
+        )
+        path = executor.model_file(folder, snapshot.manifest, name, "int8")
+        executor.ov.save_model(quantized, path, compress_to_fp16=False)
+        options = {"rows_per_call": exact.options.get("rows_per_call", 1)}
+        return Candidate(engine=self.name, title=f"{self.title} with int8", precision="int8", options=options)

@@ -27,8 +27,8 @@ def has_bfloat16() -> bool:
     return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def model_file(folder: Path, manifest: Manifest, signature: str) -> Path:
-    return folder / f"{sorted(manifest.endpoints).index(signature)}.xml"
+def model_file(folder: Path, manifest: Manifest, signature: str, precision: Precision = "full") -> Path:
+    return folder / f"{sorted(manifest.endpoints).index(signature)}{'-int8' * (precision == 'int8')}.xml"
 
 
 def read_model(path: Path, one_row: bool) -> Any:
@@ -91,6 +91,7 @@ class OpenVinoExecutor(Executor):
         self._folder = folder
         self._manifest = manifest
         self._cores = cores
+        self._precision = precision
         self._core_use = CoreUse(cores)
         self._winograd = winograd
         self._rows_per_call = rows_per_call
@@ -144,7 +145,7 @@ class OpenVinoExecutor(Executor):
     def _read(self, signature: str, one_row: bool, winograd: bool) -> Any:
         """Once, so that what is compiled from it shares its weights."""
         if (key := (signature, one_row, winograd)) not in self._models:
-            model = read_model(model_file(self._folder, self._manifest, signature), one_row)
+            model = read_model(model_file(self._folder, self._manifest, signature, self._precision), one_row)
             if winograd:
                 from deployments.engines.openvino.winograd.rewrite import use_winograd
 

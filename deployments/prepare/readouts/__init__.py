@@ -78,7 +78,9 @@ def advice_for_raw(evidence: Evidence) -> list[str]:
         is_vector(each) and each.size > 1 and not evidence.why_no_scores(name)
         for name, each in evidence.row.items()
     ):
-        return ["If its outputs are the logits of classes, set `output.labels`, or `output.kind: classes`."]
+        return [
+            "If its outputs are the logits of classes, set `output.labels`, or `output: {kind: classes}`."
+        ]
     return []
 
 
@@ -99,7 +101,7 @@ def _labels(settings: OutputSettings, folder: Path, kind: Kind, evidence: Eviden
         classes = evidence.ctc_classes or max(
             each.shape[-1] if each.ndim else 0 for each in evidence.row.values()
         )
-        if len(alphabet := read_alphabet(data, name)) == classes - 1:
+        if len(alphabet := read_alphabet(data, name)) in (classes - 1, classes - 2):
             return alphabet
     return read_labels(data, name, sparse=kind == "boxes")
 

@@ -9,7 +9,7 @@ import numpy as np
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import BoxLayout, Kind, OutputSettings
 from deployments.prepare.labels import Labels
-from deployments.prepare.readouts.evidence import Evidence, pick
+from deployments.prepare.readouts.evidence import Evidence, first_is_channels, pick
 
 _BACKGROUND = re.compile(r"(?i)_*(background|bg)_*|\?\?\?")
 # A detector that has done its own suppression returns fewer.
@@ -52,6 +52,14 @@ def _are_chances(values: np.ndarray) -> bool:
 
 def plan_boxes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
     row = evidence.row
+    if settings.layout == "db":
+        name = pick(
+            evidence, settings, kind, lambda name: row[name].squeeze().ndim == 2 and row[name].ndim < 4
+        )
+        # Some exports hide their sigmoid behind other steps, and logits would leave this range.
+        activation = settings.activation or ("none" if _are_chances(row[name]) else "sigmoid")
+        first = first_is_channels(row[name].shape)
+        return {"tensor": name, "layout": "db", "activation": activation, "channels_first": first}
     if layout := settings.layout or yolo_layout(evidence):
         axis = 1 if layout == "yolov5" else 0
         name = pick(

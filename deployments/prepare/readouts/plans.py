@@ -67,6 +67,8 @@ def plan_text(evidence: Evidence, settings: OutputSettings, labels: Labels, kind
     blank = -1 if settings.blank is None else settings.blank
     if not -classes <= blank < classes:
         raise LoadError(f"output.blank is {blank}, but the model has only {classes} classes.")
+    if len(alphabet) == classes - 2 and blank == 0 and " " not in alphabet:
+        alphabet.append(" ")  # as PaddleOCR does, whose files of characters lack it
     if len(alphabet) == classes - 1:
         alphabet.insert(blank % classes, "")
     elif len(alphabet) == classes and settings.blank is not None:

@@ -15,7 +15,9 @@ from deployments.prepare.scaling.options import RecipeOption, recipe_options
 from deployments.prepare.scaling.pictures import picture_sets
 
 _OWN_RESCALING = "the model's own rescaling"
-_CURE = "Set `image.scale` or `image.preset` in the model's settings, or find them with `tagserve calibrate`."
+_CURE = (
+    "State it in the model's settings, as in `image: {scale: -1..1}`, or find it with `tagserve calibrate`."
+)
 # Published backbones take these. Their batch norms stay frozen in fine-tuning, whatever is fed to them then.
 _OF_BACKBONES = ("-1..1", "0..1, ImageNet mean and std", "0..255 less ImageNet mean")
 
@@ -83,7 +85,7 @@ def _scaled_twice(recipe: Recipe, own: Scale | None) -> list[str]:
     scales = recipe.scale not in ("0..255", "raw") or any(recipe.mean) or set(recipe.std) != {1}
     warning = (
         "The model rescales pixels itself, and the settings scale them too, so it happens "
-        "twice. Unless it was trained that way, set `image.scale: 0..255`."
+        "twice. Unless it was trained that way, set `image: {scale: 0..255}`."
     )
     return [warning] if own == "0..255" and scales else []
 

@@ -66,7 +66,7 @@ def by_batch_norm(
         f"(a distance of {best:.2f}, against {runner_up:.2f} for the next)."
     )
     if not recipe.invert and distance(near[0], sets["light drawings"]) == best:
-        reason += " It learned from light on dark, so for dark on light set `image.invert: true`."
+        reason += " It learned from light on dark, so for dark on light set `image: {invert: true}`."
     return Verdict(near[0], BY_BATCH_NORM, reason, is_sure=best < _CLOSE and runner_up > 2 * best + _NOISE)
 
 

@@ -1,5 +1,6 @@
 """Every HTTP protocol as one ASGI app, with what they share: keys, tracing and CORS."""
 
+import asyncio
 from typing import Protocol
 
 from starlette.middleware.cors import CORSMiddleware
@@ -15,6 +16,7 @@ from deployments.router.monitoring.trace import GONE, Trace
 from deployments.router.open_inference.rest import OpenInferenceRest
 from deployments.router.tf_serving.rest import TfServingRest
 
+_PART_BYTES = 2**20
 _EXPOSED = (
     "x-request-id",
     "server-timing",
@@ -40,7 +42,9 @@ class HttpApp:
         self._others: dict[str, HttpApi] = {"/v1/": TfServingRest(core), "/v2/": OpenInferenceRest(core)}
         self._app: ASGIApp = self._serve
         if origins := core.options.cors_origin:
-            self._app = CORSMiddleware(self._serve, origins, ("GET", "POST"), ("*",), expose_headers=_EXPOSED)
+            self._app = CORSMiddleware(
+                self._serve, origins, ("GET", "POST"), ("*",), allow_credentials=True, expose_headers=_EXPOSED
+            )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -64,14 +68,33 @@ class HttpApp:
             trace.outcome, reply = GONE, Response(status_code=499)
         except Exception as error:
             reply = api.failure(trace.fail(error))
+        except asyncio.CancelledError:
+            trace.release()
+            raise
         start: Message = {
             "type": "http.response.start",
             "status": reply.status_code,
             "headers": _headers(reply, trace),
         }
+        claim, trace.claim = trace.claim, None
         core.monitor.end(trace)
-        await send(start)
-        await send({"type": "http.response.body", "body": reply.body})
+        try:
+            if claim:  # a slow reader then holds no more than its body
+                claim.budget.resize(claim, min(claim.size, len(reply.body)))
+            await send(start)
+            await _send_body(bytes(reply.body), send)
+        finally:
+            if claim:
+                claim.release()
+
+
+async def _send_body(body: bytes, send: Send) -> None:
+    """In parts, each of which waits for the caller to read, and is soon encrypted."""
+    for end in range(_PART_BYTES, len(body) + _PART_BYTES + (not body), _PART_BYTES):
+        more = end < len(body)
+        await send({"type": "http.response.body", "body": body[end - _PART_BYTES : end], "more_body": more})
+        if more:
+            await asyncio.sleep(0)
 
 
 def _headers(reply: Response, trace: Trace) -> list[tuple[bytes, bytes]]:

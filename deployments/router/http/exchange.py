@@ -18,17 +18,19 @@ Value = TypeVar("Value")
 
 _INFLATE_STEP_BYTES = 4 * 2**20
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_WATCH_AFTER_SECONDS = 0.05
 _SMALL_BODY = Limits(body_bytes=2**20)
 
 
 async def read_body(http: Request, receipt: Receipt) -> bytes:
-    declared = http.headers.get("content-length", "")
-    encoding = http.headers.get("content-encoding", "identity").lower()
+    headers = dict(http.scope["headers"])
+    declared = headers.get(b"content-length", b"")
+    encoding = headers.get(b"content-encoding", b"identity").decode("latin-1").lower()
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise TagserveError(
             "bad_request", f"The Content-Encoding {encoding[:40]!r} is unknown. Use gzip or deflate."
         )
-    if declared.isdecimal():
+    if declared.isdigit():
         receipt.expect(int(declared))
     chunks, more = [], True
     while more:
@@ -100,13 +102,19 @@ async def while_connected(http: Request, work: Awaitable[Value]) -> Value:
             pass
         task.cancel()
 
-    watcher = asyncio.create_task(watch())
+    # Most work ends sooner, and a timer costs less than a task.
+    watchers: list[asyncio.Task[None]] = []
+    timer = task.get_loop().call_later(
+        _WATCH_AFTER_SECONDS, lambda: watchers.append(asyncio.create_task(watch()))
+    )
     try:
         return await work
     except asyncio.CancelledError:
-        if watcher.done() and not watcher.cancelled():
+        if any(each.done() and not each.cancelled() for each in watchers):
             task.uncancel()
             raise ClientDisconnect from None
         raise
     finally:
-        watcher.cancel()
+        timer.cancel()
+        for each in watchers:
+            each.cancel()

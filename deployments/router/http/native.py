@@ -1,6 +1,7 @@
 """tagserve's own HTTP API: predictions, the state of the models, health and metrics."""
 
 import asyncio
+from typing import Any
 from urllib.parse import unquote
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -11,6 +12,7 @@ from deployments.contract import npz
 from deployments.contract.describe import describe_model
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.request import Request, Result
+from deployments.contract.table import ModelEntry
 from deployments.router.core import Core
 from deployments.router.http.bodies import parse_body
 from deployments.router.http.exchange import read_body, while_connected
@@ -53,8 +55,11 @@ class NativeApi:
             return reply
         if group == "predict":
             return await self._predict(http, unquote(tag))
+        if group == "models" and http.query_params.get("fresh") == "true":
+            await while_connected(http, self._core.supervisor.catch_up())
         if by_tag:
-            return json_reply(describe_model(unquote(tag), find_model(self._dispatcher.table, unquote(tag))))
+            entry = find_model(self._dispatcher.table, unquote(tag))
+            return json_reply(*await self._described({unquote(tag): entry}))
         return PAGES[path]() if path in PAGES else await self._states[path]()
 
     def failure(self, error: TagserveError) -> Response:
@@ -72,15 +77,23 @@ class NativeApi:
             if form not in _FORMATS:
                 raise TagserveError("bad_request", f"format takes json, npy or npz, not {form[:100]!r}.")
             request = Request(tag, body.images, body.tensors, **parse_options(given))
-            request.raw |= form != "json"
+            request.as_json = form == "json"
+            request.raw |= not request.as_json
             result = await while_connected(http, self._dispatcher.dispatch(request))
         return Response(await sized(reply_size(result), _written, result, form), media_type=_FORMATS[form])
 
     async def _models(self) -> Response:
         table = self._dispatcher.table
-        models = [describe_model(tag, entry) for tag, entry in table.models.items()]
+        models = await self._described(table.models)
         warnings = {"warnings": [table.problem]} if table.problem else {}
-        return json_reply({"models": models, "dashboard": self._core.dashboard} | warnings)
+        return json_reply(
+            {"models": models, "started": table.started, "dashboard": self._core.dashboard} | warnings
+        )
+
+    async def _described(self, models: dict[str, ModelEntry]) -> list[dict[str, Any]]:
+        has_shadow = any(entry.shadow is not None for entry in models.values())
+        routers = await self._core.supervisor.figures() if has_shadow else {}
+        return [describe_model(tag, entry, routers.values()) for tag, entry in models.items()]
 
     async def _alive(self) -> Response:
         return json_reply({"alive": True})

@@ -1,7 +1,9 @@
 openapi: 3.1.0
 info:
   title: tagserve
-  description: Send an image and a tag, and get that model's answer. TensorFlow Serving's API is under /v1, and the Open Inference Protocol under /v2.
+  description: >-
+    Send an image and a tag, and get that model's answer. TensorFlow Serving's API is under /v1, and the Open Inference Protocol under /v2.
+    If the server has API keys, send one with each request in the header "Authorization: Bearer KEY" or "X-API-Key: KEY".
 paths:
   /predict/{tag}:
     post:
@@ -10,18 +12,19 @@ paths:
       parameters:
         - &tag {name: tag, in: path, required: true, schema: {type: string}, description: The model's tag.}
         - {name: top_k, in: query, schema: {type: integer, minimum: 1, default: 5}, description: How many classes to return.}
+        - {name: threshold, in: query, schema: {type: number}, description: The least score of a class or a box.}
         - {name: version, in: query, schema: {type: integer}, description: The version that must answer.}
         - {name: version_label, in: query, schema: {type: string}, description: "A version, by its label."}
         - {name: signature, in: query, schema: {type: string}, description: Another signature than the model's default.}
         - {name: raw, in: query, schema: {type: boolean, default: false}, description: Return the model's outputs as they are.}
         - {name: format, in: query, schema: {enum: [json, npy, npz], default: json}, description: "npy and npz return the raw outputs, one row per image."}
-        - {name: preview, in: query, schema: {type: boolean, default: false}, description: Add each image as the model received it.}
+        - {name: preview, in: query, schema: {enum: [false, true, all], default: false}, description: "Add each image as the model received it; with all, also its upright original."}
         - {name: timeout, in: query, schema: {type: number, exclusiveMinimum: 0}, description: Seconds after which the request is dropped.}
       requestBody:
         required: true
         content:
           application/octet-stream:
-            schema: {type: string, format: binary, description: "An image's bytes, under any Content-Type or none."}
+            schema: {type: string, format: binary, description: "An image's bytes or a data URL, under any Content-Type or none."}
           multipart/form-data:
             schema:
               description: One or many files, under any field names.
@@ -61,6 +64,8 @@ paths:
     get:
       operationId: listModels
       summary: Every model, as /models/{tag} describes it.
+      parameters:
+        - &fresh {name: fresh, in: query, schema: {type: boolean, default: false}, description: Wait until the server has taken up what is in its folder now.}
       responses:
         "200":
           description: '{"models": [...]}'
@@ -71,7 +76,7 @@ paths:
     get:
       operationId: describeModel
       summary: A model's state, versions, signatures, preprocessing, engine and replicas, and why a load failed.
-      parameters: [*tag]
+      parameters: [*tag, *fresh]
       responses:
         "200": {description: The model., content: {application/json: {schema: {$ref: "#/components/schemas/Model"}}}}
         "404": {description: unknown_model., content: *error}
@@ -113,6 +118,7 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
+        versions: {type: object, description: "By tag, the versions of a pipeline's models."}
         warnings: {type: array, items: {type: string}}
         predictions:
           type: array
@@ -135,11 +141,16 @@ components:
                   properties:
                     {x1: {type: number}, y1: {type: number}, x2: {type: number}, y2: {type: number},
                      score: {type: number}, index: {type: integer}, label: {type: string},
-                     landmarks: {type: array, items: {type: array, items: {type: number}}}}
+                     landmarks: &points {type: array, items: {type: array, items: {type: number}}},
+                     corners: *points, text: {type: string}, classes: {type: array}, error: {$ref: "#/components/schemas/Error"},
+                     models: &models {type: object, description: "By tag, the answers of a pipeline's models."}}
+              models: *models
+              uncropped: {type: integer, description: How many boxes were over a pipeline's limit.}
               mask: {type: string, contentEncoding: base64, contentMediaType: image/png}
               image: {type: string, contentEncoding: base64, contentMediaType: image/png}
               outputs: {type: object}
               preview: {type: [object, "null"]}
+              original: {type: object}
               error: {$ref: "#/components/schemas/Error"}
     Model:
       type: object
@@ -154,6 +165,8 @@ components:
         preprocessing: {type: [object, "null"]}
         labels: {type: object}
         traffic: {type: object}
+        shadow: {type: [object, "null"]}
+        evaluation: {type: [object, "null"]}
         versions: {type: array, items: {type: object}}
         replicas:
           type: array

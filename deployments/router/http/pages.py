@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from deployments.router.http import docs
 from deployments.router.http.replies import json_reply
@@ -30,6 +30,10 @@ _CONSOLE = {
 PAGES: dict[str, Callable[[], Response]] = {
     "/": _CONSOLE.pop("/console/index.html"),
     "/docs": lambda: _page(docs.page(), "html"),
+    # Relative, as the pages' own links are, for a server behind a proxy's prefix.
+    "/docs/": lambda: RedirectResponse("../docs"),
+    "/console": lambda: RedirectResponse("./"),
+    "/console/": lambda: RedirectResponse("../"),
     "/openapi.json": lambda: json_reply(docs.specification()),
     **_CONSOLE,
 }

@@ -16,6 +16,7 @@ from deployments.router.core import Core
 from deployments.router.listeners.sockets import bind
 from deployments.router.monitoring.trace import GONE
 from deployments.router.offload import sized
+from deployments.router.tensor_requests import reply_size
 
 STATUS = {
     "unauthenticated": "UNAUTHENTICATED",
@@ -53,8 +54,8 @@ class Method:
     status: dict[str, str] | None = None
     """Where its protocol differs from `STATUS`."""
     needs_key: bool = True
-    in_stream: Callable[[Message | TagserveError], Message] | None = None
-    """For a method that streams both ways: wraps each answer or error."""
+    in_stream: Callable[[Message | TagserveError, Message | None], Message] | None = None
+    """For a method that streams both ways: wraps each answer or error, given its request if that was read."""
 
 
 class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
@@ -113,12 +114,11 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
             outcome = await self._run(path, method, data, context)
             if isinstance(outcome, TagserveError):
                 await _abort(context, outcome, method.status)
-            return await sized(outcome.ByteSize(), outcome.SerializeToString)  # type: ignore[no-any-return,union-attr]
+            return outcome  # type: ignore[return-value]
 
         async def stream(requests: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
-            assert method.in_stream
             async for data in requests:
-                yield method.in_stream(await self._run(path, method, data, context)).SerializeToString()
+                yield await self._run(path, method, data, context)  # type: ignore[misc]
                 if self._closing:
                     await _abort(context, TagserveError("unavailable", "The server is stopping."))
 
@@ -126,21 +126,26 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
             return grpc.stream_stream_rpc_method_handler(stream)
         return grpc.unary_unary_rpc_method_handler(unary)
 
-    async def _run(self, path: str, method: Method, data: bytes, context: Any) -> Message | TagserveError:
+    async def _run(self, path: str, method: Method, data: bytes, context: Any) -> bytes | TagserveError:
+        """In a stream, an error is a reply like any other."""
         metadata, monitor = _metadata(context.invocation_metadata()), self._core.monitor
         client = context.peer() if self._core.options.access_log else None
         trace = monitor.begin("grpc", path, client, metadata.get("x-request-id"))
-        left = context.time_remaining()
+        left, request = context.time_remaining(), None
         try:
             call = Call(
                 _key(metadata), max(left, 1e-6) if left is not None and left < 1e8 else None, len(data)
             )
-            return await method.answer(await sized(len(data), protos.parse, method.takes, data), call)
+            request = await sized(len(data), protos.parse, method.takes, data)
+            reply = await method.answer(request, call)
+            size = reply_size(trace.result) if trace.result else 0
+            return await sized(size, _serialized, method, reply, request)
         except asyncio.CancelledError:
             trace.outcome = GONE
             raise
         except Exception as error:
-            return trace.fail(error)
+            failure = trace.fail(error)
+            return _serialized(method, failure, request) if method.in_stream else failure
         finally:
             context.set_trailing_metadata(
                 (("x-request-id", trace.id), ("server-timing", trace.server_timing()))
@@ -177,6 +182,11 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
             if self._closing:
                 return
             await asyncio.sleep(_WATCH_SECONDS)
+
+
+def _serialized(method: Method, outcome: Any, request: Message | None) -> bytes:
+    data: bytes = (method.in_stream(outcome, request) if method.in_stream else outcome).SerializeToString()
+    return data
 
 
 def _metadata(pairs: Any) -> dict[str, bytes]:

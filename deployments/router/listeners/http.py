@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import socket
 import time
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from deployments.contract.options import ServerOptions
 from deployments.router.core import Core
 from deployments.router.json_writer import to_json
 from deployments.router.listeners import slow_callers
-from deployments.router.listeners.sockets import BACKLOG, bind, tls_context
+from deployments.router.listeners.sockets import BACKLOG, tls_context
 
 # Long enough for busy clients to be told to close, rather than find the connection gone.
 _FAREWELL_SECONDS = 0.3
@@ -115,7 +116,7 @@ class _Uvicorn(uvicorn.Server):
 
 
 class HttpListener:
-    def __init__(self, core: Core, app: ASGIApp) -> None:
+    def __init__(self, core: Core, app: ASGIApp, listening: socket.socket) -> None:
         self._app = app
         self._closing = False
         config = uvicorn.Config(
@@ -135,7 +136,6 @@ class HttpListener:
         config.load()
         config.ssl = tls_context(core.access.tls)
         self._server = _Uvicorn(config)
-        listening = bind(core.options.host, core.options.http_port, shared=True)
         self.task = asyncio.create_task(self._server.serve([listening]))
         self._sweeping = asyncio.create_task(self._keep_sweeping())
 

@@ -1,12 +1,14 @@
 """Opens listening sockets, and secures them."""
 
 import errno
+import os
 import socket
 import ssl
 import tempfile
 
 from deployments.contract.access import Tls
 from deployments.contract.errors import TagserveError
+from deployments.contract.options import Launcher
 
 BACKLOG = 4096
 
@@ -23,6 +25,28 @@ def bind(host: str, port: int, shared: bool) -> socket.socket:
             cause = str(error.strerror).partition(" (")[0]
             message = f"Port {port} on {host} can't be opened: {cause}. Choose another host or port."
         raise TagserveError("unavailable", message) from None
+
+
+class Ports:
+    """On an embedded Ray the launcher holds the sockets too, so callers wait while a router is replaced."""
+
+    def __init__(self, host: str, launcher: Launcher | None) -> None:
+        self._host = host
+        self._line = None
+        if launcher:
+            # It stays open, which is how the launcher knows that there is a router.
+            self._line = socket.socket(socket.AF_UNIX)
+            self._line.connect(launcher.ports_socket)
+
+    def listen(self, port: int) -> socket.socket:
+        if not self._line:
+            return bind(self._host, port, shared=True)
+        self._line.sendall(b"%d" % port)
+        message, descriptors, _, _ = socket.recv_fds(self._line, 4096, 1)
+        if not descriptors:
+            raise TagserveError("unavailable", message.decode())
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(fileno=descriptors[0])
 
 
 def tls_context(tls: Tls | None) -> ssl.SSLContext | None:

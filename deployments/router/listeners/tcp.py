@@ -7,6 +7,7 @@ Both ways, a frame is three big-endian numbers and then bytes:
 """
 
 import asyncio
+import socket
 import struct
 import time
 from contextlib import suppress
@@ -19,7 +20,7 @@ from deployments.router.core import Core
 from deployments.router.intake import Receipt
 from deployments.router.json_writer import to_json
 from deployments.router.listeners import slow_callers
-from deployments.router.listeners.sockets import BACKLOG, bind, tls_context
+from deployments.router.listeners.sockets import BACKLOG, tls_context
 from deployments.router.monitoring.trace import GONE, Trace
 from deployments.router.native import parse_options, write_result
 from deployments.router.offload import sized
@@ -45,9 +46,7 @@ class TcpListener:
         self._core = core
         self._connections: dict[Connection, asyncio.Task[None]] = {}
 
-    async def start(self) -> Self:
-        options = self._core.options
-        listening = bind(options.host, options.tcp_port, shared=True)
+    async def start(self, listening: socket.socket) -> Self:
         tls = tls_context(self._core.access.tls)
         self._server = await asyncio.start_server(self._accept, sock=listening, ssl=tls, backlog=BACKLOG)
         return self
@@ -170,7 +169,7 @@ class Connection:
         try:
             receipt = self._core.dispatcher.receive(unquote(tag))
             options = parse_options(dict(parse_qsl(query, keep_blank_values=True)))
-            request = Request(unquote(tag), [await self._read_bytes(size, receipt)], **options)
+            request = Request(unquote(tag), [await self._read_bytes(size, receipt)], as_json=True, **options)
             task = asyncio.create_task(self._answer(self._id, request, trace))
             self._answering.add(task)
             task.add_done_callback(lambda _: self._answered(task, receipt, trace))
@@ -209,6 +208,9 @@ class Connection:
         try:
             result = await self._core.dispatcher.dispatch(request)
             self._reply(number, 200, await sized(reply_size(result), write_result, result))
+            with suppress(OSError):  # until then, the reply still takes its memory
+                if trace.claim:
+                    await asyncio.wait_for(self._writer.drain(), self._core.options.idle_timeout)
         except Exception as error:
             self._reply_error(number, trace.fail(error))
 

@@ -1,17 +1,20 @@
 """A router's figures, and their forms for Prometheus."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
+from deployments.contract.request import Best
 from deployments.contract.table import Figures, Table
 from deployments.router.monitoring.trace import Trace
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_MOST_CLASSES, _LONGEST_LABEL, _OTHER_CLASSES = 50, 100, "(other)"
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -31,8 +34,15 @@ FAMILIES = {
     "decode_seconds": Family("histogram", "Time to decode a request's slowest image.", _SECONDS),
     "engine_seconds": Family("histogram", "Time of the batch that a request ran in.", _SECONDS),
     "batch_size": Family("histogram", "Rows of the batch that a request ran in.", _ROWS),
+    "top_score": Family("histogram", "The score of each answer's best class.", _SCORES),
+    "answers": Family("counter", "Answers, by the label of their best class."),
+    "shadow_images": Family(
+        "counter", "Images meant for a shadow, by outcome: agreed, differed, failed or dropped."
+    ),
+    "rechecked_images": Family("counter", "Images that int8 has run again in float32."),
     "queue_depth": Family("gauge", "Rows waiting or running."),
     "replicas": Family("gauge", "Replicas that are running."),
+    "int8_agreement": Family("gauge", "The part of the photos set aside on which int8 kept the top class."),
     "load_failures": Family("counter", "Attempts to load a version that failed."),
 }
 
@@ -44,6 +54,7 @@ def labels_of(tag: str | None, version: int | None) -> Labels:
 class Tally:
     def __init__(self) -> None:
         self.figures: Figures = {}
+        self._classes: dict[Labels, set[str]] = {}
 
     def count(self, trace: Trace, seconds: float) -> None:
         labels = labels_of(trace.tag, trace.version)
@@ -54,9 +65,25 @@ class Tally:
             self._observe("batch_size", labels, result.batch_rows)
             for stage in ("queue", "decode", "engine"):
                 self._observe(f"{stage}_seconds", labels, result.seconds[stage])
+            self.count_classes(labels, result.best)
+            if result.rechecked:
+                self._add("rechecked_images", labels, result.rechecked)
+
+    def count_classes(self, labels: Labels, best: Sequence[Best]) -> None:
+        """Only the first classes that a version answers with get a series each."""
+        for label, score in best:
+            known, label = self._classes.setdefault(labels, set()), label[:_LONGEST_LABEL]
+            if len(known) < _MOST_CLASSES:
+                known.add(label)
+            self._add("answers", (*labels, ("label", label if label in known else _OTHER_CLASSES)), 1)
+            self._observe("top_score", labels, score)
+
+    def count_shadow(self, labels: Labels, outcome: str, images: int) -> None:
+        self._add("shadow_images", (*labels, ("outcome", outcome)), images)
 
     def forget(self, keep: set[Labels]) -> None:
         self.figures = {key: values for key, values in self.figures.items() if key[1][:2] in keep}
+        self._classes = {labels: known for labels, known in self._classes.items() if labels in keep}
 
     def _add(self, name: str, labels: Labels, amount: int) -> None:
         self.figures.setdefault((name, labels), [0])[0] += amount
@@ -78,6 +105,8 @@ def table_figures(table: Table) -> Figures:
             labels = labels_of(tag, status.version)
             figures.setdefault(("replicas", labels), [0])[0] += len(status.replicas)
             figures["load_failures", labels] = [0]
+            if status.int8:
+                figures["int8_agreement", labels] = [status.int8["agreement"]]
         for version, count in entry.load_failures.items():
             figures["load_failures", labels_of(tag, version)] = [count]
     return figures

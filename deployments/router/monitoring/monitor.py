@@ -3,16 +3,36 @@
 import json
 import logging
 import logging.handlers
+import sys
 import time
 from datetime import UTC, datetime
 
-from deployments.contract.errors import TagserveError, cause_of
+from deployments.contract.errors import HTTP_STATUS, TagserveError, cause_of
 from deployments.contract.table import Table
+from deployments.machine.logs import Background
 from deployments.router.monitoring.metrics import Labels, Tally, labels_of
 from deployments.router.monitoring.trace import CURRENT, Trace, request_id
 
+logger = logging.getLogger(__name__)
+
+# By HTTP status. Any other failure is the caller's own.
+_LEVELS = {429: logging.WARNING, 503: logging.WARNING, 504: logging.WARNING, 500: logging.ERROR}
 # A version's last figures stay long enough to be scraped.
 _FORGET_AFTER_SECONDS = 600
+
+
+class _AccessFile(logging.handlers.WatchedFileHandler):
+    """Follows the file when logrotate moves it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            super().emit(record)
+        except OSError:  # opening it again is outside the handler's own guard
+            self.handleError(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        cause = getattr(sys.exception(), "strerror", None)
+        logger.error("The access log can't be written, so its lines are lost: %s.", cause)
 
 
 class Monitor:
@@ -20,8 +40,7 @@ class Monitor:
         self.tally = Tally()
         self._seen: dict[Labels, float] = {}
         try:
-            # This handler follows the file when logrotate moves it.
-            self._log = logging.handlers.WatchedFileHandler(access_log) if access_log else None
+            self._log = Background(_AccessFile(access_log)) if access_log else None
         except OSError as error:
             message = f"The access log can't be written: {cause_of(error)}. Choose another file."
             raise TagserveError("unavailable", message) from None
@@ -39,7 +58,14 @@ class Monitor:
             self.tally.count(trace, seconds)
         if self._log:
             self._log.handle(logging.makeLogRecord({"msg": _log_line(trace, seconds)}))
-        trace.result = None  # the connection's next timer keeps this trace, and need not keep that
+        _log_failure(trace)
+        trace.release()
+        # The connection's next timer keeps this trace, and need not keep those.
+        trace.result = trace.error = None
+
+    def flush(self) -> None:
+        if self._log:
+            self._log.flush()
 
     def forget_old_versions(self, table: Table, now: float) -> None:
         present = [labels_of(None, None)]
@@ -50,6 +76,21 @@ class Monitor:
         )
         self._seen = {labels: at for labels, at in self._seen.items() if now - at < _FORGET_AFTER_SECONDS}
         self.tally.forget(set(self._seen))
+
+
+def _log_failure(trace: Trace) -> None:
+    """Of the request, or of the first of its images that failed."""
+    error, result, what = trace.error, trace.result, "failed"
+    if error is None and result and result.rows < len(result.predictions):
+        error = next((each for each in result.predictions if isinstance(each, TagserveError)), None)
+        what = "had an image that failed"
+    if error is None:
+        return
+    code = error.code if isinstance(error, TagserveError) else "internal"
+    level = _LEVELS.get(HTTP_STATUS[code], logging.INFO)
+    about = {"model": trace.tag, "version": trace.version, "request_id": trace.id, "outcome": code}
+    bug = None if isinstance(error, TagserveError) else error
+    logger.log(level, "%s %s: %s", trace.route[:300], what, str(error)[:1000], exc_info=bug, extra=about)
 
 
 def _log_line(trace: Trace, seconds: float) -> str:

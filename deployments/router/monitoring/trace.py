@@ -1,7 +1,6 @@
 """What is known about the request that the current task serves."""
 
 import itertools
-import logging
 import os
 import re
 import time
@@ -10,8 +9,7 @@ from dataclasses import dataclass, field
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Result
-
-logger = logging.getLogger(__name__)
+from deployments.router.budget import Claim
 
 GONE = "caller_gone"
 
@@ -31,11 +29,19 @@ class Trace:
     version: int | None = None
     result: Result | None = None
     outcome: str = "ok"
+    error: Exception | None = None
+    claim: Claim | None = None
+    """On the memory of its reply."""
+
+    def release(self) -> None:
+        if self.claim:
+            self.claim.release()
+        self.claim = None
 
     def fail(self, error: Exception) -> TagserveError:
         """The error as its caller may see it: only the log learns the details of a bug."""
+        self.error = error
         if not isinstance(error, TagserveError):
-            logger.error("Request %s failed.", self.id, exc_info=error)
             error = TagserveError("internal", f"The server failed on request {self.id}. Its log says why.")
         self.outcome = error.code
         return error

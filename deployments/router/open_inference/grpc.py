@@ -15,6 +15,7 @@ from deployments.router.listeners.grpc import Call, Method
 from deployments.router.offload import sized
 from deployments.router.open_inference import service
 from deployments.router.open_inference.service import Input, Output, parameter
+from deployments.router.open_inference.statistics import statistics
 from deployments.router.open_inference.tensors import datatype_of, from_bytes, to_bytes
 from deployments.router.tensor_requests import reply_size
 
@@ -37,6 +38,7 @@ class OpenInferenceGrpc:
             "ModelReady": Method(messages.ModelRequest, self._model_ready),
             "ModelMetadata": Method(messages.ModelRequest, self._model_metadata),
             "ModelConfig": Method(messages.ModelRequest, self._model_config),
+            "ModelStatistics": Method(messages.ModelRequest, self._statistics),
             "ModelInfer": Method(messages.InferRequest, self._infer),
             "ModelStreamInfer": Method(messages.InferRequest, self._infer, in_stream=_in_stream),
             "RepositoryIndex": Method(messages.IndexRequest, self._index),
@@ -62,6 +64,9 @@ class OpenInferenceGrpc:
 
     async def _model_config(self, message: Message, call: Call) -> Message:
         return messages.ModelConfigResponse(config=service.model_config(self._dispatcher, _about(message)))
+
+    async def _statistics(self, message: Message, call: Call) -> Message:
+        return messages.StatisticsResponse(**await statistics(self._core, _about(message)))
 
     async def _infer(self, message: Message, call: Call) -> Message:
         with self._dispatcher.receive(message.model_name) as receipt:
@@ -145,7 +150,8 @@ def _reply(result: Result, asked: list[Output], request_id: str) -> Message:
     return reply
 
 
-def _in_stream(outcome: Message | TagserveError) -> Message:
+def _in_stream(outcome: Message | TagserveError, request: Message | None) -> Message:
     if isinstance(outcome, TagserveError):
-        return messages.StreamResponse(error_message=outcome.message)
+        about = {} if request is None else {"id": request.id}
+        return messages.StreamResponse(error_message=outcome.message, infer_response=about)
     return messages.StreamResponse(infer_response=outcome)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
-from deployments.contract.request import Result
+from deployments.contract.request import Request, Result
 from deployments.router.core import Core
 from deployments.router.http.exchange import (
     check_may_control,
@@ -29,11 +29,12 @@ from deployments.router.open_inference.http_bodies import (
     read_inference,
     write_inference,
 )
+from deployments.router.open_inference.statistics import statistics
 from deployments.router.tensor_requests import reply_size
 
-_MODEL = re.compile(r"(GET|POST) /v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/config|/infer|)")
+_MODEL = re.compile(r"(GET|POST) /v2/models/([^/]+)(?:/versions/([^/]+))?(/ready|/config|/stats|/infer|)")
 _CONTROL = re.compile(r"POST /v2/repository/models/([^/]+)/(load|unload)")
-_OTHER_EXTENSIONS = re.compile(r".*/(stats|generate\w*|logging)|.*/(trace|\w+sharedmemory)/.*")
+_OTHER_EXTENSIONS = re.compile(r".*/(generate\w*|logging)|.*/(trace|\w+sharedmemory)/.*")
 _STATUSES = {"overloaded": 503, "unknown_label": 400}
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS | 16, "deflate": zlib.MAX_WBITS}
 # Most clients accept compression unasked, and a small reply gains nothing from it.
@@ -76,8 +77,11 @@ class OpenInferenceRest:
         request = service.request_for(name, version, {}, None)
         if action == "/ready":
             return _readiness({"name": name, "ready": service.is_ready(dispatcher, request)})
-        if name == "stats" and name not in dispatcher.table.models:
-            raise TagserveError("unsupported", "There is no statistics extension. See /metrics.")
+        if action == "/stats":
+            return json_reply(await statistics(self._core, request))
+        # A model that is named stats keeps the address of its metadata.
+        if (name, version, action) == ("stats", "", "") and name not in dispatcher.table.models:
+            return json_reply(await statistics(self._core, Request("")))
         return json_reply((service.model_config if action else service.model_metadata)(dispatcher, request))
 
     async def _infer(self, http: HttpRequest, name: str, version: str) -> Response:
@@ -87,6 +91,8 @@ class OpenInferenceRest:
             work = len(data) * (1 if json_length else 8)
             asked = await sized(work, read_inference, data, json_length, dispatcher.limits)
             request = service.request_for(name, version, asked.parameters, timeout_of(http))
+            binary = [asked.binary if each.binary is None else each.binary for each in asked.outputs]
+            request.as_json = not all(binary or [asked.binary])
             result = await while_connected(
                 http, service.infer(dispatcher, request, asked.inputs, asked.outputs, work)
             )

@@ -19,7 +19,13 @@ from deployments.router.items import find_signature
 from deployments.router.open_inference.tensors import datatype_of, dtype_of, shaped
 from deployments.router.tensor_requests import check_type, fill
 
-_STATES = {"ready": "READY", "idle": "READY", "failed": "UNAVAILABLE", "draining": "UNLOADING"}
+_STATES = {
+    "ready": "READY",
+    "idle": "READY",
+    "failed": "UNAVAILABLE",
+    "missing": "UNAVAILABLE",
+    "draining": "UNLOADING",
+}
 _FORMATS = {"hwc": "FORMAT_NHWC", "chw": "FORMAT_NCHW"}
 
 
@@ -134,7 +140,13 @@ def _classified(endpoint: Endpoint, asked: Output, scores: np.ndarray) -> np.nda
 
 
 def server_metadata() -> dict[str, Any]:
-    extensions = ["binary_tensor_data", "classification", "model_configuration", "model_repository"]
+    extensions = [
+        "binary_tensor_data",
+        "classification",
+        "model_configuration",
+        "model_repository",
+        "statistics",
+    ]
     return {"name": "tagserve", "version": installed("tagserve"), "extensions": extensions}
 
 

@@ -57,6 +57,7 @@ class TfServingRest:
             version=int(digits) if digits else None,
             version_label=found["label"] and unquote(found["label"]),
             timeout=timeout_of(http),
+            as_json=True,
         )
         if not found["verb"]:
             return json_reply(_plain(service.status(self._dispatcher.table, request)))

@@ -138,7 +138,7 @@ def _status(entry: ModelEntry, version: int) -> dict[str, object]:
     newest = next((each for each in entry.versions if each.version == version), None)
     if version in entry.routes and not entry.routes[version].problem:
         return {"version": version, "state": "AVAILABLE", "status": {}}
-    failed = newest is not None and newest.state == "failed"
+    failed = newest is not None and newest.state in ("failed", "missing")
     problem = {"error_code": "UNKNOWN", "error_message": newest.reason} if newest and failed else {}
     return {
         "version": version,

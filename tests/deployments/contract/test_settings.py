@@ -38,6 +38,7 @@ def test_files_as_editors_save_them(data):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("image.scale: 0..1", "Write it as `image: {scale: ...}`."),
         ("image:\n  scal: 0..1", "m.yaml, line 2: unknown setting 'image.scal'. Did you mean 'scale'?"),
         ("\nscale: 0..1", "m.yaml, line 2: unknown setting 'scale'. It belongs under `image:`."),
         (

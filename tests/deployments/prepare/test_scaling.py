@@ -76,7 +76,7 @@ def test_a_family_s_recipe_is_an_assumption_that_evidence_can_overturn(tmp_path,
     model = keras.Model(model.input, model.get_layer("conv_pw_1_relu").output)
     loaded = Loaded(models.save(with_statistics(model, scaled(PHOTOS, fed)), tmp_path / "m.keras"))
     assert loaded.recipe.scale == fed and loaded.recipe.origin.startswith(origin)
-    assert said in loaded.said and "`image.scale`" in loaded.said
+    assert said in loaded.said and "`image: {scale: -1..1}`" in loaded.said
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])

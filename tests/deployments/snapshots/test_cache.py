@@ -1,6 +1,11 @@
 import os
+from importlib.metadata import version
 
-from deployments.snapshots.cache import Cache
+import pytest
+
+from deployments.contract.settings import Settings
+from deployments.prepare import launch
+from deployments.snapshots.cache import Cache, CacheError
 from deployments.snapshots.snapshot import is_whole, seal
 
 
@@ -28,6 +33,27 @@ def test_only_abandoned_scratch_folders_are_cleared(tmp_path):
         (abandoned := live.with_name("abandoned")).mkdir()
         cache.trim(0)
         assert live.exists() and not abandoned.exists()
+
+
+def test_a_failure_is_the_cache_s_if_it_says_so_or_if_there_was_no_room(tmp_path):
+    (cache := Cache(tmp_path)).rule_out("The file is damaged.", 1000)
+    for said, size in (("write: No space left on device", 0), ("iostream error", 2**60)):
+        with pytest.raises(CacheError, match=r"No space left on device.*Free some space"):
+            cache.rule_out(said, size)
+
+
+def test_a_wait_for_another_s_build_can_be_given_up(tmp_path):
+    cache = Cache(tmp_path)
+    with cache.building("a"), pytest.raises(ZeroDivisionError), cache.building("a", lambda: 1 / 0):
+        pass
+
+
+def test_the_key_follows_tensorflow_s_version(monkeypatch):
+    before = launch.snapshot_key({}, Settings())
+    monkeypatch.setattr(launch, "code_version", launch.code_version.__wrapped__)
+    assert launch.snapshot_key({}, Settings()) == before
+    monkeypatch.setattr(launch, "version", lambda name: "9.9" if name == "tensorflow" else version(name))
+    assert launch.snapshot_key({}, Settings()) != before
 
 
 def test_any_damage_shows(tmp_path):

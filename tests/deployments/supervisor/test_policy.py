@@ -15,7 +15,7 @@ def source(name):
     return Source("m", int(name.strip("'")), {"model/m": SourceFile("m", name)})
 
 
-def decision(disk, ready="", loading="", failed="", labels=None, **policy):
+def decision(disk, ready="", loading="", failed="", labels=None, before=None, **policy):
     names = {source(name).revision: name for name in f"{disk} {ready} {loading} {failed}".split()}
     known = [
         Known(source(name).revision, source(name).version, proven=group is ready, failed=group is failed)
@@ -25,7 +25,7 @@ def decision(disk, ready="", loading="", failed="", labels=None, **policy):
     sources = TagSources(
         {source(name).version: source(name) for name in disk.split()}, VersionSettings(**policy)
     )
-    result = decide(sources if disk else None, known, labels or {})
+    result = decide(sources if disk else None, known, labels or {}, before)
     words = [[names[each.revision] for each in result.load], [names[each] for each in result.retire]]
     words.append(sorted(names[each] for each in result.routes.values()))
     return tuple(" ".join(each) for each in words), result
@@ -64,6 +64,24 @@ def test_traffic_goes_only_to_versions_that_are_ready():
     canary = {"disk": "1 2", "traffic": {1: 90, 2: 10}}
     assert decision(ready="1", loading="2", **canary)[1].traffic == {1: 90}
     assert decision(ready="1 2", **canary)[1].traffic == {1: 90, 2: 10}
+
+
+@pytest.mark.parametrize(
+    ("situation", "traffic", "shadow"),
+    [
+        ({"ready": "2 3", "loading": "1", "before": {2: 100}, "traffic": {1: 100}}, {2: 100}, None),
+        ({"ready": "2 3", "failed": "1", "before": {2: 100}, "traffic": {1: 100}}, {2: 100}, None),
+        ({"ready": "3", "loading": "1", "traffic": {1: 100}}, {}, None),
+        ({"ready": "3", "failed": "1", "traffic": {1: 100}}, {3: 1}, None),
+        ({"ready": "1 2", "failed": "3", "before": {1: 100}, "traffic": {2: 10, 3: 90}}, {1: 100}, None),
+        ({"ready": "2 3", "shadow": 3}, {2: 1}, 3),
+        ({"ready": "3", "loading": "2", "shadow": 3}, {}, 3),
+        ({"ready": "3", "loading": "2", "shadow": 3, "before": {3: 1}}, {3: 1}, None),
+    ],
+)
+def test_no_version_takes_traffic_before_it_is_meant_to(situation, traffic, shadow):
+    result = decision("1 2 3", **situation)[1]
+    assert (result.traffic, result.shadow) == (traffic, shadow) and result.routes.keys() >= traffic.keys()
 
 
 def test_a_label_moves_only_when_its_new_version_is_ready():

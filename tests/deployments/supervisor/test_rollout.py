@@ -38,6 +38,8 @@ class App:
 class World:
     """Plays Serve, the preparer, the models folder and one router."""
 
+    slots = 2
+
     def __init__(self, seed, hardware):
         self.chance, self.now, self.calm = random.Random(seed), 1000.0, False
         self.folder, self.apps, self.checkpoint, self._hardware = {}, {}, None, hardware

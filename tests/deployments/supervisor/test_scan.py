@@ -1,8 +1,8 @@
 import pytest
 
+from deployments.machine.store import LocalStore
 from deployments.supervisor.scan import Scanner
 from deployments.supervisor.settling import Settler
-from deployments.supervisor.store import LocalStore
 
 HDF5 = b"\x89HDF\r\n\x1a\n..."
 SAVED_MODEL = b"\x08\x01\x12..."

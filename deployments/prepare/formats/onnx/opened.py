@@ -16,6 +16,8 @@ from deployments.prepare.formats.base import BatchNorm, Converted, Facts, OpenMo
 from deployments.prepare.formats.flow import FlowFacts, Step
 
 _RENAMED_TYPES = {"float": "float32", "double": "float64"}
+# Where Ultralytics and RapidOCR put them in a file's metadata.
+_LABELS = {"names": "names.json", "character": "characters.txt"}
 # What an ONNX file's own metadata may state of its image.
 _STATED = {
     "Bgr8": {"color": "bgr"},
@@ -42,7 +44,7 @@ def convert(path: Path, out: Path) -> Converted:
     return Converted(
         "ONNX",
         f"{model.producer_name} {model.producer_version}".strip() or None,
-        companions={"names.json": about["names"].encode()} if "names" in about else {},
+        companions={name: about[key].encode() for key, name in _LABELS.items() if key in about},
         recipe={key: value for each in stated for key, value in each.items()},
     )
 

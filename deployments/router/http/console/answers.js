@@ -1,77 +1,86 @@
+// The answers so far. Each keeps the model and version that gave it, whatever happens later.
 import { predict } from "./api.js";
-import { byId, element } from "./dom.js";
-import { photo, png } from "./pictures.js";
+import { byId, element, tell } from "./dom.js";
+import { MOST_FILES } from "./files.js";
+import { showPrediction } from "./predictions.js";
 
-const AT_ONCE = 4;
-const MOST_CHARACTERS = 4000;
+// A browser has six connections to a server, and the looks at its state need theirs.
+const AT_ONCE = 3;
+const MOST_SHOWN = 2 * MOST_FILES;
 
-const short = (number) => String(Number(number.toPrecision(3)));
-const figure = (className, content, caption) =>
-  element("figure", { className }, content, element("figcaption", {}, caption));
-
-function scores(entries) {
-  const row = ({ label, score }) =>
-    element(
-      "li",
-      {},
-      element("span", { className: "label" }, label),
-      score == null ? null : element("span", {}, score >= 0 && score <= 1 ? `${(100 * score).toFixed(1)}%` : short(score)),
-      score == null ? null : element("meter", { value: score, ariaLabel: label }),
-    );
-  return entries.length ? element("ol", { className: "scores" }, ...entries.map(row)) : element("p", {}, "Nothing found.");
-}
-
-// A `postprocess` may use these keys for anything, so the model's kind decides.
-function reading(kind, prediction) {
-  if (kind === "classes") return scores(prediction.classes);
-  if (kind === "boxes" && prediction.boxes) {
-    return scores(prediction.boxes.map((box, at) => ({ ...box, label: `${at + 1}. ${box.label ?? "box"}` })));
-  }
-  if (kind === "text") return element("p", { className: "text" }, prediction.text || "(no text)");
-  if (kind === "image") return figure("", png(prediction.image, "The model's image"), "The answer");
-  if (kind === "mask") return null;
-  const json = JSON.stringify(prediction, null, " ").replace(/\n */g, " ");
-  return element("pre", { tabIndex: 0 }, json.length > MOST_CHARACTERS ? `${json.slice(0, MOST_CHARACTERS)}…` : json);
-}
-
-function received(preview) {
-  if (!preview) return element("p", { className: "quiet" }, "The model received the file itself.");
-  const { image, shape, dtype, min, max } = preview;
-  const caption = `As the model received it: ${shape.join("×")} ${dtype}, ${short(min)} to ${short(max)}`;
-  return figure("received", image && png(image, "The model's input"), caption);
-}
-
-async function answer(model, file) {
-  const reply = await predict(model.tag, file);
-  const { preview, ...prediction } = reply.predictions[0];
-  const { kind } = model.versions.find((each) => each.version === reply.version)?.output ?? model.output;
-  const original = await photo(file, ["mask", "boxes"].includes(kind) ? prediction : {});
-  return [
-    element(
-      "div",
-      { className: "parts" },
-      figure("original", original, kind === "mask" ? "Your image, with its mask" : "Your image"),
-      received(preview),
-      reading(kind, prediction),
-    ),
-    element("p", { className: "quiet" }, `${reply.model} v${reply.version} answered in ${short(reply.milliseconds)} ms.`),
-    ...(reply.warnings ?? []).map((warning) => element("p", { className: "warning" }, warning)),
-  ];
-}
-
+let models = [];
 let waiting = [];
+let running = 0;
+let stop = new AbortController();
 
-export function showAnswers(model, files) {
-  waiting.length = 0; // ends the work on the images before
-  const mine = (waiting = files.map((file) => [file, element("div", {}, "Waiting…")]));
-  byId("answers").replaceChildren(
-    ...mine.map(([file, body]) => element("article", { className: "answer" }, element("h3", {}, file.name), body)),
-  );
-  Array.from({ length: AT_ONCE }, async () => {
-    while (mine.length) {
-      const [file, body] = mine.shift();
-      const failed = (error) => [element("p", { className: "problem" }, error.message)];
-      body.replaceChildren(...(await answer(model, file).catch(failed)));
-    }
-  });
+const versionOf = (known, tag, number) =>
+  known.find((model) => model.tag === tag)?.versions.find((each) => each.version === number && each.revision);
+
+function whyStale({ tag, version, revision }) {
+  const now = versionOf(models, tag, version);
+  if (now) return revision && now.revision !== revision ? `the files or settings of ${tag} v${version} have changed` : null;
+  return models.find((model) => model.tag === tag)?.version == null ? null : `${tag} v${version} is no longer served`;
+}
+
+function markStale(result) {
+  const why = result.sources.map(whyStale).find(Boolean);
+  // With no such model just now, as during a restart, nothing new is known.
+  if (why || result.sources.every(({ tag, version }) => versionOf(models, tag, version))) {
+    tell(result.querySelector(".stale"), why && `Stale: ${why} since this answer. Ask again.`);
+  }
+}
+
+async function answer({ tag, version, file, result }) {
+  const before = models;
+  try {
+    const reply = await predict(tag, version, file, stop.signal);
+    const known = (tag, version) => versionOf(before, tag, version) ?? versionOf(models, tag, version);
+    const used = Object.entries({ [reply.model]: reply.version, ...reply.versions });
+    const stale = element("p", { className: "warning stale", hidden: true });
+    result.replaceChildren(...(await showPrediction(file.name, reply, known(reply.model, reply.version))), stale);
+    result.sources = used.map(([tag, version]) => ({ tag, version, revision: known(tag, version)?.revision }));
+  } catch (error) {
+    const title = element("h4", {}, version ? `${tag} v${version}` : tag);
+    result.replaceChildren(title, element("p", { className: "problem" }, error.message));
+  }
+}
+
+function sendMore() {
+  const isOnItsWay = (tag) => ["preparing", "loading"].includes(models.find((model) => model.tag === tag)?.state);
+  waiting = waiting.filter((job) => job.result.isConnected);
+  for (const job of waiting.filter((job) => !isOnItsWay(job.tag)).slice(0, AT_ONCE - running)) {
+    waiting.splice(waiting.indexOf(job), 1);
+    running += 1;
+    answer(job).finally(() => {
+      running -= 1;
+      sendMore();
+    });
+  }
+}
+
+export function followModels(latest) {
+  models = latest;
+  for (const result of document.querySelectorAll(".result")) if (result.sources) markStale(result);
+  sendMore();
+}
+
+export function ask({ tag, version, against }, files) {
+  const article = (file) => {
+    const results = (against ? [version, against] : [version]).map((version) => {
+      const result = element("section", { className: "result" }, element("p", { className: "waiting" }, `Waiting for ${tag}…`));
+      waiting.push({ tag, version, file, result });
+      return result;
+    });
+    const title = element("h3", {}, file.name);
+    return element("article", { className: "answer" }, title, element("div", { className: "results" }, ...results));
+  };
+  byId("answers").prepend(...files.map(article));
+  for (const old of [...byId("answers").children].slice(MOST_SHOWN)) old.remove();
+  sendMore();
+}
+
+export function clearAnswers() {
+  byId("answers").replaceChildren();
+  stop.abort();
+  stop = new AbortController();
 }

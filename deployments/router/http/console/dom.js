@@ -9,5 +9,18 @@ export const byId = (id) => document.getElementById(id);
 
 export function tell(place, text) {
   place.hidden = !text;
-  if (place.textContent !== (text ?? "")) place.textContent = text;
+  if (place.textContent !== (text || "")) place.textContent = text || "";
 }
+
+export const button = (text, onclick, properties) => element("button", { type: "button", onclick, ...properties }, text);
+
+// Left alone while `facts` stay the same, or an open list would close and a selection vanish.
+export function fill(place, facts, make) {
+  if (place.facts === (place.facts = JSON.stringify(facts))) return;
+  place.replaceChildren(...make().filter((child) => child != null));
+}
+
+export const short = (number) => String(Number(number.toPrecision(3)));
+export const percent = (part) => `${(100 * part).toFixed(1)}%`;
+
+export const scoreText = (score) => (score >= 0 && score <= 1 ? percent(score) : short(score));

@@ -1,80 +1,113 @@
-import { showAnswers } from "./answers.js";
-import { call, hasKey, useKey } from "./api.js";
+import { ask, clearAnswers, followModels } from "./answers.js";
+import { hasKey, look, useKey } from "./api.js";
 import { record, showCharts } from "./charts.js";
+import { choice, keepChoice, offerChoices } from "./choice.js";
 import { byId, tell } from "./dom.js";
-import { offerTags, showModels } from "./models.js";
-import { showSnippets } from "./snippets.js";
+import { MOST_FILES, dropped } from "./files.js";
+import { showDashboard, showModels } from "./models.js";
+import { showAdvice, showSnippets } from "./snippets.js";
 
 const REFRESH_MILLISECONDS = 1000;
 
-let models = [];
-let files = [];
-let shownTag = null;
+let state = { models: [] };
+let heardAt = null;
+let live = false;
 let locked = false;
+let refused = false; // at the last look, so only a new key is worth another
+let files = [];
+let unsent = false;
 
-function ask(given = files) {
-  files = [...given];
-  const model = models.find((each) => each.tag === byId("tag").value);
-  if (model) showAnswers(model, files);
+function show() {
+  offerChoices(state.models);
+  const { tag, version } = choice();
+  const model = state.models.find((each) => each.tag === tag);
+  document.body.classList.toggle("offline", !live);
+  showModels(state, live);
+  showDashboard(state.dashboard);
+  showCharts(tag, live);
+  showSnippets(choice());
+  showAdvice(model?.versions.find((each) => each.revision && String(each.version) === version) ?? model);
+  if (unsent && tag) send();
 }
 
-function followTag() {
-  const tag = byId("tag").value;
-  showCharts(tag);
-  if (tag === shownTag) return;
-  shownTag = tag;
-  showSnippets(tag || "TAG");
-  ask();
+function send() {
+  unsent = !choice().tag;
+  const tooMany = files.length > MOST_FILES && `These are the first ${MOST_FILES} images. For more, use tagserve predict.`;
+  tell(byId("try-note"), unsent ? "No model takes images yet. Yours will be sent to the first that does." : tooMany);
+  if (unsent) return;
+  keepChoice();
+  ask(choice(), files.slice(0, MOST_FILES));
+  byId("again").hidden = false;
+}
+
+function take(given) {
+  if (!given.length) return tell(byId("try-note"), "There is no image file in that.");
+  files = [...given];
+  send();
 }
 
 function lock(problem) {
+  const wasLocked = locked;
   locked = problem !== undefined;
   byId("key-form").hidden = !locked;
   byId("served").hidden = locked;
   tell(byId("key-problem"), hasKey() ? problem : null);
   if (locked) byId("key").select();
+  else if (wasLocked) byId("tag").focus();
 }
 
 async function refresh() {
+  let notice = null;
   try {
-    const state = await (await call("models")).json();
-    if (JSON.stringify(state.models) !== JSON.stringify(models) || !models.length) showModels(state.models);
-    models = state.models;
-    offerTags(models);
-    Object.assign(byId("dashboard"), { href: state.dashboard ?? "", hidden: !state.dashboard });
+    state = JSON.parse(await look("models"));
+    record(await look("metrics"));
+    [live, refused, heardAt, notice] = [true, false, new Date(), state.warnings?.join(" ")];
     byId("metrics-link").hidden = hasKey(); // a link can't carry the key
-    tell(byId("notice"), state.warnings?.join(" "));
     lock();
-    record(await (await call("metrics")).text());
-    followTag();
+    followModels(state.models);
   } catch (error) {
-    if (error.code === "unauthenticated") lock(error.message);
-    else tell(byId("notice"), error.message);
+    live = false;
+    refused = error.code === "unauthenticated";
+    if (refused) lock(error.message);
+    else notice = error.message + (heardAt ? ` This page shows it as of ${heardAt.toLocaleTimeString()}.` : "");
   }
+  tell(byId("notice"), notice);
+  show();
 }
 
-byId("tag").onchange = followTag;
+for (const id of ["tag", "version", "against"]) {
+  byId(id).onchange = () => {
+    keepChoice();
+    show();
+  };
+}
 byId("pick").onclick = () => byId("files").click();
+byId("ask-again").onclick = send;
+byId("clear").onclick = () => {
+  clearAnswers();
+  [files, unsent] = [[], false];
+  tell(byId("try-note"), null);
+  byId("again").hidden = true;
+};
 byId("files").onchange = ({ target }) => {
-  ask(target.files);
+  if (target.files.length) take(target.files);
   target.value = "";
 };
-byId("key-form").onsubmit = async (event) => {
+byId("key-form").onsubmit = (event) => {
   event.preventDefault();
   useKey(byId("key").value);
-  await refresh();
-  if (!locked) byId("tag").focus();
+  refresh();
 };
 document.onpaste = ({ clipboardData }) => {
-  if (clipboardData.files.length) ask(clipboardData.files);
+  if (clipboardData.files.length && !locked) take(clipboardData.files);
 };
-document.ondragover = document.ondragleave = document.ondrop = (event) => {
+document.ondragover = document.ondragleave = document.ondrop = async (event) => {
   event.preventDefault();
   document.body.classList.toggle("dragging", event.type === "dragover");
-  if (event.type === "drop" && event.dataTransfer.files.length) ask(event.dataTransfer.files);
+  if (event.type === "drop" && !locked) take(await dropped(event.dataTransfer));
 };
 
 for (;;) {
-  if (!document.hidden && !locked) await refresh();
+  if (!document.hidden && !refused) await refresh();
   await new Promise((resume) => setTimeout(resume, REFRESH_MILLISECONDS));
 }

@@ -1,43 +1,67 @@
-import { byId, element } from "./dom.js";
+import { answers } from "./choice.js";
+import { byId, element, fill, percent } from "./dom.js";
+
+const COLUMNS = ["Tag", "Version", "State", "Traffic", "Engine", "Device", "Replicas", "Preprocessing"];
 
 const note = (className, text) =>
-  element("tr", { className: "note" }, element("td", { className, colSpan: 8 }, text));
+  element("tr", { className: "note" }, element("td", { className, colSpan: COLUMNS.length }, text));
 
-function versionRows(model, each) {
-  const answers = ["ready", "idle"].includes(each.state);
-  const labels = Object.keys(model.labels).filter((name) => answers && model.labels[name] === each.version);
+function shadowing({ agreement, agreed, differed, failed, dropped }) {
+  if (agreement === null) return "As the shadow, it has had no copies yet.";
+  const counts = `${agreed} agreed, ${differed} differed, ${failed} failed, and ${dropped} were dropped`;
+  return `As the shadow, it agrees on ${percent(agreement)} of images: ${counts}.`;
+}
+
+function versionRows(model, each, live) {
+  const labels = Object.keys(model.labels).filter((name) => answers(each) && model.labels[name] === each.version);
   const devices = new Set(each.replicas.map(({ device, gpu }) => (device === "gpu" ? `gpu ${gpu}` : "cpu")));
-  const share = answers && model.traffic[each.version];
-  const cell = (text, properties) => element("td", properties, String(text || "–"));
+  const share = answers(each) && model.traffic[each.version];
+  const shadow = answers(each) && model.shadow?.version === each.version && model.shadow;
+  const state = live ? each.state : "unknown";
+  const cells = [
+    [model.tag],
+    [labels.length ? `${each.version} (${labels.join(", ")})` : String(each.version)],
+    [state, { className: `state ${state}` }],
+    [share ? `${share}%` : shadow && "shadow"],
+    [each.int8 ? `${each.engine}, int8` : each.engine, { title: each.engine_reason ?? "" }],
+    [[...devices].join(", ")],
+    [live && String(each.replicas.length)],
+    [each.steps ? null : each.preprocessing?.origin],
+  ].map(([text, properties], at) => {
+    const cell = element("td", properties, text || "–");
+    cell.dataset.column = COLUMNS[at]; // a phone has no room for the table's head
+    return cell;
+  });
   return [
-    element(
-      "tr",
-      {},
-      cell(model.tag),
-      cell(labels.length ? `${each.version} (${labels.join(", ")})` : String(each.version)),
-      cell(each.state, { className: each.state }),
-      cell(share && `${share}%`),
-      cell(each.engine, { title: each.engine_reason ?? "" }),
-      cell([...devices].join(", ")),
-      cell(String(each.replicas.length)),
-      cell(each.preprocessing?.origin),
-    ),
-    ...(each.reason ? [note("problem", each.reason)] : []),
+    element("tr", {}, ...cells),
+    ...(each.steps ? [note("quiet", `A pipeline: ${each.steps.join(" → ")}`)] : []),
+    ...(each.reason ? [note(["failed", "missing"].includes(each.state) ? "problem" : "quiet", each.reason)] : []),
+    ...(each.evaluation?.passed ? [note("quiet", each.evaluation.summary)] : []),
+    ...(shadow ? [note("quiet", shadowing(shadow))] : []),
     ...each.warnings.map((warning) => note("warning", warning)),
   ];
 }
 
-export function showModels(models) {
-  const rows = models.flatMap((model) => model.versions.flatMap((each) => versionRows(model, each)));
-  byId("models").replaceChildren(...(rows.length ? rows : [note("", "No model yet: copy one into the folder.")]));
+export function showModels({ models, started }, live) {
+  fill(byId("model-columns"), COLUMNS, () => COLUMNS.map((title) => element("th", {}, title)));
+  fill(byId("models"), [models, started, live], () => {
+    const rows = models.flatMap((model) => model.versions.flatMap((each) => versionRows(model, each, live)));
+    return rows.length ? rows : [note("", started ? "No model yet: copy one into the folder." : "The folder has not been read yet.")];
+  });
 }
 
-// Left alone while nothing changes, or an open list would close.
-export function offerTags(models) {
-  const select = byId("tag");
-  const chosen = select.value;
-  const tags = models.filter((model) => model.preprocessing).map((model) => model.tag);
-  if (JSON.stringify(tags) === JSON.stringify([...select.options].map((option) => option.value))) return;
-  select.replaceChildren(...tags.map((tag) => element("option", { value: tag }, tag)));
-  if (tags.includes(chosen)) select.value = chosen;
+// Ray's dashboard listens on the server's loopback, which from another machine is not this browser's.
+export function showDashboard(address) {
+  const isLoopback = ({ hostname }) => /^(127\.[\d.]+|localhost|\[::1\])$/.test(hostname);
+  fill(byId("dashboard"), [address], () => {
+    if (!address) return [];
+    const url = new URL(address);
+    if (["0.0.0.0", "[::]"].includes(url.hostname)) url.hostname = location.hostname;
+    if (isLoopback(location) || !isLoopback(url)) {
+      return [element("a", { href: url.origin, target: "_blank", rel: "noreferrer" }, "Ray dashboard")];
+    }
+    const tunnel = element("pre", {}, `ssh -L ${url.port}:${url.host} ${location.hostname}`);
+    const advice = ["It listens only on the server itself. Run this, and then open ", url.origin, ".", tunnel];
+    return [element("details", {}, element("summary", {}, "Ray dashboard"), ...advice)];
+  });
 }

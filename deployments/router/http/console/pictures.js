@@ -1,47 +1,108 @@
-import { element } from "./dom.js";
+// Pictures with their boxes, which can be enlarged and saved.
+import { button, byId, element, scoreText, short } from "./dom.js";
 
-const LONGEST_SIDE = 640;
-const MASK_OPACITY = 140;
+const LETTERS = 13;
+const CUT_OUT = 48;
+const YELLOW = "#ffd400";
 
-export const png = (base64, alt) => element("img", { src: `data:image/png;base64,${base64}`, alt });
-
-async function drawMask(context, base64) {
-  const { width, height } = context.canvas;
-  const mask = png(base64, "");
-  await mask.decode();
-  const layer = element("canvas", { width, height }).getContext("2d");
-  layer.imageSmoothingEnabled = false;
-  layer.drawImage(mask, 0, 0, width, height);
-  const pixels = layer.getImageData(0, 0, width, height);
-  const { data } = pixels;
-  for (let at = 0; at < data.length; at += 4) {
-    data[at + 3] = data[at] || data[at + 1] || data[at + 2] ? MASK_OPACITY : 0; // black is class 0
-  }
-  layer.putImageData(pixels, 0, 0);
-  context.drawImage(layer.canvas, 0, 0);
+export async function load(format, base64) {
+  const image = element("img", { src: `data:image/${format};base64,${base64}`, alt: "" });
+  await new Promise((done) => (image.onload = image.onerror = done));
+  return image;
 }
 
-function drawBoxes(context, boxes, scale) {
-  Object.assign(context, { lineWidth: 4, strokeStyle: "#ffd400", font: "bold 26px system-ui", textBaseline: "top" });
-  for (const [at, { x1, y1, x2, y2 }] of boxes.entries()) {
-    context.strokeRect(x1 * scale, y1 * scale, (x2 - x1) * scale, (y2 - y1) * scale);
-    context.fillStyle = context.strokeStyle;
-    context.fillRect(x1 * scale, y1 * scale, context.measureText(at + 1).width + 8, 28);
-    context.fillStyle = "#000";
-    context.fillText(at + 1, x1 * scale + 4, y1 * scale + 2);
-  }
+export function save(blob, download) {
+  const href = URL.createObjectURL(blob);
+  element("a", { href, download }).click();
+  setTimeout(() => URL.revokeObjectURL(href));
 }
 
-// The upright original with its mask or boxes. Browsers can't show every format that the server reads.
-export async function photo(file, { mask, boxes }) {
-  const bitmap = await createImageBitmap(file).catch(() => null);
-  if (!bitmap) return mask ? png(mask, "The mask") : element("p", {}, "This browser can't show the file.");
-  const scale = LONGEST_SIDE / Math.max(bitmap.width, bitmap.height);
-  const [width, height] = [bitmap.width, bitmap.height].map((side) => Math.max(1, Math.round(side * scale)));
-  const context = element("canvas", { width, height, role: "img", ariaLabel: file.name }).getContext("2d");
-  context.drawImage(bitmap, 0, 0, width, height);
-  bitmap.close();
-  if (mask) await drawMask(context, mask);
-  if (boxes) drawBoxes(context, boxes, scale);
+// With what a pipeline's later steps said of it. `detailed` adds whose answer each is, and its score.
+export function boxName(box, detailed = false) {
+  const numbers = (key, value) => (typeof value === "number" ? Number(short(value)) : value);
+  const raw = (answer) => JSON.stringify(Object.values(answer.outputs ?? answer).flat(), numbers).slice(1, -1).slice(0, 40);
+  const best = ({ classes }) => classes?.[0] && classes[0].label + (detailed ? ` (${scoreText(classes[0].score)})` : "");
+  const later = Object.entries(box.models ?? {}).map(([tag, answer]) => (detailed ? `${tag}: ` : "") + (best(answer) ?? answer.text ?? raw(answer)));
+  return [box.label, ...(later.length ? later : [best(box)]), box.error?.message].filter(Boolean).join(", ");
+}
+
+function surface(width, height, density) {
+  const [across, down] = [width, height].map((side) => Math.max(1, Math.round(side * density)));
+  const context = element("canvas", { width: across, height: down }).getContext("2d");
+  context.scale(density, density);
+  return context;
+}
+
+// Lines and letters keep their size at any `width`. A name that would cover a neighbour gives way to its number,
+// which looks unlike a name, so that it is not taken for an answer.
+export function drawn(photo, original, boxes, width, density) {
+  const scale = width / original.width;
+  const context = surface(width, original.height * scale, density);
+  context.drawImage(photo, 0, 0, width, original.height * scale);
+  Object.assign(context, { font: `600 ${LETTERS}px system-ui`, textBaseline: "top" });
+  for (const { x1, y1, x2, y2, corners } of boxes) {
+    context.beginPath();
+    for (const [x, y] of corners ?? [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) context.lineTo(x * scale, y * scale);
+    context.closePath();
+    for (const [strokeStyle, lineWidth] of [["#0008", 4], [YELLOW, 2]]) Object.assign(context, { strokeStyle, lineWidth }).stroke();
+  }
+  const tag = ({ x1, y1 }, text, colors) => {
+    const [across, down] = [context.measureText(text).width + 6, LETTERS + 3];
+    return { text, colors, across, down, x: Math.max(0, Math.min(x1 * scale - 1, width - across)), y: Math.max(0, y1 * scale - down) };
+  };
+  const meet = (a, b) => a.x < b.x + b.across && b.x < a.x + a.across && a.y < b.y + b.down && b.y < a.y + a.down;
+  const tags = boxes.map((box, at) => tag(box, `#${at + 1}`, ["#222", "#fff"]));
+  const shown = [];
+  for (const [at, box] of boxes.entries()) {
+    const named = tag(box, boxName(box), [YELLOW, "#000"]);
+    const fits = named.text && named.across < Math.max(width / 3, (box.x2 - box.x1) * scale) && !tags.some((other, to) => to !== at && meet(named, other));
+    if (fits) tags[at] = named;
+    if (!shown.some((other) => meet(tags[at], other))) shown.push(tags[at]);
+  }
+  for (const { text, colors, x, y, across, down } of shown) {
+    Object.assign(context, { fillStyle: colors[0] }).fillRect(x, y, across, down);
+    Object.assign(context, { fillStyle: colors[1] }).fillText(text, x + 3, y + 2);
+  }
   return context.canvas;
+}
+
+export function cutOut(photo, original, { x1, y1, x2, y2 }) {
+  const [left, top, across, down] = [x1, y1, x2 - x1, y2 - y1].map((edge) => (edge * photo.naturalWidth) / original.width);
+  const fit = CUT_OUT / Math.max(across, down, 1);
+  const context = surface(CUT_OUT, CUT_OUT, devicePixelRatio);
+  context.drawImage(photo, left, top, across, down, (CUT_OUT - across * fit) / 2, (CUT_OUT - down * fit) / 2, across * fit, down * fit);
+  return context.canvas;
+}
+
+// `draw` gives a canvas of some width. Without it, the image is shown and saved as it is.
+export function picture(image, caption, name, { className = "", draw } = {}) {
+  const [natural, shape] = [image.naturalWidth, image.naturalWidth / image.naturalHeight];
+  const frame = button(image, () => enlarge(), { className: "frame", ariaLabel: `Enlarge: ${caption}` });
+  const enlarge = () => {
+    // No smaller than it is, so that a phone can pan over a group photo.
+    const width = Math.max(natural, Math.min(innerWidth - 64, (innerHeight - 128) * shape));
+    const large = draw?.(width, devicePixelRatio) ?? image.cloneNode();
+    large.style.width = `${width}px`;
+    byId("viewer-title").textContent = name;
+    Object.assign(byId("viewer-picture"), { className }).replaceChildren(large);
+    byId("viewer").showModal();
+  };
+  const store = () => {
+    const width = Math.max(natural, 640 * Math.min(1, shape));
+    const canvas = draw?.(width, 1) ?? drawn(image, { width: natural, height: image.naturalHeight }, [], natural, 1);
+    canvas.toBlob((blob) => save(blob, `${name}.png`));
+  };
+  if (draw) {
+    let drawnAt = 0;
+    new ResizeObserver(() => {
+      const width = Math.min(frame.clientWidth, parseFloat(getComputedStyle(frame).maxHeight) * shape);
+      if (!width || width === drawnAt) return;
+      drawnAt = width;
+      const canvas = draw(width, devicePixelRatio);
+      canvas.style.width = `${width}px`;
+      requestAnimationFrame(() => frame.replaceChildren(canvas));
+    }).observe(frame);
+  }
+  const saving = button("Save", store, { className: "small", ariaLabel: `Save: ${caption}` });
+  return element("figure", { className }, frame, element("figcaption", {}, element("span", {}, caption), saving));
 }

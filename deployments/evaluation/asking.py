@@ -1,0 +1,94 @@
+"""Gets versions' answers to photos, a few at a time, so that memory does not grow with their number."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from itertools import islice
+
+from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.request import Prediction, Request, Result
+from deployments.evaluation.photos import Photos
+from deployments.evaluation.truth import Classes
+
+Answer = Prediction | TagserveError
+Ask = Callable[[list[bytes], int, float | None], Awaitable[list[Answer]]]
+"""Sends images to one version, with a `top_k` and a `threshold`."""
+
+TOP_K = 5
+TIMEOUT_SECONDS = 3600
+
+_REQUEST_PHOTOS = 8
+_EVERY_CLASS = 10**6, -1e30
+_MOST_TRIES = 50
+
+
+@dataclass(frozen=True)
+class Contestant:
+    version: int
+    kind: str
+    """Of its answers."""
+    ask: Ask
+    warnings: tuple[str, ...] = ()
+
+
+def ask_through(dispatch: Callable[[Request], Awaitable[Result]], tag: str, version: int) -> Ask:
+    async def ask(images: list[bytes], top_k: int, threshold: float | None) -> list[Answer]:
+        request = Request(tag, list(images), version=version, top_k=top_k, timeout=TIMEOUT_SECONDS)
+        request.others = {} if threshold is None else {"threshold": threshold}
+        return (await dispatch(request)).predictions
+
+    return ask
+
+
+async def answers(
+    photos: Photos,
+    names: Iterable[str],
+    asks: Sequence[Ask],
+    clients: int,
+    options: tuple[int, float | None] = (TOP_K, None),
+) -> AsyncGenerator[tuple[str, list[Answer]], None]:
+    """Each photo in order, with each version's answer."""
+
+    async def answer(ask: Ask, files: list[bytes | TagserveError]) -> list[Answer]:
+        images = [each for each in files if isinstance(each, bytes)]
+        try:
+            found = iter(await ask(images, *options) if images else ())
+        except TagserveError as error:
+            if error.code != "too_large":
+                raise
+            return [error] if len(files) == 1 else [(await answer(ask, [each]))[0] for each in files]
+        return [next(found) if isinstance(each, bytes) else each for each in files]
+
+    async def answer_part(part: list[str]) -> list[tuple[str, list[Answer]]]:
+        files = await asyncio.to_thread(lambda: list(map(photos.read, part)))
+        by_version = [await answer(ask, files) for ask in asks]
+        return [(name, [each[at] for each in by_version]) for at, name in enumerate(part)]
+
+    rest, pending = iter(names), deque[asyncio.Task[list[tuple[str, list[Answer]]]]]()
+    try:
+        while (part := await asyncio.to_thread(lambda: list(islice(rest, _REQUEST_PHOTOS)))) or pending:
+            if part:
+                pending.append(asyncio.create_task(answer_part(part)))
+            if not part or len(pending) >= clients:
+                for each in await pending.popleft():
+                    yield each
+    finally:
+        for task in pending:
+            task.cancel()
+        await asyncio.gather(*pending, return_exceptions=True)
+
+
+async def classes_of(ask: Ask, photos: Photos) -> Classes:
+    """As a classifier itself lists them, for the first photo that it answers."""
+    problem = f"There is no image in {photos.name}. Check its path."
+    async with aclosing(answers(photos, islice(photos, _MOST_TRIES), [ask], 1, _EVERY_CLASS)) as answered:
+        async for name, (answer,) in answered:
+            if isinstance(answer, TagserveError):
+                problem = f"None of the first photos in {photos.name} could be answered. {name}: {answer}"
+                continue
+            labels = {each["index"]: each["label"] for each in answer.get("classes", ())}
+            is_named = any(label != str(index) for index, label in labels.items())
+            return Classes(labels if is_named else {}, max(labels, default=0) + 1)
+    raise LoadError(problem)

@@ -1,0 +1,66 @@
+"""A folder of photos, on this machine or behind a URI."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+
+from deployments.contract.errors import LoadError, TagserveError, cause_of
+from deployments.machine.store import open_store
+
+SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .mpo .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()  # noqa: SIM905
+)
+HIDDEN = (".", "__MACOSX")
+
+
+def is_photo(name: str) -> bool:
+    return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
+
+
+class Photos:
+    def __init__(self, location: str, labels: str | None = None) -> None:
+        """`labels` is a CSV file. By default it is labels.csv in the folder, if there is one."""
+        self._store, self._labels = open_store(location), labels
+        self._root = self._store.root
+        self.name = posixpath.basename(self._root)
+
+    def __iter__(self) -> Iterator[str]:
+        """Their names within the folder, in a stable order."""
+        return self._walk(self._root)
+
+    def read(self, name: str) -> bytes | TagserveError:
+        """A store that fails says nothing of the photo, so that raises."""
+        try:
+            return self._store.read(f"{self._root}/{name}")
+        except OSError as error:
+            message = f"{name} can't be read: {cause_of(error)}."
+            if isinstance(error, FileNotFoundError | PermissionError):
+                return TagserveError("bad_image", message)
+            raise LoadError(message) from None
+
+    def table(self) -> tuple[str, bytes] | None:
+        """The CSV file's name and contents."""
+        if self._labels is None:
+            with suppress(FileNotFoundError, PermissionError):  # which is how some buckets say the first
+                return "labels.csv", self._store.read(f"{self._root}/labels.csv")
+            return None
+        name = posixpath.basename((store := open_store(self._labels)).root)
+        try:
+            return name, store.read(store.root)
+        except OSError as error:
+            raise LoadError(f"{name} can't be read: {cause_of(error)}. Check its path.") from None
+
+    def _walk(self, folder: str) -> Iterator[str]:
+        try:
+            entries = self._store.entries(folder)
+        except OSError as error:
+            name = posixpath.basename(folder)
+            raise LoadError(
+                f"The folder {name!r} can't be read: {cause_of(error)}. Check its path."
+            ) from None
+        for entry in entries:
+            if entry.is_folder and not entry.name.startswith(HIDDEN):
+                yield from self._walk(entry.path)
+            elif is_photo(entry.name):
+                yield entry.path.removeprefix(self._root + "/")

@@ -1,0 +1,154 @@
+"""Where the models folder lives: on this machine, or behind a URI."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from stat import S_ISDIR, S_ISREG
+from typing import IO, Any, NamedTuple, Protocol
+
+from deployments.contract.errors import LoadError, cause_of
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+# Just removed, or a link that dangles or loops. Any other error leaves open what is there.
+_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class Entry(NamedTuple):
+    path: str
+    is_folder: bool
+    stamp: str
+    failure: str | None = None
+    """Why nothing but its name is known."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rsplit("/", 1)[-1]
+
+
+class Store(Protocol):
+    """Paths use forward slashes. Every failure is an `OSError`; a missing path's is `FileNotFoundError`."""
+
+    location: str
+    """What `open_store` takes to open it again."""
+    root: str
+
+    def entry(self, path: str) -> Entry: ...
+
+    def entries(self, folder: str) -> list[Entry]: ...
+
+    def open(self, path: str) -> IO[bytes]: ...
+
+    def read(self, path: str, size: int = -1) -> bytes: ...
+
+
+def open_store(location: str) -> Store:
+    location = location.removeprefix("file://")
+    return RemoteStore(location) if "://" in location else LocalStore(location)
+
+
+def absolute(location: str) -> str:
+    """Replicas have another working folder than the person who named this."""
+    return location if "://" in location else os.path.abspath(os.path.expanduser(location))
+
+
+def is_within(location: str, folder: str) -> bool:
+    def plain(name: str) -> str:
+        name = name.removeprefix("file://")
+        return (name if "://" in name else os.path.realpath(name)).rstrip("/") + "/"
+
+    # fsspec reads `::` as a chain of stores, and some stores resolve `..`.
+    indirect = "::" in location or "/../" in plain(location)
+    return not indirect and plain(location).startswith(plain(folder))
+
+
+class LocalStore:
+    def __init__(self, root: str) -> None:
+        self.location = self.root = absolute(root)
+
+    def entry(self, path: str) -> Entry:
+        facts = os.stat(path)
+        if not (S_ISDIR(facts.st_mode) or S_ISREG(facts.st_mode)):
+            raise FileNotFoundError(errno.ENOENT, "It is no plain file")  # reading a pipe might never end
+        # Copying tools can preserve the modification time, but never the change time.
+        stamp = f"{facts.st_size}-{facts.st_mtime_ns}-{facts.st_ctime_ns}"
+        return Entry(path, S_ISDIR(facts.st_mode), stamp)
+
+    def entries(self, folder: str) -> list[Entry]:
+        found = []
+        with os.scandir(folder) as listed:
+            for each in listed:
+                try:
+                    entry = self.entry(each.path)
+                    if not (entry.is_folder and each.is_symlink() and is_within(folder, each.path)):
+                        found.append(entry)  # a link to a folder above it would be followed for ever
+                except OSError as error:
+                    if error.errno not in _NOTHING_THERE:
+                        found.append(Entry(each.path, False, "", cause_of(error)))
+        return sorted(found)
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(path, "rb")
+
+    def read(self, path: str, size: int = -1) -> bytes:
+        with self.open(path) as file:
+            return file.read(size)
+
+
+class RemoteStore:
+    def __init__(self, uri: str) -> None:
+        try:
+            import fsspec
+
+            self._files, root = fsspec.core.url_to_fs(uri, use_listings_cache=False)
+        except (ImportError, ValueError):
+            scheme = uri.partition("://")[0]
+            extra = _EXTRAS.get(scheme)
+            package = f"the `{extra}` extra: pip install '.[{extra}]'" if extra else "its fsspec package"
+            raise LoadError(f"Reading models from {scheme}:// needs {package}.") from None
+        self.location, self.root = uri, str(root).rstrip("/")
+
+    def entry(self, path: str) -> Entry:
+        try:
+            with _as_os_error(path):
+                return _from_info(self._files.info(path))
+        except PermissionError:
+            # Credentials for one prefix may ask about neither its bare name nor a missing key, but may list.
+            files = (each for each in self._list(path) if each.path == path and not each.is_folder)
+            return next(files, Entry(path, True, ""))
+
+    def entries(self, folder: str) -> list[Entry]:
+        # Consoles make an empty object for each folder, which lists as the folder's own child.
+        return sorted(each for each in self._list(folder) if each.path != folder)
+
+    def open(self, path: str) -> IO[bytes]:
+        with _as_os_error(path):
+            stream: IO[bytes] = self._files.open(path, "rb", cache_type="none")
+        return stream
+
+    def read(self, path: str, size: int = -1) -> bytes:
+        with _as_os_error(path), self.open(path) as file:
+            return file.read(size)
+
+    def _list(self, path: str) -> list[Entry]:
+        with _as_os_error(path):
+            return [_from_info(each) for each in self._files.ls(path, detail=True)]
+
+
+@contextmanager
+def _as_os_error(path: str) -> Iterator[None]:
+    """Every remote store has errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        kind = next(
+            (each for each in (FileNotFoundError, PermissionError) if isinstance(error, each)), OSError
+        )
+        raise kind(errno.EIO, cause_of(error), path) from error
+
+
+def _from_info(info: dict[str, Any]) -> Entry:
+    keys = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
+    version = next((info[key] for key in keys if info.get(key)), "")
+    is_folder = info["type"] == "directory" or info["name"].endswith("/")
+    return Entry(info["name"].rstrip("/"), is_folder, f"{info.get('size')}-{version}")

@@ -1,0 +1,67 @@
+"""A caller's image as a person should see it: upright, in plain colours, and under its mask."""
+
+import base64
+import io
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image as Pillow
+
+from deployments.contract.manifest import Readout, Recipe
+from deployments.contract.request import Image, Prediction
+from deployments.images.decode import Decoded, decode
+from deployments.outputs.png import class_color
+
+_LONGEST_SIDE = 1600
+_MASK_OPACITY = 140
+_MOST_IN_LEGEND = 30
+
+
+def for_display(image: Image, longest_side: int | None = None) -> Decoded:
+    half = longest_side and longest_side // 2  # a fast decode keeps twice what it is asked for
+    decoded = decode(
+        image, Recipe(input="", scale="raw", size=(half, half), fast_decode=bool(half)), math.inf
+    )
+    if longest_side:
+        decoded.image.thumbnail((longest_side, longest_side))
+    if decoded.image.mode == "F":  # deep grey states no range
+        values = np.nan_to_num(np.asarray(decoded.image))
+        levels = (values - values.min()) * (255 / (float(np.ptp(values)) or 1))
+        decoded.image = Pillow.fromarray(levels.astype(np.uint8)).convert("RGB")
+    return decoded
+
+
+def lay_mask_over(photo: Pillow.Image, mask: str) -> dict[int, float]:
+    """Class 0 stays clear. Gives each class's part of the picture."""
+    png = Pillow.open(io.BytesIO(base64.b64decode(mask)))
+    classes = np.asarray(png.resize(photo.size, Pillow.Resampling.NEAREST))
+    counts = np.bincount(classes.reshape(-1))
+    colors = np.array([(*class_color(at), _MASK_OPACITY * bool(at)) for at in range(len(counts))], np.uint8)
+    layer = Pillow.fromarray(colors[classes])
+    photo.paste(layer, mask=layer)
+    return {int(at): float(counts[at] / classes.size) for at in np.flatnonzero(counts)}
+
+
+def original(image: Image, prediction: Prediction, readout: Readout) -> dict[str, Any]:
+    """For `preview=all`. Browsers read fewer formats than we do, and do not turn all of them upright."""
+    decoded = for_display(image, _LONGEST_SIDE)
+    has_mask = readout.kind == "mask" and "mask" in prediction
+    parts = lay_mask_over(decoded.image, prediction["mask"]) if has_mask else {}
+    decoded.image.save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    legend = [
+        {
+            "index": index,
+            "label": readout.labels.get(index, str(index)),
+            "color": "#" + bytes(class_color(index)).hex() if index else None,
+            "part": parts[index],
+        }
+        for index in sorted(parts, key=lambda index: -parts[index])[:_MOST_IN_LEGEND]
+    ]
+    width, height = decoded.size
+    return {
+        "image": base64.b64encode(jpeg.getvalue()).decode(),
+        "width": width,
+        "height": height,
+        "legend": legend,
+    }

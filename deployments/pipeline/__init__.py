@@ -1,0 +1,1 @@
+"""The deployment that runs a pipeline's steps on the models' own replicas."""

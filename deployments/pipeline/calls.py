@@ -1,0 +1,62 @@
+"""One request's calls to the models, by the same path as any caller's."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.options import ServerOptions
+from deployments.contract.request import Image, Pinned, Request, Result
+from deployments.router.dispatch import Dispatcher
+from deployments.router.monitoring.monitor import Monitor
+from deployments.router.monitoring.trace import GONE
+
+
+class VersionGone(Exception):
+    """One that the router had chosen for the request."""
+
+
+def for_steps(options: ServerOptions) -> ServerOptions:
+    """A request is refused at the router or not at all, so that no finished step is wasted.
+
+    What waits for the models is bounded all the same, by the calls that a replica takes at once.
+    """
+    unlimited = dict.fromkeys(("max_queue_rows", "max_queue_mb", "max_images"), 10**9)
+    return options.model_copy(update=unlimited | {"routers_per_node": 1})
+
+
+@dataclass
+class Calls:
+    dispatcher: Dispatcher
+    monitor: Monitor
+    pipeline: str
+    pinned: Pinned
+    deadline: float
+
+    def kind_of(self, tag: str) -> str:
+        entry = self.dispatcher.table.models.get(tag)
+        if not (route := entry and entry.routes.get(self.pinned.versions[tag])):
+            raise VersionGone
+        return route.manifest.default.readout.kind
+
+    async def ask(
+        self, tag: str, images: list[Image | TagserveError], top_k: int, threshold: float | None, raw: bool
+    ) -> Result:
+        versions, left = self.pinned.versions, min(max(self.deadline - time.monotonic(), 1e-3), 1e8)
+        request = Request(tag, images, version=versions[tag], top_k=top_k, raw=raw, timeout=left)
+        request.versions, request.others = versions, {} if threshold is None else {"threshold": threshold}
+        trace = self.monitor.begin(
+            "pipeline", f"A step of {self.pipeline}", None, self.pinned.request_id.encode()
+        )
+        try:
+            return await self.dispatcher.dispatch(request)
+        except asyncio.CancelledError:
+            trace.outcome = GONE
+            raise
+        except TagserveError as error:
+            trace.outcome = GONE
+            for each in versions:
+                self.kind_of(each)  # which raises if that is the cause
+            raise trace.fail(error) from None
+        finally:
+            self.monitor.end(trace)

@@ -1,0 +1,141 @@
+"""Checks a pipeline's steps against the models that serve. No state, no I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from deployments.contract.errors import LoadError, TagserveError, listing, suggestion
+from deployments.contract.manifest import Endpoint, Manifest, Readout
+from deployments.contract.settings import Step
+from deployments.contract.source import TagSources
+from deployments.contract.table import Table
+from deployments.router.resolve import Resolver
+
+
+class NotYet(LoadError):
+    """One of its models is still loading."""
+
+
+def steps_by_tag(tags: Mapping[str, TagSources]) -> dict[str, list[Step]]:
+    return {
+        tag: each.versions[max(each.versions)].settings.steps for tag, each in tags.items() if each.versions
+    }
+
+
+def wire(tag: str, manifest: Manifest, table: Table, on_disk: Mapping[str, Sequence[Step]]) -> Manifest:
+    """With what the pipeline answers with, and its models' warnings."""
+    wiring = _Wiring(table, on_disk)
+    for number, step in enumerate(manifest.steps, 1):
+        with _naming(number, step):
+            wiring.check_uses(step, [tag])
+    for number, step in enumerate(manifest.steps, 1):
+        with _naming(number, step):
+            wiring.follow(step, manifest.steps[number:])
+    changes = {"readout": wiring.shown, "warnings": tuple(dict.fromkeys(wiring.warnings))}
+    endpoints = {manifest.default_signature: manifest.default.model_copy(update=changes)}
+    own = (text for text in manifest.warnings if text.startswith("`"))  # the rest are from the last wiring
+    warnings = tuple(dict.fromkeys([*own, *wiring.assumptions]))
+    return manifest.model_copy(update={"endpoints": endpoints, "warnings": warnings})
+
+
+@contextmanager
+def _naming(number: int, step: Step) -> Iterator[None]:
+    try:
+        yield
+    except TagserveError as error:
+        if error.code == "not_ready":
+            raise NotYet(f"It is waiting for step {number} ({step}) to load.") from None
+        raise LoadError(f"Step {number} ({step}): {error}") from None
+
+
+@dataclass
+class _Wiring:
+    table: Table
+    on_disk: Mapping[str, Sequence[Step]]
+    asked: dict[str, object] = field(default_factory=dict)
+    latest: list[Readout] = field(default_factory=list)
+    """Of the answer that the next step looks at, for each version that may give it."""
+    shown: Readout = field(default_factory=Readout)
+    cropped: bool = False
+    warnings: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
+    """Its models' warnings that are not said with each answer."""
+
+    def check_uses(self, step: Step, path: list[str]) -> None:
+        for tag in step.tags:
+            if tag in path:
+                raise LoadError(f"It makes a cycle: {' -> '.join([*path, tag])}. Remove one of those steps.")
+            if self.asked.setdefault(tag, wanted := (step.version, step.version_label)) != wanted:
+                raise LoadError(f"A request sees one version of {tag}. Name the same one in each step.")
+            routes = self.table.models[tag].routes.values() if tag in self.table.models else ()
+            serving = [inner for route in routes for inner in route.manifest.steps]
+            for inner in serving if routes else self.on_disk.get(tag, ()):
+                self.check_uses(inner, [*path, tag])
+
+    def follow(self, step: Step, later: Sequence[Step]) -> None:
+        if step.tags:
+            self._ask(step)
+        elif step.python:
+            self.latest = [Readout(kind="hook")]
+            self.shown = self.shown if self.cropped else self.latest[0]
+        elif step.tile:
+            if not (later and later[0].model):
+                raise LoadError("It must be followed by a `model` step.")
+            _check_kinds(
+                [each.readout for each in self._endpoints(later[0])], "the model after it", "boxes", "mask"
+            )
+        elif not self.latest:
+            raise LoadError("It needs one answer to look at. Put a `model` step just before it.")
+        elif step.crop:
+            _check_kinds(self.latest, "the step before it", "boxes", "hook")
+            self._check_labels(step.crop.labels)
+            self.cropped = True
+        elif step.when:
+            _check_kinds(self.latest, "the step before it", "classes", "boxes", "text", "hook")
+            self._check_labels(step.when.label)
+
+    def _ask(self, step: Step) -> None:
+        readouts = [each.readout for each in self._endpoints(step)]
+        if step.combine:
+            _check_kinds(readouts, "one of its models", "classes")
+            if any(each.labels != readouts[0].labels for each in readouts):
+                raise LoadError("`combine` needs models with the same labels, in the same order.")
+        self.latest = readouts if step.model or step.combine else []
+        if not self.cropped:
+            alike = self.latest and len({each.kind for each in readouts}) == 1
+            kept = readouts[0].model_dump(include={"kind", "labels", "inferred"})
+            self.shown = Readout(**kept) if alike else Readout()
+        elif any(each.kind == "text" for each in readouts):
+            self.shown = Readout(kind="text")
+
+    def _endpoints(self, step: Step) -> list[Endpoint]:
+        (resolver := Resolver()).update(self.table)
+        found = []
+        for tag in step.tags:
+            version, _ = resolver.resolve(tag, step.version, step.version_label, count=False)
+            entry, is_named = self.table.models[tag], step.version is not None or step.version_label
+            for manifest in (
+                entry.routes[each].manifest for each in ([version] if is_named else entry.traffic)
+            ):
+                endpoint = manifest.default
+                self.assumptions += [f"{tag}: {text}" for text in manifest.warnings]
+                if endpoint.recipe is None or endpoint.recipe.others:
+                    raise LoadError(f"{tag} does not take an image alone. See `image` and `graph.constants`.")
+                self.warnings += [f"{tag}: {text}" for text in endpoint.warnings]
+                found.append(endpoint)
+        return found
+
+    def _check_labels(self, labels: list[str]) -> None:
+        known = {label for each in self.latest for label in each.labels.values()}
+        for label in (label for label in labels if known and label not in known):
+            advice = suggestion(label, known) or f" It has: {listing(sorted(known))}."
+            raise LoadError(f"The model before it has no label {label!r}.{advice}")
+
+
+def _check_kinds(readouts: Sequence[Readout], who: str, *kinds: str) -> None:
+    for kind in (each.kind for each in readouts if each.kind not in kinds):
+        needed = " or ".join(each for each in kinds if each != "hook")
+        advice = (
+            "`output: {layout: db}` if it finds text" if kind == "mask" else "`output.kind` if that is wrong"
+        )
+        raise LoadError(f"It needs {needed}, but {who} answers with {kind}. Set that model's {advice}.")

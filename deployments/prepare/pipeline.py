@@ -1,0 +1,38 @@
+"""Builds a pipeline's snapshot, which holds only its steps and the files that they name."""
+
+import shutil
+from pathlib import Path
+
+from deployments.contract.manifest import Endpoint, Manifest, Recipe
+from deployments.contract.settings import Settings
+from deployments.contract.signature import Signature, TensorSpec
+from deployments.snapshots.snapshot import Snapshot
+
+_READ = {"steps", "examples", "replicas", "versions", "evaluation", "batch"}
+
+
+def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
+    """Uses up `staged`. What it answers with is known only once its models are."""
+    folder.mkdir()
+    if (staged / "extra").exists():
+        shutil.move(staged / "extra", folder / "extra")
+    inputs, outputs = (
+        {name: TensorSpec(dtype="string", shape=(None,), graph_name=name)} for name in ("image", "prediction")
+    )
+    signature = Signature(
+        inputs=inputs, outputs=outputs, why_unbatched=None, rowwise=True, row_outputs=tuple(outputs)
+    )
+    recipe = Recipe(input="image", dtype="string", feed="steps", origin="its steps")
+    unused = sorted(settings.model_dump(exclude_defaults=True, exclude=_READ))
+    manifest = Manifest(
+        format="Pipeline",
+        saved_by=None,
+        endpoints={"serving_default": Endpoint(signature=signature, recipe=recipe)},
+        default_signature="serving_default",
+        warnings=tuple(
+            f"`{key}` has no effect on a pipeline. Set it for one of its models." for key in unused
+        ),
+        steps=tuple(settings.steps),
+    )
+    (snapshot := Snapshot(folder)).write(manifest, settings, [], [])
+    return snapshot

@@ -1,0 +1,200 @@
+"""Keeps a new version from traffic until it has passed its `evaluation`."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.options import ServerOptions
+from deployments.contract.table import ModelEntry, RouterReport
+from deployments.evaluation.asking import Contestant, ask_through
+from deployments.pipeline.calls import for_steps
+from deployments.router.dispatch import Dispatcher
+from deployments.router.links import ModelLinks
+from deployments.snapshots.cache import Cache
+from deployments.supervisor.policy import Decision
+from deployments.supervisor.revisions import Fail, Records, Revision
+from deployments.supervisor.tables import route_to
+from deployments.supervisor.trial import hold_trial
+from deployments.supervisor.verdicts import Verdict, Verdicts
+
+logger = logging.getLogger(__name__)
+
+GATE = "gate"
+
+
+@dataclass
+class _Trial:
+    baseline: Revision | None
+    task: asyncio.Task[Verdict]
+
+
+class Gate:
+    """It reaches the replicas as a router does, with a table in which a version on trial has a route."""
+
+    def __init__(self, records: Records, fail: Fail, nudge: Callable[[], None]) -> None:
+        self._records, self._fail, self._nudge = records, fail, nudge
+        self._verdicts = Verdicts(Cache().folder / "verdicts")
+        self._links = ModelLinks(GATE)
+        self._dispatcher = Dispatcher(for_steps(ServerOptions(models=".")), self._links.send, nudge)
+        self._trials: dict[Revision, _Trial] = {}
+
+    def review(self, decisions: dict[str, Decision], now: float) -> None:
+        due = set()
+        for revision in self._records.revisions.values():
+            self._follow_settings(revision, now)
+            decision = decisions[revision.source.tag]
+            revision.needs_baseline = self._needs_baseline(revision, decision)
+            if revision.gate != "open" and revision.verdict is None and self._is_due(revision):
+                due.add(revision)
+                self._follow_trial(revision, self._baseline(revision, decision), now)
+            if revision.gate != "open" and revision.verdict and revision.state != "failed":
+                self._stop(revision, revision.verdict.summary, again=False)
+        for revision in self._trials.keys() - due:
+            self._trials.pop(revision).task.cancel()
+
+    async def follow_table(self) -> RouterReport | None:
+        """What it has to report, while it has anything."""
+        taking_part = {each for new, trial in self._trials.items() for each in (new, trial.baseline) if each}
+        own = {}
+        for each in taking_part:
+            route = replace(route_to(each), app=each.app) if each.is_being_tried else route_to(each)
+            own[_tag(each)] = ModelEntry({each.source.version: route})
+        table = self._records.table
+        self._dispatcher.update(replace(table, models=table.models | own if own else {}))
+        report = self._dispatcher.report(GATE, {})
+        await self._links.keep_only(report.apps_in_use)
+        return report if own or report.apps_in_use else None
+
+    def _follow_settings(self, revision: Revision, now: float) -> None:
+        sources = (self._records.wanted or {}).get(revision.source.tag)
+        source = sources.versions.get(revision.source.version) if sources else None
+        if not source or source.revision != revision.source.revision:
+            return
+        if (settings := source.settings.evaluation) == revision.evaluation:
+            return
+        if revision.gate != "open" and revision.state == "failed":
+            revision.retry_at = now
+        if trial := self._trials.pop(revision, None):
+            trial.task.cancel()
+        verdict = self._verdicts.find(source, settings) if settings else None
+        if settings and revision.proven and not (verdict and verdict.passed):
+            self._verdicts.remember(source, verdict := Verdict(settings=settings, passed=True))
+        revision.evaluation, revision.verdict = settings, verdict
+        revision.gate = "open" if settings is None or (verdict and verdict.passed) else "shut"
+
+    def _others(self, revision: Revision) -> list[Revision]:
+        tag = revision.source.tag
+        return [
+            each
+            for each in self._records.revisions.values()
+            if each.source.tag == tag and each is not revision
+        ]
+
+    def _needs_baseline(self, revision: Revision, decision: Decision) -> bool:
+        """Back to the last version that is known to have passed, or else to the one before the newest."""
+        settings, version = revision.evaluation, revision.source.version
+        if revision.gate == "open" or revision.verdict or decision.traffic:
+            return False
+        if settings is None or settings.max_drop is None or self._pinned_others(revision):
+            return False
+        if not any(each.needs_baseline and each.source.version > version for each in self._others(revision)):
+            return True
+        on_disk = (self._records.wanted or {})[revision.source.tag].versions
+        verdicts = (
+            self._verdicts.find(each, settings) for each in on_disk.values() if each.version < version
+        )
+        return any(each and each.passed for each in verdicts)
+
+    def _pinned_others(self, revision: Revision) -> list[Revision]:
+        """The versions that its settings give traffic to, unless it is one of them."""
+        policy = (self._records.wanted or {})[revision.source.tag].policy
+        weights = policy.traffic if policy and not policy.traffic.get(revision.source.version) else {}
+        return [
+            each
+            for each in self._others(revision)
+            if weights.get(each.source.version) and not each.known.failed
+        ]
+
+    def _is_due(self, revision: Revision) -> bool:
+        """Not while what may become its baseline is on its way."""
+        if revision.state != "loading" or revision.lacks_models:
+            return False
+        version = revision.source.version
+        awaited = [
+            each
+            for each in self._pinned_others(revision)
+            if not each.needs_baseline or each.source.version < version
+        ]
+        if revision.needs_baseline:
+            awaited += [each for each in self._others(revision) if each.source.version < version]
+        return all(each.proven or each.known.failed for each in awaited)
+
+    def _baseline(self, revision: Revision, decision: Decision) -> Revision | None:
+        """The version with most traffic."""
+        candidates = decision.traffic or dict.fromkeys(decision.routes.keys() - {decision.shadow}, 1.0)
+        version = max(candidates, key=lambda each: (candidates[each], each), default=None)
+        if version is None:
+            return None
+        baseline = self._records.revisions[decision.routes[version]]
+        return None if baseline.state == "failed" else baseline
+
+    def _follow_trial(self, revision: Revision, baseline: Revision | None, now: float) -> None:
+        trial = self._trials.get(revision)
+        if trial is None or trial.baseline is not baseline:
+            if trial:
+                trial.task.cancel()
+            self._records.release(revision)
+            revision.gate = "shut"
+            task = asyncio.create_task(self._judge(revision, baseline), context=contextvars.Context())
+            task.add_done_callback(lambda _: self._nudge())
+            self._trials[revision] = trial = _Trial(baseline, task)
+        if not trial.task.done():
+            revision.reason = revision.reason or "It is being evaluated."
+            return
+        del self._trials[revision]
+        if error := trial.task.exception():
+            if not isinstance(error, TagserveError):
+                logger.error(
+                    "Evaluating %s failed.", revision.name, exc_info=error, extra=revision.log_fields
+                )
+            cause = error if isinstance(error, TagserveError) else "See the Supervisor's log."
+            revision.attempts += 1
+            self._stop(revision, f"It can't be evaluated. {cause}", again=True)
+            return
+        revision.verdict = verdict = trial.task.result()
+        self._verdicts.remember(revision.source, verdict)
+        if verdict.passed:
+            logger.info("%s: %s", revision.name, verdict.summary, extra=revision.log_fields)
+            revision.gate, revision.needs_baseline = "open", False
+            revision.enter("loading", now)
+
+    async def _judge(self, revision: Revision, baseline: Revision | None) -> Verdict:
+        def contestant(each: Revision) -> Contestant:
+            assert each.manifest
+            ask = ask_through(self._dispatcher.dispatch, _tag(each), each.source.version)
+            return Contestant(each.source.version, each.manifest.default.readout.kind, ask)
+
+        def let_load() -> None:
+            revision.gate = "trial"
+            self._nudge()
+
+        while _tag(revision) not in self._dispatcher.table.models or (
+            baseline and _tag(baseline) not in self._dispatcher.table.models
+        ):
+            await asyncio.sleep(0.01)  # until the end of this step
+        assert revision.evaluation
+        before = contestant(baseline) if baseline else None
+        return await hold_trial(revision.evaluation, contestant(revision), before, let_load)
+
+    def _stop(self, revision: Revision, reason: str, again: bool) -> None:
+        self._records.release(revision)
+        revision.gate, revision.needs_baseline = "shut", False
+        self._fail(revision, reason, again)
+
+
+def _tag(revision: Revision) -> str:
+    """In the gate's table. Two revisions may be of one version."""
+    return f"{revision.name} ({revision.source.revision[:6]})"

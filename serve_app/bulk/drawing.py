@@ -1,0 +1,50 @@
+"""A photo with its answer drawn on it."""
+
+import io
+from pathlib import Path
+
+from PIL import ImageDraw, ImageFont
+
+from deployments.contract.errors import TagserveError
+from deployments.outputs.original import for_display, lay_mask_over
+from serve_app.bulk.table import box_text
+from serve_app.client.results import Prediction
+
+DRAWN_KINDS = ("boxes", "mask", "text", "classes")
+
+_YELLOW = "#ffd400"
+_LINES_ON_A_PHOTO = 40
+_LEAST_LETTER_PIXELS = 11
+
+
+def draw(file: Path, answer: Prediction) -> bytes:
+    try:
+        photo = for_display(file.read_bytes()).image
+    except OSError as error:
+        raise TagserveError(
+            "bad_image", f"It can't be read again to be drawn on: {error.strerror}."
+        ) from None
+    if "mask" in answer.data:
+        lay_mask_over(photo, answer.data["mask"])
+    pen, usual = ImageDraw.Draw(photo), max(photo.size) / _LINES_ON_A_PHOTO
+
+    def write(text: str, left: float, bottom: float, size: float) -> None:
+        """Moved as far as it must be to stay in the picture."""
+        font = ImageFont.load_default(max(_LEAST_LETTER_PIXELS, round(size)))
+        _, _, width, height = pen.textbbox((0, 0), text, font)
+        x, y = max(0, min(left, photo.width - width - 4)), max(0, bottom - height - 2)
+        pen.rectangle((x, y, x + width + 4, y + height + 2), _YELLOW)
+        pen.text((x + 2, y), text, "black", font)
+
+    for box in (boxes := answer.boxes):
+        corners = box.corners or [[box.x1, box.y1], [box.x2, box.y1], [box.x2, box.y2], [box.x1, box.y2]]
+        pen.line([(x, y) for x, y in (*corners, corners[0])], _YELLOW, max(2, round(usual / 10)))
+    for box in boxes:
+        text = box.text or box_text(box, "" if box.score is None else f"{box.score:.0%}")
+        if text:  # no wider than its box, so that neighbours stay readable
+            write(text, box.x1, box.y1, min(usual, (box.y2 - box.y1) / 2, 2 * (box.x2 - box.x1) / len(text)))
+    said = [f"{each.label} {each.score:.0%}" for each in answer.classes[:1]] or [answer.text or ""]
+    if said[0] and not boxes:
+        write(said[0], 0, photo.height, usual)
+    photo.save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    return jpeg.getvalue()

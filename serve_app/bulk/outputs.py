@@ -1,0 +1,70 @@
+"""Opens the outputs that a command line asks for, if they suit the model's kind of answer."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from deployments.contract.errors import TagserveError, listing
+from deployments.contract.signature import TensorSpec
+from serve_app.bulk.arrays import ArrayOutput
+from serve_app.bulk.drawing import DRAWN_KINDS, draw
+from serve_app.bulk.formats import Columns, Csv, JsonLines
+from serve_app.bulk.ledger import Ledger, Output, Run, refuse_existing
+from serve_app.bulk.pictures import PictureOutput, own_png, refuse_folder
+
+
+def refuse_early(path: Path | None, form: str, drawn: Path | None, root: Path, run: Run) -> None:
+    """What can be said before the wait for a model."""
+    may_exist = run.resume or run.overwrite
+    if form == "parquet" and not find_spec("pyarrow"):
+        raise TagserveError("bad_request", "Parquet needs the `parquet` extra: pip install '.[parquet]'.")
+    if drawn:
+        refuse_folder(drawn, may_exist, filter(None, (root, path)))
+    if path and form == "png":
+        refuse_folder(path, may_exist, filter(None, (root, drawn)))
+    elif path and not path.parent.is_dir():
+        message = f"{path} can't be written: there is no folder {path.parent}."
+        raise TagserveError("bad_request", f"{message} Make it, or name another.")
+    elif path and form in ("npy", "parquet") and path.exists() and not path.is_file():
+        raise TagserveError("bad_request", f"--format {form} can't go to a pipe or a device. Name a file.")
+    if path and not may_exist:
+        refuse_existing(path)
+
+
+def open_outputs(
+    path: Path | None,
+    form: str,
+    drawn: Path | None,
+    root: Path,
+    about: dict[str, Any],
+    options: dict[str, Any],
+    run: Run,
+) -> list[Output]:
+    """`about` describes the version that answers. CSV and JSON Lines with no `path` go to standard output."""
+    kind = "raw" if options["raw"] else about["output"]["kind"]
+    if drawn and kind not in DRAWN_KINDS:
+        message = f"--draw shows {listing(DRAWN_KINDS)}, but these answers are of the kind `{kind}`."
+        raise TagserveError("bad_request", f"{message} Leave it out, or set `output.kind` in the settings.")
+    if form == "png" and kind not in ("mask", "image"):
+        message = f"A folder of PNGs is for masks and images, but these answers are of the kind `{kind}`."
+        raise TagserveError("bad_request", f"{message} Name a file, or use --draw.")
+    columns = "raw" if about["output"].get("inferred") else kind  # which has room for `outputs`
+    specs = about["signatures"][about["signature"]]["outputs"] if columns == "raw" else {}
+    tensors = {name: TensorSpec(graph_name=name, **spec) for name, spec in specs.items()}
+
+    outputs: list[Output] = []
+    if path and form == "npy":
+        outputs.append(ArrayOutput(path, tensors, run))
+    elif path and form == "png":
+        outputs.append(PictureOutput(path, root, ".png", own_png, run))
+    elif path and form == "parquet":
+        from serve_app.bulk.parquet import ParquetOutput
+
+        outputs.append(ParquetOutput(path, Columns(columns, options["top_k"]), tensors, run))
+    elif form in ("csv", "jsonl"):
+        outputs.append(
+            Ledger(
+                path, JsonLines(run.tag) if form == "jsonl" else Csv(run.tag, columns, options["top_k"]), run
+            )
+        )
+    return [*outputs, PictureOutput(drawn, root, ".jpg", draw, run)] if drawn else outputs

@@ -1,0 +1,99 @@
+"""Puts files in place as a tag's next version."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from deployments.contract.errors import LoadError
+from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
+from deployments.machine.store import open_store
+from deployments.prepare.formats.names import stem_of
+from deployments.supervisor.finder import VERSION, Finder
+from serve_app.shipping.folder import TagFolder
+
+
+def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
+    """Gives the version. Scans pass it over from its first file until its last."""
+    files = _files(paths)
+    with folder.naming_failures():
+        check_has_versions(folder)
+        version = _claim(folder)
+        place = f"{folder.path}/{version}"
+        try:
+            for name, path in files.items():
+                folder.files.put_file(str(path), f"{place}/{name}")
+            folder.files.pipe_file(f"{place}/{DEPLOY_DONE}", b"")
+        except BaseException:
+            with suppress(Exception):  # the mark goes last, and what stays is passed over
+                for name in files:
+                    with suppress(FileNotFoundError):
+                        folder.files.rm_file(f"{place}/{name}")
+                folder.files.rm(place, recursive=True)
+            raise
+    return version
+
+
+def _files(paths: Sequence[Path]) -> dict[str, Path]:
+    """By their names in the version. A folder gives its contents."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        inside = (
+            Path(parent, name)
+            for parent, _, names in os.walk(path, followlinks=True)
+            for name in sorted(names)
+        )
+        found = (
+            {each.relative_to(path): each for each in inside} if path.is_dir() else {Path(path.name): path}
+        )
+        for name, file in found.items():
+            if path.is_dir() and any(part.startswith(".") for part in name.parts):
+                continue
+            if files.setdefault(name.as_posix(), file) != file:
+                raise LoadError(
+                    f"Both {files[name.as_posix()]} and {file} would become {name}. Leave one out."
+                )
+            if not (file.is_file() and os.access(file, os.R_OK)):
+                raise LoadError(f"{file} can't be read. Mend it, or remove it.")
+    with tempfile.TemporaryDirectory() as scratch:
+        for relative, file in files.items():
+            (link := Path(scratch, relative)).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(file.absolute())
+        finder = Finder(open_store(scratch))
+        if not finder.model(finder.entries(scratch)) and "model.yaml" not in files:
+            raise LoadError(
+                "There is no model among these files. Name a model's file, or one version's folder."
+            )
+    return files
+
+
+def check_has_versions(folder: TagFolder) -> None:
+    """A numbered folder would take the place of a model that lies in none, with no way back."""
+    finder = Finder(folder.store)
+    with suppress(FileNotFoundError):
+        loose = [
+            each
+            for each in finder.loose_files(finder.entries(folder.store.root))
+            if stem_of(each.name) == folder.tag
+        ]
+        if not loose and not any(VERSION.fullmatch(each.name) for each in finder.entries(folder.path)):
+            loose = list(finder.model(finder.entries(folder.path)).values())
+        if loose:
+            raise LoadError(
+                f"{folder.tag} has no versions yet: its model is {loose[0].name}. Move that into "
+                f"{folder.location}/1/, with its settings as {folder.location}/model.yaml, and deploy again."
+            )
+
+
+def _claim(folder: TagFolder) -> int:
+    """Only one writer can make a file that must not exist yet."""
+    for version in count(max(folder.versions(), default=0) + 1):
+        with suppress(FileExistsError):
+            with folder.files.open(f"{folder.path}/{version}/{DEPLOY_BEGUN}", "xb") as mark:
+                mark.write(
+                    b"tagserve deploy made this version. It is served once .deploy-done is here too.\n"
+                )
+            break
+    return version

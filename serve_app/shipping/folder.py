@@ -1,0 +1,55 @@
+"""A tag's folder, on this machine or in a bucket, for writing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fsspec
+
+from deployments.contract.errors import TagserveError, cause_of
+from deployments.machine.store import Entry, open_store
+from deployments.supervisor.finder import VERSION
+from serve_app.offline.editing import replace_file
+
+
+class TagFolder:
+    def __init__(self, models: str, tag: str) -> None:
+        if not tag.isprintable() or tag.startswith(".") or not tag or {"/", "\\"} & set(tag):
+            raise TagserveError("bad_request", f"{tag!r} can't be a folder's name. Choose another tag.")
+        self.tag, self.location = tag, f"{models.rstrip('/')}/{tag}"
+        self.store = open_store(models)
+        self.path = f"{self.store.root}/{tag}"
+        self.is_local = "://" not in self.store.location
+        if self.is_local and not Path(self.store.root).is_dir():
+            raise TagserveError("not_found", f"There is no folder {models}. Check --to, or make it first.")
+        options = {"auto_mkdir": True} if self.is_local else {"use_listings_cache": False}
+        self.files = fsspec.core.url_to_fs(self.store.location, **options)[0]
+
+    def entries(self) -> list[Entry]:
+        with self.naming_failures(), suppress(FileNotFoundError):
+            return self.store.entries(self.path)
+        return []
+
+    def versions(self) -> list[int]:
+        return sorted(
+            int(each.name) for each in self.entries() if each.is_folder and VERSION.fullmatch(each.name)
+        )
+
+    def replace(self, name: str, data: bytes) -> None:
+        if self.is_local:
+            replace_file(Path(self.path, name), data)
+        else:
+            with self.naming_failures():
+                self.files.pipe_file(f"{self.path}/{name}", data)
+
+    @contextmanager
+    def naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except TagserveError:
+            raise
+        except Exception as error:  # every remote store has errors of its own
+            message = (
+                f"{self.location} can't be changed: {cause_of(error)}. Check its path, room and permissions."
+            )
+            raise TagserveError("unavailable", message) from None

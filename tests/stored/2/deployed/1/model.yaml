@@ -1,0 +1,1 @@
+steps: [{model: pets}]

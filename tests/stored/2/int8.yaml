@@ -1,0 +1,2 @@
+precision: int8
+calibration: photos/
