@@ -161,6 +161,30 @@ def test_a_key_and_a_keyboard_are_enough(guarded, page):
     assert KEY not in page.content() + "".join(page.asked) and not page.errors
 
 
+def test_a_late_refusal_harms_neither_typing_nor_a_newer_key(guarded, page):
+    def refuse(route):
+        with page.expect_event("requestfinished", lambda request: request == route.request):
+            route.continue_()
+        page.evaluate("fetch('healthz').then(() => {})")  # by then the page has dealt with the refusal
+
+    page.add_init_script("AbortSignal.timeout = () => undefined")  # a busy machine may hold a request long
+    page.goto(guarded.url)
+    field, held = page.get_by_label("This server needs an API key"), []
+    expect(field).to_be_focused()
+    page.route("**/models", lambda route: held.append(route) if len(held) < 2 else route.continue_())
+    page.keyboard.type("wrong\n\n")
+    wait_until(lambda: page.title() and len(held) == 2)  # routes are handled only during a call
+    field.fill(KEY[:3])
+    refuse(held[0])
+    page.keyboard.type(KEY[3:])
+    expect(field).to_have_value(KEY)
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Tag", exact=True)).to_be_focused()
+    page.route("**/models", lambda route: None)  # so that no later look can undo a lock
+    refuse(held[1])
+    assert not field.is_visible()
+
+
 def test_ray_s_dashboard_takes_its_token_and_shows_each_model_with_its_logs(zoo, page):
     page.goto(f"{zoo.printed('Dashboard')}/#/serve")
     page.get_by_role("dialog").locator("input").first.fill(ray_token())

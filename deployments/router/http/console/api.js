@@ -2,13 +2,14 @@
 const KEY = "tagserve-key";
 const PATIENCE_SECONDS = 5;
 
-export const hasKey = () => sessionStorage.getItem(KEY) !== null;
+export const keyInUse = () => sessionStorage.getItem(KEY);
+export const hasKey = () => keyInUse() !== null;
 export const useKey = (key) => sessionStorage.setItem(KEY, key.trim());
 
 const failure = (code, message) => Object.assign(new Error(message), { code });
 
 async function call(path, options) {
-  const key = sessionStorage.getItem(KEY);
+  const key = keyInUse();
   if (key && !/^[ -~]+$/.test(key)) throw failure("unauthenticated", "A key holds only printable ASCII.");
   const headers = key ? { authorization: `Bearer ${key}` } : {};
   let reply, text;

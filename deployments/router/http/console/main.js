@@ -1,5 +1,5 @@
 import { ask, clearAnswers, followModels } from "./answers.js";
-import { hasKey, look, useKey } from "./api.js";
+import { hasKey, keyInUse, look, useKey } from "./api.js";
 import { record, showCharts } from "./charts.js";
 import { choice, keepChoice, offerChoices } from "./choice.js";
 import { byId, tell } from "./dom.js";
@@ -52,11 +52,13 @@ function lock(problem) {
   byId("key-form").hidden = !locked;
   byId("served").hidden = locked;
   tell(byId("key-problem"), hasKey() ? problem : null);
-  if (locked) byId("key").select();
-  else if (wasLocked) byId("tag").focus();
+  const isTyping = wasLocked && byId("key").value.trim() !== keyInUse();
+  if (locked && !isTyping) byId("key").select();
+  if (wasLocked && !locked) byId("tag").focus();
 }
 
 async function refresh() {
+  const key = keyInUse();
   let notice = null;
   try {
     state = JSON.parse(await look("models"));
@@ -66,6 +68,7 @@ async function refresh() {
     lock();
     followModels(state.models);
   } catch (error) {
+    if (key !== keyInUse()) return; // the newer key has a look of its own
     live = false;
     refused = error.code === "unauthenticated";
     if (refused) lock(error.message);
