@@ -1,5 +1,6 @@
 """Images as Python callers hold them."""
 
+import base64
 import io
 
 import numpy as np
@@ -7,6 +8,11 @@ from PIL import Image as Pillow
 from PIL import ImageOps
 
 from deployments.contract.errors import TagserveError
+
+
+def from_base64(png: str) -> Pillow.Image:
+    """A mask or an image in a prediction."""
+    return Pillow.open(io.BytesIO(base64.b64decode(png)))
 
 
 def from_pixels(pixels: np.ndarray) -> Pillow.Image:

@@ -1,14 +1,12 @@
 """Whether two predictions for one image say the same."""
 
-import base64
-import io
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from deployments.contract.images import from_base64
 from deployments.contract.request import Prediction
 from deployments.evaluation.truth import plain
 
@@ -62,7 +60,7 @@ def _overlap(one: Prediction, two: Prediction) -> float:
 
 
 def _pixels(png: str) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(png))))
+    return np.asarray(from_base64(png))
 
 
 def _close(one: Any, two: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image as Pillow
 
+from deployments.contract.images import from_base64
 from deployments.contract.manifest import Readout, Recipe
 from deployments.contract.request import Image, Prediction
 from deployments.images.decode import Decoded, decode
@@ -34,8 +35,7 @@ def for_display(image: Image, longest_side: int | None = None) -> Decoded:
 
 def lay_mask_over(photo: Pillow.Image, mask: str) -> dict[int, float]:
     """Class 0 stays clear. Gives each class's part of the picture."""
-    png = Pillow.open(io.BytesIO(base64.b64decode(mask)))
-    classes = np.asarray(png.resize(photo.size, Pillow.Resampling.NEAREST))
+    classes = np.asarray(from_base64(mask).resize(photo.size, Pillow.Resampling.NEAREST))
     counts = np.bincount(classes.reshape(-1))
     colors = np.array([(*class_color(at), _MASK_OPACITY * bool(at)) for at in range(len(counts))], np.uint8)
     layer = Pillow.fromarray(colors[classes])

@@ -1,14 +1,12 @@
 """Divides a picture into tiles, and joins their answers into one."""
 
-import base64
-import io
 import math
 from itertools import combinations, pairwise, product
 
 import numpy as np
-from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.images import from_base64
 from deployments.contract.request import Prediction
 from deployments.contract.settings import TileSettings
 from deployments.outputs.lines import box_around, corners_between, rectangle_around
@@ -56,10 +54,7 @@ class Tiles:
         whole = np.zeros(self._size[::-1], np.uint8)
         parts = product(spans(self._tops, 1), spans(self._lefts, 0))
         for ((top, bottom), (left, right)), region, mask in zip(parts, self.regions, masks, strict=True):
-            classes, (x, y) = (
-                np.asarray(Pillow.open(io.BytesIO(base64.b64decode(mask)))),
-                map(int, region.origin),
-            )
+            classes, (x, y) = np.asarray(from_base64(mask)), map(int, region.origin)
             whole = whole.astype(np.result_type(whole, classes), copy=False)
             whole[top:bottom, left:right] = classes[top - y : bottom - y, left - x : right - x]
         return mask_as_png(whole)
