@@ -1,11 +1,11 @@
 """The routing table: what the Supervisor tells the routers."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from deployments.contract.manifest import Manifest
+from deployments.contract.states import State
 
-State = Literal["preparing", "loading", "ready", "idle", "draining", "failed", "missing"]
 Figures = dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]
 """A router's metrics, by name and labels: one value, or a histogram's buckets and then its sum."""
 

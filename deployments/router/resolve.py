@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from deployments.contract.errors import TagserveError, listing, suggestion
+from deployments.contract.states import ON_ITS_WAY
 from deployments.contract.table import ModelEntry, Route, Table
 
 
@@ -73,7 +74,7 @@ class Resolver:
 def _why_not(tag: str, entry: ModelEntry, version: int | None) -> TagserveError:
     statuses = [each for each in entry.versions if version in (None, each.version)]
     name = tag if version is None else f"{tag} version {version}"
-    if any(each.state in ("preparing", "loading") for each in statuses):
+    if any(each.state in ON_ITS_WAY for each in statuses):
         return TagserveError("not_ready", f"{name} is still loading. Try again shortly.")
     if failed := next((each for each in statuses if each.state == "failed"), None):
         return TagserveError("load_failed", f"{name} failed to load. {failed.reason}")

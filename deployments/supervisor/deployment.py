@@ -13,6 +13,7 @@ from deployments.contract.errors import LoadError, TagserveError, cause_of
 from deployments.contract.model_config import Change
 from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.source import TagSources
+from deployments.contract.states import FAILED, ON_ITS_WAY
 from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport, Table, VersionStatus
 from deployments.machine import logs, signals
 from deployments.ray_compat import internals
@@ -108,14 +109,8 @@ class Supervisor:
             models = self._table.models
             return [(tag, each) for tag in sorted(tags & models.keys()) for each in models[tag].versions]
 
-        await self._next_step(
-            lambda: not any(each.state in ("preparing", "loading") for _, each in statuses())
-        )
-        failed = [
-            f"{tag} v{each.version}: {each.reason}"
-            for tag, each in statuses()
-            if each.state in ("failed", "missing")
-        ]
+        await self._next_step(lambda: not any(each.state in ON_ITS_WAY for _, each in statuses()))
+        failed = [f"{tag} v{each.version}: {each.reason}" for tag, each in statuses() if each.state in FAILED]
         return await self._routed(self._table.number), LoadError(" ".join(failed)) if failed else None
 
     async def catch_up(self) -> tuple[int, None]:

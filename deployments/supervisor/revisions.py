@@ -11,7 +11,8 @@ from typing import Any, Literal, Protocol
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import EvaluationSettings
 from deployments.contract.source import Source, TagSources
-from deployments.contract.table import PIPELINE_DEPLOYMENT, State, Table
+from deployments.contract.states import State
+from deployments.contract.table import PIPELINE_DEPLOYMENT, Table
 from deployments.supervisor.catalog import Control
 from deployments.supervisor.placement import Placement
 from deployments.supervisor.policy import Known

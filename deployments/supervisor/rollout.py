@@ -11,6 +11,7 @@ import psutil
 
 from deployments.contract.errors import LoadError
 from deployments.contract.source import TagSources
+from deployments.contract.states import ON_ITS_WAY
 from deployments.contract.table import ModelEntry, RouterReport, Table
 from deployments.pipeline.wiring import NotYet, steps_by_tag, wire
 from deployments.prepare.launch import code_version
@@ -237,7 +238,7 @@ class Rollout:
         if self._first_tags is None and records.wanted is not None:
             self._first_tags = set(wanted)
         under_way = any(
-            each.state in ("preparing", "loading") and each.source.tag in (self._first_tags or ())
+            each.state in ON_ITS_WAY and each.source.tag in (self._first_tags or ())
             for each in records.revisions.values()
         ) or any(each.load for each in decisions.values())
         started = before.started or (self._first_tags is not None and not under_way)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.states import SERVING
 from serve_app.cli import flags
 from serve_app.cli.terminal import say
 
@@ -37,7 +38,7 @@ def command(
             ) from None
         folder = TagFolder(to, tag)
         for each in before["versions"] if before else ():
-            if each["state"] in ("ready", "idle") and each["version"] > max(folder.versions(), default=0):
+            if each["state"] in SERVING and each["version"] > max(folder.versions(), default=0):
                 check_has_versions(folder)
                 message = f"The server serves {tag} v{each['version']}, which {folder.location} lacks."
                 raise TagserveError("not_found", f"{message} Give --to the folder that it reads.")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from deployments.contract.errors import TagserveError, listing
+from deployments.contract.states import FAILED
 from serve_app.cli import flags
 from serve_app.cli.terminal import printable, say
 
@@ -166,9 +167,7 @@ def _version_asked(about: dict[str, Any], number: int | None, label: str | None)
         raise TagserveError("unknown_label", message)
     if (asked := about["labels"].get(label, number)) is None:
         return about
-    served = {
-        each["version"]: each for each in about["versions"] if each["state"] not in ("failed", "missing")
-    }
+    served = {each["version"]: each for each in about["versions"] if each["state"] not in FAILED}
     if asked not in served:
         message = f"Version {asked} of {about['tag']} is not being served. These are: {listing(served)}."
         raise TagserveError("unknown_version", message)

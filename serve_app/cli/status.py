@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from deployments.contract.errors import TagserveError, listing
+from deployments.contract.states import ON_ITS_WAY, SERVING
 from serve_app.cli import flags
 from serve_app.cli.terminal import say, table
 
 if TYPE_CHECKING:
     from serve_app.client import Client
 
-ON_ITS_WAY = ("preparing", "loading")
 POLL_SECONDS = 0.5
 
 Described = dict[str, Any]
@@ -98,7 +98,7 @@ def check_serves(model: Described, version: int | None) -> None:
     """Of that version, or else of all."""
     tag, present = model["tag"], [each for each in model["versions"] if each["state"] != "draining"]
     chosen = [each for each in present if version in (None, each["version"])]
-    for each in (each for each in chosen if each["state"] not in ("ready", "idle")):
+    for each in (each for each in chosen if each["state"] not in SERVING):
         reason = each["reason"] or f"It is still {each['state']}."
         raise TagserveError("load_failed", f"{tag} v{each['version']} does not serve. {reason}")
     if not chosen:
@@ -121,7 +121,7 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
     notes = []
     for model in models:
         for each in model["versions"]:
-            answers = each["state"] in ("ready", "idle")
+            answers = each["state"] in SERVING
             names = [
                 name for name, version in model["labels"].items() if version == each["version"] and answers
             ]

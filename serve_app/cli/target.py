@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from deployments.contract.errors import TagserveError, listing
+from deployments.contract.states import ON_ITS_WAY
 from serve_app.bulk.photos import find_photos
-from serve_app.cli.status import ON_ITS_WAY, POLL_SECONDS
+from serve_app.cli.status import POLL_SECONDS
 from serve_app.cli.terminal import say, warn
 from serve_app.client import Client
 from serve_app.launch.local import serve_models

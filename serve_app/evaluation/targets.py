@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from deployments.contract.errors import TagserveError, listing
+from deployments.contract.states import SERVING
 from deployments.evaluation.asking import TIMEOUT_SECONDS, Answer, Contestant, ask_through
 from serve_app.client import AsyncClient, AsyncModel
 
@@ -58,7 +59,7 @@ def _numbers(version: int, against: int | None) -> list[int]:
 
 
 def _served(model: AsyncModel, about: dict[str, Any], version: int) -> Contestant:
-    loaded = {each["version"]: each for each in about["versions"] if each["state"] in ("ready", "idle")}
+    loaded = {each["version"]: each for each in about["versions"] if each["state"] in SERVING}
     if version not in loaded:
         raise TagserveError(
             "unknown_version",

@@ -11,6 +11,7 @@ from deployments.contract.protos import Message
 from deployments.contract.protos import tf_serving as messages
 from deployments.contract.request import Request, Result
 from deployments.contract.signature import Tensors
+from deployments.contract.states import FAILED
 from deployments.contract.table import ModelEntry, Table
 from deployments.contract.tensor_protos import type_name, write_shape, write_tensor
 from deployments.router.dispatch import Dispatcher
@@ -138,7 +139,7 @@ def _status(entry: ModelEntry, version: int) -> dict[str, object]:
     newest = next((each for each in entry.versions if each.version == version), None)
     if version in entry.routes and not entry.routes[version].problem:
         return {"version": version, "state": "AVAILABLE", "status": {}}
-    failed = newest is not None and newest.state in ("failed", "missing")
+    failed = newest is not None and newest.state in FAILED
     problem = {"error_code": "UNKNOWN", "error_message": newest.reason} if newest and failed else {}
     return {
         "version": version,
