@@ -1,5 +1,5 @@
 # docker build -f deploy/Dockerfile -t tagserve .                    (for GPUs: --build-arg EXTRAS=gpu,s3)
-# docker run -v "$PWD/models:/models:ro" -p 127.0.0.1:8501:8501 --shm-size 2g tagserve
+# docker run -v "$PWD/models:/models:ro" -p 127.0.0.1:8501:8501 --shm-size 2g -e TAGSERVE_API_KEY tagserve
 FROM python:3.11-slim-trixie
 
 # KubeRay's health probes call wget.
@@ -24,4 +24,5 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib PATH=$PATH:/us
 ENV TAGSERVE_MODELS=/models
 
 EXPOSE 8500 8501
+# Beyond loopback, the server starts only with a key or with --anonymous.
 ENTRYPOINT ["tagserve", "run", "--host", "0.0.0.0"]

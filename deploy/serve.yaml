@@ -8,7 +8,7 @@ applications:
     route_prefix: /
     args:
       models: ~/models      # on the head, or a URI such as s3://bucket/models
-      host: 127.0.0.1       # 0.0.0.0 once only your own network can reach the head
+      host: 127.0.0.1       # 0.0.0.0 also needs `api_key_file`, or `anonymous: true`
       http_port: 8501
       routers: one          # a router on a worker would keep the autoscaler from removing it
       gpus: 4               # the cards that the cluster may grow to; at first it has none

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import ipaddress
 from dataclasses import dataclass, field
 
 from deployments.contract.errors import TagserveError
@@ -22,6 +23,22 @@ class Access:
     api_keys: tuple[bytes, ...] = ()
     admin_keys: tuple[bytes, ...] = ()
     tls: Tls | None = None
+    anonymous: bool = False
+
+    @property
+    def is_local_only(self) -> bool:
+        """Whether the server is only for programs on its own machine, which need no key."""
+        return not (self.api_keys or self.anonymous)
+
+    def check_listener(self, host: str, listener: str, other_cure: str) -> None:
+        """Refuses to start where others could come in with no key, unless the user has allowed that."""
+        if self.is_local_only and not is_loopback(host):
+            raise TagserveError(
+                "bad_request",
+                f"{listener} would let anyone who can reach {host} use the models, since there is no API "
+                f"key. Set $TAGSERVE_API_KEY or --api-key-file, or {other_cure}. To let others in with no "
+                "key, pass --anonymous (in a config file, `anonymous: true`).",
+            )
 
     def check(self, key: bytes | None) -> None:
         if self.api_keys and not _is_among(key, self.api_keys + self.admin_keys):
@@ -36,6 +53,13 @@ class Access:
                 "forbidden", "This call needs an admin key (--admin-key-file), not an API key."
             )
         raise _refusal(key, "This call needs an admin key.")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def digest(key: bytes) -> bytes:

@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from deployments.contract.errors import TagserveError, suggestion
 from deployments.contract.limits import Limits
@@ -43,6 +52,7 @@ class ServerOptions(BaseModel):
     tcp_port: int = Field(default=0, ge=0, le=65535)
     api_key_file: str | None = None
     admin_key_file: str | None = None
+    anonymous: bool = False
     tls_cert: str | None = None
     tls_key: str | None = None
     cors_origin: Annotated[tuple[str, ...], BeforeValidator(_as_origins)] = ()
@@ -68,6 +78,13 @@ class ServerOptions(BaseModel):
     gpu_memory: ByteSize | None = None
     routers: Literal["every-node", "one"] = "every-node"
     routers_per_node: int | None = Field(default=None, gt=0, le=16)
+
+    @field_validator("api_key_file", "admin_key_file", "tls_cert", "tls_key")
+    @classmethod
+    def _names_a_file(cls, value: str | None) -> str | None:
+        if value == "":  # as an unset shell variable leaves it
+            raise ValueError("it is empty, which would leave the server open. Name a file, or leave it out")
+        return value
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -52,6 +52,16 @@ def running_replicas(*deployments: str) -> dict[str, list[dict[str, Any]]]:
     }
 
 
+def proxy_host(app: str) -> str | None:
+    """The address on which Serve's proxy takes requests for this app, if it takes any."""
+    from ray.serve.context import _get_global_client
+
+    client: Any = _get_global_client()
+    details = client.get_serve_details()
+    is_routed = details["proxy_location"] != "Disabled" and details["applications"][app]["route_prefix"]
+    return (client.http_config.host or "0.0.0.0") if is_routed else None
+
+
 async def is_batching_alive(batched: Any) -> bool:
     return bool(await batched._is_batching_task_alive())
 

@@ -56,6 +56,9 @@ listening = _together(
     click.option("--http-port", type=int, help="[default: 8501]"),
     click.option("--grpc-port", type=int, help="0 for none.  [default: 8500]"),
     click.option("--tcp-port", type=int, help="For raw TCP frames.  [default: none]"),
+    click.option(
+        "--anonymous/--no-anonymous", default=None, help="Let other machines and sites call with no key."
+    ),
 )
 access = _together(
     click.option(

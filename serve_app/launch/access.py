@@ -1,10 +1,9 @@
 """Reads the server's keys and certificate, where it is launched."""
 
-import ipaddress
 import os
 from pathlib import Path
 
-from deployments.contract.access import Access, Tls, digest
+from deployments.contract.access import Access, Tls, digest, is_loopback
 from deployments.contract.errors import TagserveError, cause_of
 from deployments.contract.options import ServerOptions
 from deployments.contract.text_file import decode_text
@@ -24,11 +23,16 @@ def read_access(options: ServerOptions) -> Access:
             f"With API keys, model control needs an admin key: --admin-key-file or ${_ADMIN_KEY_VARIABLE}."
         )
         raise TagserveError("bad_request", message)
+    if api_keys and options.anonymous:
+        message = "--anonymous lets callers in with no key, but an API key is set. Remove one of the two."
+        raise TagserveError("bad_request", message)
     tls = (
         Tls(_read(options.tls_cert), _read(options.tls_key)) if options.tls_cert and options.tls_key else None
     )
     tls_context(tls)  # so that a wrong pair is refused now, and not by a router
-    return Access(_digests(api_keys), _digests(admin_keys), tls)
+    access = Access(_digests(api_keys), _digests(admin_keys), tls, options.anonymous)
+    access.check_listener(options.host, f"--host {options.host}", "leave --host out")
+    return access
 
 
 def read_keys(file: str | None, variable: str) -> list[str]:
@@ -55,19 +59,11 @@ def read_keys(file: str | None, variable: str) -> list[str]:
 
 def exposure(options: ServerOptions, access: Access) -> str | None:
     """A warning, when strangers may reach the server."""
-    if options.api_key_file == "" and not access.api_keys:
-        return "--api-key-file is empty, so the server asks for no key."
-    try:
-        local = ipaddress.ip_address(options.host).is_loopback
-    except ValueError:
-        local = options.host == "localhost"
-    if local:
+    if is_loopback(options.host):
         return None
     if not access.api_keys:
         may = "use, load and unload" if options.allow_model_control and not access.admin_keys else "use"
-        return (
-            f"Anyone who can reach {options.host} can {may} these models. Set an API key with --api-key-file."
-        )
+        return f"With --anonymous, anyone who can reach {options.host} can {may} these models."
     return (
         None if access.tls else "API keys will cross the network unencrypted. Add --tls-cert and --tls-key."
     )

@@ -80,6 +80,33 @@ def test_kuberay_would_send_no_traffic_until_the_models_have_loaded(numbered, tm
             assert httpx.get(f"http://127.0.0.1:{proxy}{path}", trust_env=False, timeout=60).is_success
 
 
+def test_serve_deploy_with_no_key_needs_loopback_or_anonymous(numbered, tmp_path):
+    numbered(1, tmp_path / "m")
+    beyond = "127.1"  # the system takes it for loopback, and tagserve does not
+    app = {"name": "tagserve", "import_path": "serve_app:build", "args": {}}
+    config, server, proxy = on_free_ports({"applications": [app], "http_options": {"host": beyond}}, tmp_path)
+    with RayCluster() as cluster:
+
+        def status():
+            return str(cluster.api("/api/serve/applications/")["applications"].get("tagserve"))
+
+        cluster.start_head("--num-cpus=2")
+        for arguments, says in (
+            ({"host": beyond}, f"--host {beyond} would"),
+            ({"host": "127.0.0.1"}, "proxy would"),
+        ):
+            app["args"] |= arguments
+            cluster.deploy(config)
+            wait_until(lambda: "DEPLOY_FAILED" in status() and says in status(), explain=status)  # noqa: B023
+            assert server.get("/healthz") is None
+        app["args"]["anonymous"] = True
+        cluster.deploy(config)
+        wait_until(lambda: server.states("m") == [(1, "ready")], 300, status)
+        assert (
+            watching(proxy).http.post("/predict/m", content=png(0), headers={"host": "a.example"}).is_success
+        )
+
+
 def targets():
     config = cluster_yaml()
     (python,) = re.findall(r"version=([\d.]+)", " ".join(config["setup_commands"]))

@@ -79,7 +79,7 @@ def zoo_models(tmp_path_factory, demo_models):
 
 @pytest.fixture(scope="session")
 def zoo(zoo_models):
-    with Server(zoo_models.folder, "--max-body-mb", 64) as server:
+    with Server(zoo_models.folder, "--max-body-mb", 64, "--cors-origin", "http://server.test") as server:
         yield server
 
 

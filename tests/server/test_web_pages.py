@@ -47,3 +47,17 @@ def test_data_urls_as_other_tools_send_them(guarded):
         assert prediction["outputs"]["output_0"][0] == pytest.approx(1 + pixels(1).mean() / 255, abs=1e-4)
     for body in ("data:,", "data:image/png;base64,é"):  # the first is what an empty canvas gives
         assert guarded.http.post("/predict/m", content=body).json()["error"]["code"] == "bad_image"
+
+
+def test_with_no_key_another_site_s_page_can_neither_call_nor_rebind(zoo, visitor):
+    call = f"async () => {{ {CANVAS} await fetch('{zoo.url}/predict/shapes', {{method: 'POST', mode: 'no-cors', body: file}}) }}"
+    with visitor.expect_response("**/predict/shapes") as reply:
+        visitor.evaluate(call)
+    assert reply.value.status == 403
+    rebound = zoo.http.get("/models", headers={"host": f"other.example:{zoo.port}"})
+    assert rebound.status_code == 403 and "--cors-origin" in rebound.json()["error"]["message"]
+
+
+def test_a_key_lets_in_any_site(guarded):
+    headers = {"host": "other.example", "origin": "https://third.example"}
+    assert guarded.http.post("/predict/m", content=png(0), headers=headers).is_success

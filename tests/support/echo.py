@@ -5,7 +5,6 @@ import socket
 
 import numpy as np
 
-from deployments.contract.access import Access
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import Answer
@@ -18,6 +17,7 @@ from deployments.router.listeners.tcp import Connection
 from deployments.router.monitoring.monitor import Monitor
 from deployments.router.open_inference.grpc import OpenInferenceGrpc
 from deployments.router.tf_serving.grpc import TfServingGrpc
+from serve_app.launch.access import read_access
 
 NUMBERS = [
     "bool",
@@ -53,7 +53,7 @@ class Echo:
         self._loop = asyncio.new_event_loop()
         parsed = ServerOptions(models=".", **{"max_body_mb": 16} | options)
         dispatcher = Dispatcher(parsed, _send, lambda: None)
-        self.core = Core(parsed, Access(), dispatcher, Monitor(), None)
+        self.core = Core(parsed, read_access(parsed), dispatcher, Monitor(), None)
         self._app = HttpApp(self.core)
         self.methods = TfServingGrpc(self.core).methods | OpenInferenceGrpc(self.core).methods
         routes = {name: _route(name) for name in NUMBERS} | {"string": _route("string", "x_bytes")}
@@ -64,7 +64,7 @@ class Echo:
     def run(self, work):
         return self._loop.run_until_complete(work)
 
-    def post(self, path, body, **headers):
+    def post(self, path, body, client="127.0.0.1", **headers):
         """The status, headers and body of the reply."""
         incoming, sent = asyncio.Queue(), []
         incoming.put_nowait({"type": "http.request", "body": body})
@@ -78,6 +78,7 @@ class Echo:
         scope = {
             "type": "http",
             "method": "POST",
+            "client": (client, 1),
             "raw_path": path.encode(),
             "query_string": b"",
             "headers": pairs,

@@ -12,6 +12,7 @@ from deployments.contract.errors import TagserveError
 from deployments.router.core import Core
 from deployments.router.http.exchange import key_of
 from deployments.router.http.native import NativeApi
+from deployments.router.http.sites import refuse_other_sites
 from deployments.router.monitoring.trace import GONE, Trace
 from deployments.router.open_inference.rest import OpenInferenceRest
 from deployments.router.tf_serving.rest import TfServingRest
@@ -58,10 +59,14 @@ class HttpApp:
         core, http = self._core, Request(scope, receive)
         path = scope["raw_path"].decode("latin-1").removeprefix(scope.get("root_path", "")) or "/"
         api = self._others.get(f"{path}/"[:4].lower(), self._native)
-        client, offered_id = (scope.get("client") or [None])[0], dict(scope["headers"]).get(b"x-request-id")
-        trace = core.monitor.begin("http", f"{scope['method']} {path}", client, offered_id)
+        client, headers = (scope.get("client") or [None])[0], dict(scope["headers"])
+        trace = core.monitor.begin("http", f"{scope['method']} {path}", client, headers.get(b"x-request-id"))
         try:
-            if core.access.api_keys and api.needs_key(path):
+            if core.access.is_local_only:
+                refuse_other_sites(
+                    client, headers.get(b"host"), headers.get(b"origin"), core.options.cors_origin
+                )
+            elif core.access.api_keys and api.needs_key(path):
                 core.access.check(key_of(http))
             reply = await api.answer(http, path)
         except ClientDisconnect:
