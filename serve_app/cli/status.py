@@ -126,7 +126,7 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
                 name for name, version in model["labels"].items() if version == each["version"] and answers
             ]
             percent = model["traffic"].get(str(each["version"])) if answers else None
-            shadows = answers and (model.get("shadow") or {}).get("version") == each["version"]
+            shadows = answers and (model["shadow"] or {}).get("version") == each["version"]
             places = Counter("cpu" if r["device"] == "cpu" else f"gpu {r['gpu']}" for r in each["replicas"])
             rows.append(
                 (
@@ -140,7 +140,7 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
                 )
             )
             remarks = (
-                each["reason"] or (each.get("evaluation") or {}).get("summary"),
+                each["reason"] or (each["evaluation"] or {}).get("summary"),
                 shadows and _shadowing(model["shadow"]),
             )
             notes += [f"\n{model['tag']} v{each['version']}: {text}" for text in remarks if text and reasons]
