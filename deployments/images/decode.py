@@ -13,12 +13,14 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.images import from_pixels, in_plain_mode
 from deployments.contract.manifest import Recipe
 from deployments.contract.request import Image
+from deployments.images import tiff
 
 # Pillow knows dozens more, some of which start other programs. MPO opens as JPEG.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
 _ORIENTATION = 0x0112
 _STRIP_PIXELS = 2**20
+_MOST_PIXELS_TO_CHECK = 50e6
 
 Pillow.MAX_IMAGE_PIXELS = None  # `open_image` applies our own limit, with a useful message
 
@@ -35,6 +37,8 @@ def open_image(data: bytes, max_pixels: float) -> Pillow.Image:
     """Reads the header only."""
     try:
         image = Pillow.open(io.BytesIO(data), formats=_formats(data))
+        if tiff.has_frames(image):
+            image.seek(tiff.largest_page(io.BytesIO(data)))
     except Exception:  # each of Pillow's readers fails in its own way
         found = f"{len(data)} bytes that start with {bytes(data[:16])!r}" if data else "empty"
         message = f"This is not an image that can be read: it is {found}. Send {_FORMAT_NAMES}."
@@ -70,7 +74,7 @@ def decode(source: Image | Pillow.Image, recipe: Recipe, max_pixels: float) -> D
             side = 2 * round(max(side or 0 for side in recipe.size) / recipe.crop_fraction)
             image.draft(None, (side, side))
         drafted = image.size != (width, height)
-        image.load()
+        _load(image)
         turned = _make_upright(image)
         original = ((height, width) if turned else (width, height)) if drafted else image.size
         if (colored := _in_color(image, recipe)) is not image:
@@ -81,9 +85,26 @@ def decode(source: Image | Pillow.Image, recipe: Recipe, max_pixels: float) -> D
 def upright_pixels(image: Pillow.Image) -> np.ndarray:
     """Of one from `opened`, which is used up. They keep their transparency and depth."""
     with _blaming_the_file(image), closing(image):
-        image.load()
+        _load(image)
         _make_upright(image)
         return np.asarray(in_plain_mode(image))
+
+
+def is_image(data: bytes) -> bool:
+    """Whether a file holds a whole picture, even one that the server refuses for its size or its pages."""
+    try:
+        with _blaming_the_file(image := open_image(data, _MOST_PIXELS_TO_CHECK)), closing(image):
+            image.load()
+    except TagserveError as error:
+        return error.code == "too_large"
+    return True
+
+
+def _load(image: Pillow.Image) -> None:
+    file = getattr(image, "fp", None)  # which loading takes away
+    image.load()
+    if file and tiff.has_frames(image):
+        tiff.refuse_other_pages(image, file)
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import io
 import math
 
 import cv2
@@ -5,12 +6,12 @@ import numpy as np
 import pillow_heif
 import pytest
 import tensorflow as tf
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.images import encode
 from deployments.contract.manifest import Recipe
-from deployments.images.decode import decode
+from deployments.images.decode import decode, open_image, upright_pixels
 from deployments.images.resize import fit
 from tests.support.data import DATA, needs_data
 from tests.support.images import encoded, opened, pixels
@@ -212,3 +213,44 @@ def test_real_depths_frames_and_transparency():
         alpha = layer[..., 3:] / 255
         assert distance(real(name), layer[..., :3] * alpha + 255 * (1 - alpha)) < 0.5
     assert set(np.unique(real("canvas_black_on_transparent.png"))) == {0, 255}
+
+
+def tiff(*frames, marked=()):
+    """The frames at the places in `marked` say that they are smaller copies."""
+    with TiffImagePlugin.AppendingTiffWriter(buffer := io.BytesIO()) as writer:
+        for at, frame in enumerate(frames):
+            frame.save(writer, "TIFF", tiffinfo={254: int(at in marked)})
+            writer.newFrame()
+        return buffer.getvalue()
+
+
+PAGE, OTHER_PAGE = Image.fromarray(SMOOTH), Image.fromarray(SMOOTH[::-1])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        tiff(PAGE, OTHER_PAGE, PAGE),
+        tiff(PAGE, PAGE, PAGE, PAGE.reduce(4), marked=[3]),
+        tiff(PAGE, OTHER_PAGE.reduce(2), OTHER_PAGE.reduce(4)),
+    ],
+    ids=["alike in size", "with a thumbnail", "ever smaller"],
+)
+def test_a_tiff_of_several_pages_is_refused_with_their_count(data):
+    for read in (seen, lambda data: upright_pixels(open_image(data, math.inf))):
+        with pytest.raises(TagserveError, match="has 3 pages"):
+            read(data)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        tiff(PAGE, OTHER_PAGE.reduce(4), marked=[1]),
+        tiff(PAGE.reduce(4), PAGE, marked=[0]),
+        tiff(PAGE.reduce(4), PAGE),
+        tiff(PAGE, PAGE.reduce(2), PAGE.resize((16, 12), Image.Resampling.NEAREST).convert("L")),
+    ],
+    ids=["marked", "marked first", "unmarked first", "unmarked pyramid"],
+)
+def test_a_tiff_s_thumbnails_are_no_pages(data):
+    np.testing.assert_array_equal(seen(data), SMOOTH)

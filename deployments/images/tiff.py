@@ -1,0 +1,63 @@
+"""Tells a TIFF's pages from the thumbnails and pyramid levels that it stores in the same way."""
+
+from contextlib import suppress
+from typing import IO, Any
+
+import numpy as np
+from PIL import Image as Pillow
+
+from deployments.contract.errors import TagserveError
+
+_NEW_SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101
+_WIDTH, _HEIGHT = 256, 257
+_MOST_FRAMES = 2000
+_COMPARED_SIDE = 32
+# The mean difference between copies, as a part of the picture's own contrast.
+_ALIKE = 0.4
+
+
+def has_frames(image: Pillow.Image) -> bool:
+    return image.format == "TIFF" and getattr(image, "is_animated", False)
+
+
+def largest_page(file: IO[bytes]) -> int:
+    """The frame to answer for, since a thumbnail may come first. Reads headers only."""
+    areas = _page_areas(Pillow.open(file, formats=["TIFF"]))
+    return max(areas, key=areas.__getitem__, default=0)
+
+
+def refuse_other_pages(page: Pillow.Image, file: IO[bytes]) -> None:
+    """Raises unless the other frames only repeat `page`, whose answer would else pass for them all."""
+    areas = _page_areas(frames := Pillow.open(file, formats=["TIFF"]))
+    count, own = len(areas), areas.pop(page.tell(), 0)
+    if areas and (sum(areas.values()) >= own or not _are_copies(page, frames, list(areas))):
+        pages = f"{count} pages" + " or more" * (count == _MOST_FRAMES)
+        raise TagserveError("bad_image", f"The TIFF has {pages}. Send each page as an image of its own.")
+
+
+def _page_areas(frames: Any) -> dict[int, int]:
+    """The pixels in each frame that is not marked as a smaller copy or as a mask."""
+    areas = {}
+    with suppress(EOFError):
+        for at in range(_MOST_FRAMES):
+            with suppress(SyntaxError):  # Pillow can't decode it, but has read its tags
+                frames.seek(at)
+            if not frames.tag_v2.get(_NEW_SUBFILE_TYPE, 0) & _REDUCED_OR_MASK:
+                areas[at] = frames.tag_v2[_WIDTH] * frames.tag_v2[_HEIGHT]
+    return areas
+
+
+def _are_copies(page: Pillow.Image, frames: Pillow.Image, numbers: list[int]) -> bool:
+    """Many programs mark no copy as one, so the pictures are compared."""
+    small = _shrunk(page, (4 * _COMPARED_SIDE,) * 2)
+    for at in numbers:
+        frames.seek(at)
+        size = tuple(min(_COMPARED_SIDE, max(1, side // 2)) for side in frames.size)
+        ours, theirs = (np.asarray(_shrunk(each, size)) for each in (small, frames))
+        if not np.abs(ours - theirs).mean() <= _ALIKE * ours.std() + 0.01 * abs(ours.mean()):
+            return False
+    return True
+
+
+def _shrunk(image: Pillow.Image, size: Any) -> Pillow.Image:
+    return image.convert("F").resize(size, Pillow.Resampling.BILINEAR)
