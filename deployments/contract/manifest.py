@@ -78,9 +78,10 @@ class Readout(Frozen):
     """One entry per class of a text model; the blank's is empty."""
     scores: str | None = None
     classes: str | None = None
+    """The output that gives the class of each box, or of each of a classifier's sorted scores."""
     count: str | None = None
     box_format: BoxFormat = "yxyx"
-    box_units: BoxUnits | None = None
+    box_units: BoxUnits = "pixels"
     layout: BoxLayout | None = None
     nms: float | None = None
     has_background: bool = False
@@ -90,7 +91,7 @@ class Readout(Frozen):
     channels_first: bool = False
     scale: Scale = "0..1"
     inferred: bool = False
-    """The kind is only likely, so a prediction holds the outputs as well."""
+    """The kind comes from the outputs' shapes, and not from the settings or the last activation."""
 
 
 class Endpoint(Frozen):
@@ -110,6 +111,8 @@ class Manifest(Frozen):
     saved_by: str | None
     endpoints: dict[str, Endpoint]
     default_signature: str
+    digest: str = ""
+    """Names the contents of the model's files, and the settings that shape its answers."""
     opened_by: str = ""
     """The name of the `Format` that opens the snapshot's model files."""
     reference_engine: str = ""

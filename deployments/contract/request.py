@@ -136,6 +136,7 @@ class Result:
     best: Sequence[Best] = ()
     """From a classifier, of the first `MOST_BEST` rows that it answered."""
     rechecked: int = 0
+    digest: str = ""
 
     @property
     def about(self) -> dict[str, Any]:

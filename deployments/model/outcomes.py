@@ -39,13 +39,13 @@ def with_original(item: Item, outcome: Answer | TagserveError, readout: Readout)
     return outcome
 
 
-def as_prediction(result: Any, function: str) -> Prediction:
+def as_prediction(result: Any, function: str, allow_nan: bool = False) -> Prediction:
     """As plain JSON values, which is all that a router can be sure to unpickle and send."""
     try:
-        plain = json.loads(json.dumps(result, default=_plain))
+        plain = json.loads(json.dumps(result, default=_plain, allow_nan=allow_nan))
     except (TypeError, ValueError, RecursionError):
         message = f"{function} must return what JSON can hold, NumPy arrays of it, or PIL images."
-        raise TagserveError("model_error", message) from None
+        raise TagserveError("model_error", f"{message} JSON has no NaN or infinity.") from None
     return plain if isinstance(plain, dict) and "error" not in plain else {"result": plain}
 
 

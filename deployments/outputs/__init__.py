@@ -8,7 +8,7 @@ from deployments.contract.request import MOST_BEST, Best, Prediction
 from deployments.contract.signature import Signature, Tensors
 from deployments.images.resize import Frame
 from deployments.outputs.boxes import read_boxes
-from deployments.outputs.classes import read_classes
+from deployments.outputs.classes import class_scores, read_classes
 from deployments.outputs.lines import read_lines
 from deployments.outputs.png import read_image, read_mask
 from deployments.outputs.text import read_text
@@ -18,21 +18,17 @@ def read_row(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | No
     """`frame` is None when the model was not given pixels that we fitted."""
     try:
         fields = _fields(dequantized(outputs, endpoint.signature), endpoint, top_k, frame)
-    except (ValueError, TypeError, IndexError, TagserveError) as error:
-        if endpoint.readout.inferred:
-            return {"outputs": outputs}
-        if isinstance(error, TagserveError):
-            raise
+    except (ValueError, TypeError, IndexError) as error:
         message = f"The outputs can't be read as {endpoint.readout.kind} ({error})."
         raise TagserveError("model_error", f"{message} See them with raw=true.") from None
-    return fields | {"outputs": outputs} if endpoint.readout.inferred or not fields else fields
+    return fields or {"outputs": outputs}
 
 
 def _fields(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | None) -> Prediction:
     readout, recipe = endpoint.readout, endpoint.recipe
     match readout.kind:
         case "classes":
-            return {"classes": read_classes(outputs[readout.tensor], readout, top_k)}
+            return {"classes": read_classes(class_scores(outputs, readout), readout, top_k)}
         case "text":
             return read_text(outputs[readout.tensor], readout)
         case "boxes" if frame and readout.layout == "db":

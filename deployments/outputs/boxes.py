@@ -4,33 +4,46 @@ from typing import Any
 
 import numpy as np
 
+from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Readout
+from deployments.contract.settings import BoxLayout
 from deployments.contract.signature import Tensors
 from deployments.images.resize import Frame
-from deployments.outputs.classes import activate, shortest
+from deployments.outputs.classes import activate, finite, shortest
 
-# Fractions may overshoot 1 a little; a box in pixels that ends this near the corner is no box.
-_LARGEST_FRACTION = 2.0
+# Fractions may overshoot 1, but not by this much.
+LARGEST_FRACTION = 4.0
 _MOST_TO_COMPARE = 3000
 
 
+def coordinates(values: np.ndarray, layout: BoxLayout | None) -> np.ndarray:
+    """[boxes, 4], from the output that holds them."""
+    if layout == "yolov5":
+        return values[:, :4]
+    return values[:4].T if layout == "yolov8" else values.reshape(-1, 4)
+
+
 def read_boxes(outputs: Tensors, readout: Readout, frame: Frame) -> list[dict[str, Any]]:
-    values, table = _boxes_and_scores(outputs, readout)
+    """Only what is read must be finite, since a detector may pad its rows with anything."""
+    values = coordinates(outputs[readout.tensor], readout.layout)
     if not len(values):
         return []
-    in_fractions = np.abs(values).max() <= _LARGEST_FRACTION
-    is_fraction = readout.box_units == "fraction" or (readout.box_units is None and in_fractions)
-    unit = frame.target if is_fraction else (1, 1)
+    table = _scores(outputs, readout, len(values))
+    unit = frame.target if readout.box_units == "fraction" else (1, 1)
     corners = _corners(values.astype(np.float64), readout.box_format) * unit
 
     scores = indices = None
-    order = np.arange(int(outputs[readout.count].item()) if readout.count else len(values))
+    order = np.arange(int(finite(outputs[readout.count]).item()) if readout.count else len(values))
     if table is not None:
         first = int(readout.has_background and table.shape[1] > 1)
         scores = table[:, first:].max(axis=1)
         indices = table[:, first:].argmax(axis=1) + first if table.shape[1] > 1 or readout.layout else None
-        order = order[scores[order] >= (0.5 if readout.threshold is None else readout.threshold)]
+        order = order[finite(scores[order]) >= (0.5 if readout.threshold is None else readout.threshold)]
         order = order[np.argsort(-scores[order], kind="stable")]
+    reach = finite(values[order]).max(initial=0)
+    if readout.box_units == "fraction" and reach > LARGEST_FRACTION:
+        message = f"The boxes are taken to be fractions, but this input's reach {reach:.3g}."
+        raise TagserveError("model_error", f"{message} Set `output: {{box_units: pixels}}`.")
     if readout.classes:
         indices = outputs[readout.classes].reshape(-1)
     if readout.nms:
@@ -42,28 +55,27 @@ def read_boxes(outputs: Tensors, readout: Readout, frame: Frame) -> list[dict[st
         if scores is not None:
             box["score"] = shortest(scores[row])
         if indices is not None:
-            index = int(indices[row])
+            index = int(finite(indices[row]))
             box |= {"index": index, "label": readout.labels.get(index, str(index))}
         if readout.landmarks:
             points = _points(
                 outputs[readout.landmarks].reshape(len(values), -1)[row], readout.landmark_format
             )
-            box["landmarks"] = frame.to_original(points * unit).round(2).tolist()
+            box["landmarks"] = frame.to_original(finite(points) * unit).round(2).tolist()
         boxes.append(box)
     return boxes
 
 
-def _boxes_and_scores(outputs: Tensors, readout: Readout) -> tuple[np.ndarray, np.ndarray | None]:
-    """[boxes, 4], and [boxes, classes] if there are scores."""
+def _scores(outputs: Tensors, readout: Readout, boxes: int) -> np.ndarray | None:
+    """[boxes, classes], if there are any."""
     values = outputs[readout.tensor]
     if readout.layout == "yolov5":  # the chance of an object, then those of the classes if it is one
-        return values[:, :4], values[:, 4:5] * values[:, 5:]
+        return np.asarray(values[:, 4:5] * values[:, 5:])
     if readout.layout == "yolov8":
-        return values[:4].T, values[4:].T
-    values = values.reshape(-1, 4)
-    if not (readout.scores and len(values)):
-        return values, None
-    return values, activate(outputs[readout.scores].reshape(len(values), -1), readout.activation)
+        return values[4:].T
+    return (
+        activate(outputs[readout.scores].reshape(boxes, -1), readout.activation) if readout.scores else None
+    )
 
 
 def _without_overlaps(

@@ -1,11 +1,14 @@
 """Scores as ranked classes."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Readout
+from deployments.contract.signature import Tensors
+
+Numbers = TypeVar("Numbers", bound=np.ndarray | np.generic)
 
 
 def activate(values: np.ndarray, activation: str) -> np.ndarray:
@@ -16,6 +19,35 @@ def activate(values: np.ndarray, activation: str) -> np.ndarray:
         powers = np.exp(values - values.max(axis=-1, keepdims=True))
         return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
     return values
+
+
+def finite(values: Numbers) -> Numbers:
+    """Gives them back, or raises: an answer that is read out of NaN would look like any other."""
+    if not np.isfinite(values).all():
+        message = "The model's output holds NaN or infinity for this input. See it with raw=true."
+        raise TagserveError("model_error", message)
+    return values
+
+
+def class_scores(outputs: Tensors, readout: Readout) -> np.ndarray:
+    """From one row of a classifier's outputs, the score of each class."""
+    scores = activate(outputs[readout.tensor].reshape(-1), readout.activation)
+    return in_class_order(scores, outputs[readout.classes], readout.labels) if readout.classes else scores
+
+
+def in_class_order(scores: np.ndarray, classes: np.ndarray, labels: dict[int, str]) -> np.ndarray:
+    """`classes` has the label or the number of each score's class."""
+    numbers = classes.reshape(-1)
+    if classes.dtype == object:
+        names = [each.decode(errors="replace") for each in numbers]
+        known = {label: number for number, label in labels.items()}
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"it names {unknown[0]!r}, which is not in `output.labels`")
+        numbers = np.array([known[name] for name in names])
+    order = np.argsort(numbers)
+    if not np.array_equal(numbers[order], np.arange(len(scores))):
+        raise ValueError(f"it does not have each of the classes 0 to {len(scores) - 1} once")
+    return np.asarray(scores[order])
 
 
 def shortest(value: np.floating[Any]) -> float:
@@ -30,12 +62,8 @@ def _best_first(scores: np.ndarray, count: int) -> np.ndarray:
     return leaders[np.argsort(-scores[leaders], kind="stable")]
 
 
-def read_classes(values: np.ndarray, readout: Readout, top_k: int) -> list[dict[str, Any]]:
-    scores = activate(values.reshape(-1), readout.activation)
-    if not np.isfinite(scores).all():
-        message = "The model's scores are NaN or infinite for this input. See them with raw=true."
-        raise TagserveError("model_error", message)
-    if len(scores) == 1:
+def read_classes(scores: np.ndarray, readout: Readout, top_k: int) -> list[dict[str, Any]]:
+    if len(finite(scores)) == 1:
         # One sigmoid is the chance of class 1, and the threshold says when that class leads.
         cut = 0.5 if readout.threshold is None else readout.threshold
         order = [1, 0] if scores[0] > cut else [0, 1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from deployments.contract.manifest import Readout
 from deployments.images.resize import Frame
-from deployments.outputs.classes import activate, shortest
+from deployments.outputs.classes import activate, finite, shortest
 
 _IS_TEXT = 0.3
 _LEAST_SIDE = 3
@@ -23,7 +23,7 @@ def read_lines(values: np.ndarray, readout: Readout, frame: Frame) -> list[dict[
     chances = activate(
         values.reshape(values.shape[1:] if readout.channels_first else values.shape[:2]), readout.activation
     )
-    text = (chances > _IS_TEXT).astype(np.uint8)
+    text = (finite(chances) > _IS_TEXT).astype(np.uint8)
     outlines = cv2.findContours(text, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     least, boxes = 0.5 if readout.threshold is None else readout.threshold, []
     for outline in sorted(outlines, key=cv2.contourArea, reverse=True)[:_MOST_LINES]:

@@ -10,7 +10,7 @@ from PIL import Image as Pillow
 from deployments.contract.manifest import Readout
 from deployments.images.resize import Frame
 from deployments.images.scale import RANGES
-from deployments.outputs.classes import activate
+from deployments.outputs.classes import activate, finite
 
 
 def class_color(number: int) -> list[int]:
@@ -25,10 +25,11 @@ _PALETTE = bytes(part for number in range(256) for part in class_color(number))
 def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
     planes = _channels_last(values, readout)
     if planes.shape[2] > 1:
+        finite(planes.max())  # a logit of minus infinity is fair
         classes = planes.argmax(axis=2)
     elif planes.dtype.kind == "f":
         cut = 0.5 if readout.threshold is None else readout.threshold
-        classes = activate(planes[..., 0], readout.activation) > cut
+        classes = finite(activate(planes[..., 0], readout.activation)) > cut
     else:
         classes = planes[..., 0]
     return mask_as_png(classes, frame)
@@ -48,7 +49,7 @@ def read_image(values: np.ndarray, readout: Readout, bgr: bool, rounded: Frame |
     """`rounded` is the frame of an image whose sides were rounded for the model, which is undone here."""
     planes = _channels_last(values, readout)
     low, high = RANGES[readout.scale]
-    levels = np.nan_to_num((planes.astype(np.float32) - low) * (255 / (high - low)))
+    levels = (finite(planes).astype(np.float32) - low) * (255 / (high - low))
     image = _as_image(levels[..., ::-1] if bgr and levels.shape[2] == 3 else levels)
     if rounded:
         sides = zip(image.size, rounded.original, rounded.target, strict=True)

@@ -5,7 +5,7 @@ import numpy as np
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Readout
 from deployments.contract.request import Prediction
-from deployments.outputs.classes import activate, shortest
+from deployments.outputs.classes import activate, finite, shortest
 
 
 def read_text(values: np.ndarray, readout: Readout) -> Prediction:
@@ -17,7 +17,7 @@ def read_text(values: np.ndarray, readout: Readout) -> Prediction:
         return {"text": b"".join(values.flat).decode(errors="replace")}
     peaks = None
     if values.dtype.kind == "f":
-        table = activate(values.reshape(-1, values.shape[-1]), readout.activation)
+        table = finite(activate(values.reshape(-1, values.shape[-1]), readout.activation))
         best = table.argmax(axis=-1)
         # Greedy CTC: a run is one character, and the blank, which has no text, ends a run.
         starts = np.flatnonzero(np.diff(best, prepend=-1))
@@ -35,4 +35,4 @@ def read_text(values: np.ndarray, readout: Readout) -> Prediction:
     if peaks is None:
         return {"text": "".join(characters)}
     written = peaks[[bool(each) for each in characters]] if any(characters) else peaks
-    return {"text": "".join(characters), "confidence": shortest(np.nan_to_num(written).min())}
+    return {"text": "".join(characters), "confidence": shortest(written.min())}

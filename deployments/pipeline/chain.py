@@ -1,6 +1,7 @@
 """One image's way through a pipeline's steps."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,16 +9,16 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image as Pillow
 
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import TagserveError, listing
 from deployments.contract.request import Item, Prediction, Result
 from deployments.contract.settings import MOST_CROPS, CropSettings, Step, TileSettings
 from deployments.model.outcomes import as_prediction
 from deployments.model.threads import Threads
 from deployments.outputs import dequantized, with_threshold
-from deployments.outputs.classes import activate, read_classes
+from deployments.outputs.classes import class_scores, read_classes
 from deployments.pipeline.calls import Calls
 from deployments.pipeline.reading import in_lines
-from deployments.pipeline.regions import Box, Region, corners_of, to_send
+from deployments.pipeline.regions import Box, Region, boxes_within, corners_of, to_send
 from deployments.pipeline.tiles import Tiles
 
 Value = TypeVar("Value")
@@ -117,8 +118,7 @@ class Chain:
 
     def _write(self, part: _Part, tag: str, answer: Prediction, alone: bool) -> None:
         record, part.answer = part.record, answer
-        if (kind := tag and self._calls.kind_of(tag)) in ("boxes", "text"):
-            part.region.bring_back(answer, self._size)
+        part.region.bring_back(answer, self._size)
         if record is self._prediction and alone:
             earlier = record.pop("models", {}) | {tag: each for tag, each in self._shown.items() if tag}
             record.clear()
@@ -128,7 +128,7 @@ class Chain:
             record |= answer
         else:
             record.setdefault("models", {})[tag] = answer
-            if kind == "text" and record is not self._prediction:
+            if record is not self._prediction and self._calls.kind_of(tag) == "text":
                 record["text"] = answer.get("text", "")
 
     async def _ask_tiles(
@@ -153,11 +153,6 @@ class Chain:
                 )
             if step.combine:
                 return [_mean(results, at, top_k, threshold) for at in range(len(some))]
-            for result in (each for each in results if each.endpoint.readout.inferred):
-                for answer in (
-                    each for each in result.predictions if isinstance(each, dict) and len(each) > 1
-                ):
-                    answer.pop("outputs", None)  # which can be megabytes for each crop or tile
             return [{result.tag: result.predictions[at] for result in results} for at in range(len(some))]
 
         return [each for answers in await _together(map(ask, _in_groups(regions))) for each in answers]
@@ -174,7 +169,7 @@ class Chain:
             most = min(settings.max_boxes, MOST_CROPS - len(self._parts))
             if len(boxes) > most:
                 parent.answer["uncropped"] = len(boxes) - most
-            for box in boxes[:most]:
+            for box in sorted(boxes, key=_score, reverse=True)[:most]:
                 try:
                     self._parts.append(_Part(Region.of(box, settings.margin, self._size), box, box))
                 except TagserveError as error:
@@ -184,7 +179,7 @@ class Chain:
         record = part.record
         try:
             image = Pillow.fromarray(part.region.cut(self._pixels))
-            given = as_prediction(record, "The step before")  # a copy, which it may change
+            given = as_prediction(record, "The step before", allow_nan=True)  # a copy, which it may change
             returned = self._functions[name](image, given)
             result = as_prediction(returned, "The function")
         except TagserveError as error:
@@ -194,9 +189,15 @@ class Chain:
             record.clear()
             own = {key: each for key, each in result.items() if key != "models"}
             self._shown = {next(filter(None, self._shown), name.rpartition(":")[2]): own}
-        elif isinstance(returned, dict):  # a box keeps its place, whatever else goes
+        elif isinstance(returned, dict):
+            # The boxes that it was given are in the whole picture's pixels, and its own in the crop's.
+            known = {corners_of(box).tobytes() for box in boxes_within(record)}
+            for box in boxes_within(result):
+                if corners_of(box).tobytes() not in known:
+                    part.region.move(box, self._size)
             for key in record.keys() - {"x1", "y1", "x2", "y2", "corners"}:
                 del record[key]
+            result |= record  # a box keeps its place, whatever else goes
         record |= result
         part.answer = record
 
@@ -218,6 +219,11 @@ def _boxes(answer: Prediction) -> list[Box]:
         raise TagserveError("model_error", message) from None
 
 
+def _score(box: Box) -> float:
+    score = box.get("score")
+    return score if isinstance(score, int | float) else -math.inf
+
+
 def _labels(answer: Prediction) -> set[str]:
     """Its best class, or its text, or the label of any of its boxes."""
     inner = (answer.get("classes") or [])[:1] or answer.get("boxes") or [answer]
@@ -225,16 +231,23 @@ def _labels(answer: Prediction) -> set[str]:
 
 
 def _mean(results: list[Result], at: int, top_k: int, threshold: float | None) -> Answers:
-    scores = []
+    readouts, scores = [result.endpoint.readout for result in results], []
+    if any(each.kind != "classes" or each.labels != readouts[0].labels for each in readouts):
+        versions = listing(f"{result.tag} v{result.version}" for result in results)  # one may be new
+        message = f"`combine` needs classifiers with the same labels in one order, but {versions} differ."
+        raise TagserveError("model_error", f"{message} Give the step a `version` or a `version_label`.")
     for result in results:
         if isinstance(answer := result.predictions[at], TagserveError):
             return {result.tag: answer}
-        readout, outputs = result.endpoint.readout, dequantized(answer["outputs"], result.endpoint.signature)
-        scores.append(activate(outputs[readout.tensor].reshape(-1), readout.activation))
+        outputs = dequantized(answer["outputs"], result.endpoint.signature)
+        scores.append(class_scores(outputs, result.endpoint.readout))
     if len({len(each) for each in scores}) > 1:
         raise TagserveError("model_error", "`combine` needs models with the same number of classes.")
-    readout = with_threshold(results[0].endpoint, threshold).readout.model_copy(update={"activation": "none"})
-    return {_MEAN: {"classes": read_classes(np.mean(scores, axis=0), readout, top_k)}}
+    readout = with_threshold(results[0].endpoint, threshold).readout
+    try:
+        return {_MEAN: {"classes": read_classes(np.mean(scores, axis=0), readout, top_k)}}
+    except TagserveError as error:  # which is this region's alone
+        return {listing(result.tag for result in results): error}
 
 
 def _in_groups(regions: list[Region]) -> Iterator[list[Region]]:

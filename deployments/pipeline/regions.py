@@ -1,6 +1,8 @@
 """Parts of a picture: cutting them out, and bringing what was found there back to the whole."""
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -83,18 +85,37 @@ class Region:
 
     def bring_back(self, answer: Prediction, picture: tuple[int, int]) -> None:
         """Moves every box in it to the whole picture's pixels."""
+        for box in boxes_within(answer):
+            self.move(box, picture)
+
+    def move(self, box: Box, picture: tuple[int, int]) -> None:
         if self.axes is None and self.origin == (0, 0):
             return
-        for box in answer.get("boxes", ()):
-            moved = box_around(self.to_whole(corners_of(box)), picture)
-            if self.axes is None and "corners" not in box:
-                del moved["corners"]
-            box |= moved
-            if "landmarks" in box:
-                box["landmarks"] = self.to_whole(np.array(box["landmarks"])).round(2).tolist()
-            self.bring_back(box, picture)
-        for inner in answer.get("models", {}).values():
-            self.bring_back(inner, picture)
+        moved = box_around(self.to_whole(corners_of(box)), picture)
+        if self.axes is None and "corners" not in box:
+            del moved["corners"]
+        box |= moved
+        with suppress(KeyError, TypeError, ValueError):  # a user's function may mean something else by it
+            if (points := np.array(box["landmarks"], float)).shape[1:] == (2,):
+                box["landmarks"] = self.to_whole(points).round(2).tolist()
+
+
+def boxes_within(answer: Any) -> Iterator[Box]:
+    """Its boxes, and those of the answers inside it. A user's function may have written anything there."""
+    if not isinstance(answer, dict):
+        return
+    boxes, models = answer.get("boxes"), answer.get("models")
+    boxes = boxes if isinstance(boxes, list) else []
+    yield from filter(_is_box, boxes)
+    for inner in (*boxes, *(models.values() if isinstance(models, dict) else ())):
+        yield from boxes_within(inner)
+
+
+def _is_box(value: Any) -> bool:
+    try:
+        return bool(np.isfinite(corners_of(value)).all())
+    except (KeyError, TypeError, ValueError):
+        return False
 
 
 def corners_of(box: Box) -> np.ndarray:

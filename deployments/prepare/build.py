@@ -1,5 +1,6 @@
 """Builds a snapshot from a private copy of a model's files."""
 
+import hashlib
 import shutil
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from deployments.prepare.companions import FOLDER, Companions
 from deployments.prepare.formats.base import Converted, Facts
 from deployments.prepare.probing import probe_signature
 from deployments.prepare.probing.behaviour import Findings
-from deployments.prepare.unused import unused_settings
+from deployments.prepare.unused import check_unused
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Probe, Snapshot, files
 
@@ -29,7 +30,7 @@ _ACTIVATIONS_PER_INPUT_BYTE = 48
 
 def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     """Uses up `staged`, which holds model/ and extra/."""
-    snapshot = Snapshot(folder)
+    snapshot, digest = Snapshot(folder), _digest(staged, settings)
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")
@@ -78,6 +79,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         saved_by=converted.saved_by,
         endpoints={name: _as_served(each.endpoint, stateful) for name, each in sorted(found.items())},
         default_signature=default,
+        digest=digest,
         opened_by=model_format.name,
         reference_engine=model_format.reference_engine,
         stateful=stateful,
@@ -95,7 +97,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     warnings = (
         *converted.warnings,
         *found[default].warnings,
-        *unused_settings(settings, manifest, model_format),
+        *check_unused(settings, manifest, converted),
     )
     manifest = manifest.model_copy(
         update={"warnings": warnings, "notes": manifest.notes + _where_it_runs(manifest, settings)}
@@ -104,6 +106,15 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     model.optimize(manifest, probes)
     snapshot.write(manifest, settings, probes, model.warmup_requests(manifest))
     return snapshot
+
+
+def _digest(staged: Path, settings: Settings) -> str:
+    """Users store it with their outputs, so later releases must give the same one."""
+    whole = hashlib.sha256(settings.shaping_answers(exclude_defaults=True).encode())
+    for path in sorted(filter(Path.is_file, [*staged.glob("model/**/*"), *staged.glob("extra/**/*")])):
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:32]
 
 
 def _assumed_resizing(recipe: Recipe | None, settings: Settings) -> tuple[str, ...]:

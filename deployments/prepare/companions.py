@@ -13,6 +13,9 @@ from deployments.prepare.presets import preset
 FOLDER = "extra/beside"
 """Where they lie in a private copy, and in a snapshot."""
 
+LABEL_FILES = ("labels.txt", "labels.json")
+"""In a model's folder, these count as named in its settings."""
+
 _LABELS = re.compile(
     r"(?i)(.*[-_. ])?(labels?|label_?map|classes|class_?(names?|indices|index|list)|categories|names|synsets?"
     r"|vocab(ulary)?|alphabet|charset|characters)([-_].*)?\.(txt|json|pbtxt|csv)|.*\.names"

@@ -3,12 +3,14 @@
 import shutil
 from pathlib import Path
 
+from deployments.contract.errors import LoadError
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.snapshots.snapshot import Snapshot
 
 _READ = {"steps", "examples", "replicas", "versions", "evaluation", "batch"}
+_CHANGE_ANSWERS = {"image", "output", "signature", "graph", "module", "lambdas"}
 
 
 def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
@@ -24,6 +26,8 @@ def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     )
     recipe = Recipe(input="image", dtype="string", feed="steps", origin="its steps")
     unused = sorted(settings.model_dump(exclude_defaults=True, exclude=_READ))
+    if needed := [key for key in unused if key in _CHANGE_ANSWERS]:
+        raise LoadError(f"`{needed[0]}` can't be applied to a pipeline. Set it for one of its models.")
     manifest = Manifest(
         format="Pipeline",
         saved_by=None,

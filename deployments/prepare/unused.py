@@ -1,32 +1,43 @@
-"""Finds the settings that have no effect on a model, so that nobody relies on one."""
+"""Finds the settings that can't be applied to a model, so that nobody relies on one."""
 
 from collections.abc import Iterator
 
-from deployments.contract.manifest import Manifest
-from deployments.contract.settings import OutputSettings, Section, Settings
-from deployments.prepare.formats.base import Format
+from deployments.contract.errors import LoadError, listing
+from deployments.contract.manifest import Manifest, Readout
+from deployments.contract.settings import Section, Settings
+from deployments.prepare.formats.base import Converted
 
-_ALWAYS = {"kind", "tensor"}
-_READ_BY_KIND = {
-    "classes": _ALWAYS | {"labels", "activation", "threshold"},
-    "text": _ALWAYS | {"labels", "alphabet", "blank"},
-    "boxes": set(OutputSettings.model_fields) - {"alphabet", "blank", "scale"},
-    "mask": _ALWAYS | {"labels", "activation", "threshold"},
-    "image": _ALWAYS | {"scale"},
-    "raw": {"kind", "labels"},  # labels that fit nothing have a warning of their own
+# No answer is wrong for the lack of these. Labels that fit nothing are judged where they are read.
+_HARMLESS = {"image.fast_decode", "image.pad_color", "output.labels", "output.tensor", "trust_code"}
+_SCORED = {"kind", "tensor", "labels", "activation", "threshold"}
+_PLACED = {"box_format", "box_units", "nms"}
+_YOLO = _SCORED - {"activation"} | _PLACED | {"layout"}
+# By the layout of its boxes, or else by its kind.
+_READ = {
+    "classes": _SCORED | {"classes"},
+    "text": {"kind", "tensor", "labels", "activation", "alphabet", "blank"},
+    "boxes": _SCORED | _PLACED | {"scores", "classes", "landmarks", "landmark_format"},
+    "yolov5": _YOLO,
+    "yolov8": _YOLO,
+    "db": _SCORED | {"layout"},
+    "mask": _SCORED,
+    "image": {"kind", "tensor", "scale"},
+    "raw": {"kind", "labels"},
     "hook": set(),
 }
 
 
-def unused_settings(settings: Settings, manifest: Manifest, model_format: Format) -> list[str]:
-    return [
-        f"The setting {', '.join(keys)} has no effect, because {why}. Remove it."
-        for keys, why in _unused(settings, manifest, model_format)
-        if keys
-    ]
+def check_unused(settings: Settings, manifest: Manifest, converted: Converted) -> list[str]:
+    """Raises for a setting that would have changed answers, and gives warnings about the others."""
+    warnings = []
+    for keys, why in _unused(settings, manifest, converted):
+        if needed := [key for key in keys if key not in _HARMLESS]:
+            raise LoadError(f"The setting {listing(needed)} can't be applied, because {why}. Remove it.")
+        warnings += [f"The setting {listing(keys)} has no effect, because {why}. Remove it."] if keys else []
+    return warnings
 
 
-def _unused(settings: Settings, manifest: Manifest, model_format: Format) -> Iterator[tuple[list[str], str]]:
+def _unused(settings: Settings, manifest: Manifest, converted: Converted) -> Iterator[tuple[list[str], str]]:
     recipe, readout = manifest.default.recipe, manifest.default.readout
     image, output = _given(settings.image), _given(settings.output)
     if recipe and recipe.feed != "pixels":
@@ -37,21 +48,31 @@ def _unused(settings: Settings, manifest: Manifest, model_format: Format) -> Ite
         idle |= {"pad_color"} if recipe.resize != "pad" else set()
         idle |= {"fast_decode"} if recipe.resize == "none" else set()
         idle |= {"resize"} if recipe.resize != settings.image.resize else set()
-        yield _keys("image", image & idle), f"its way to resize is `{recipe.resize}`"
-    why = (
-        "`postprocess` makes the answer"
-        if readout.kind == "hook"
-        else f"its output is read as `{readout.kind}`"
-    )
-    yield _keys("output", output - _READ_BY_KIND[readout.kind]), why
+        why = f"`image.resize` is `{recipe.resize}`"
+        yield (
+            _keys("image", image & idle),
+            why if any(recipe.size) else "there is no `image.size` to resize to",
+        )
+    if settings.output.activation == "none":  # which holds wherever none is read
+        output.remove("activation")
+    if settings.output.kind != "raw":  # which turns the other keys off on purpose
+        yield _keys("output", output - _READ[readout.layout or readout.kind]), _how_it_is_read(readout)
+    if readout.kind == "boxes" and not (readout.scores or readout.layout):
+        yield _keys("output", output & {"threshold", "activation"}), "`output.scores` names no output"
     given = {
         "graph.inputs": settings.graph.inputs,
         "graph.outputs": settings.graph.outputs,
         "lambdas": settings.lambdas,
         "trust_code": settings.trust_code,
     }
-    unread = [key for key, value in given.items() if value and key not in model_format.reads]
-    yield unread, f"its format is {manifest.format}"
+    unread = [key for key, value in given.items() if value and key not in converted.applied]
+    yield unread, f"this {manifest.format} has no use for it"
+
+
+def _how_it_is_read(readout: Readout) -> str:
+    if readout.kind == "hook":
+        return "`postprocess` makes the answer"
+    return f"the output is read as `{readout.layout or readout.kind}` (see `output.kind`)"
 
 
 def _given(section: Section) -> set[str]:

@@ -186,6 +186,7 @@ class Dispatcher:
             versions=versions,
             best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
             rechecked=sum(answer.rechecked for answer in answers),
+            digest=route.manifest.digest,
         )
         self._offer_to_shadow(request, traced.result, items)
         return traced.result

@@ -36,7 +36,7 @@ class ReplyMemory:
         def elements(name: str) -> int:
             return math.prod(side or 1 for side in (outputs[name].shape or ())[1:])
 
-        if self._request.raw or readout.kind == "raw" or readout.inferred:
+        if self._request.raw or readout.kind == "raw":
             return self._copies * sum(
                 elements(key) * each.numpy_dtype.itemsize for key, each in outputs.items()
             )

@@ -18,7 +18,6 @@ from deployments.supervisor.finder import VERSION, Finder
 from deployments.supervisor.triton_config import TRITON_CONFIG, read_triton_config
 
 _SETTINGS_SUFFIXES = (".yaml", ".yml")
-_LABEL_FILES = ("labels.txt", "labels.json")
 _MOST_CALIBRATION_PHOTOS = 500
 _WORD_END = re.compile(r"[-_.]")
 
@@ -90,7 +89,7 @@ class Scanner:
             files = self._finder.loose_files(own) or [root]
             others = (each for each in beside if self._finder.is_model_file(each))
             has_folder = any(
-                entry.name in ("model.yaml", *_LABEL_FILES) for entry in beside
+                entry.name in ("model.yaml", *companions.LABEL_FILES) for entry in beside
             ) and not may_be_a_model(root.name)
             if has_folder and not self._settings_file(beside, stem) and all(each in files for each in others):
                 found = self._folder(tag or stem, parent)
@@ -345,7 +344,9 @@ def _with_found_labels(
     output = values.get("output", {})
     names = {entry.name for entry in entries}
     named = inherited.get("output", {}).get("labels")
-    found = next((name for name in (named, *_LABEL_FILES) if isinstance(name, str) and name in names), None)
+    found = next(
+        (name for name in (named, *companions.LABEL_FILES) if isinstance(name, str) and name in names), None
+    )
     return values | {"output": {"labels": found} | output} if found else values
 
 

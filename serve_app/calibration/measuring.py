@@ -3,7 +3,7 @@
 import numpy as np
 
 from deployments.contract.manifest import Readout
-from deployments.outputs.classes import activate
+from deployments.outputs.classes import class_scores
 from deployments.prepare.formats import find_format
 from deployments.prepare.scaling.meter import Meter
 from deployments.prepare.scaling.options import RecipeOption
@@ -29,8 +29,7 @@ class Measurer:
         moments = np.array([self._meter.moments(each, recipe) for each in photos]) if self.trained else None
         if readout.kind != "classes":
             return Measurement(option, moments, None)
-        rows = [self._meter.outputs(each, recipe)[readout.tensor].reshape(-1) for each in photos]
-        table = np.nan_to_num(activate(np.array(rows), readout.activation))
+        table = np.nan_to_num([class_scores(self._meter.outputs(each, recipe), readout) for each in photos])
         table = np.hstack([1 - table, table]) if table.shape[1] == 1 else table
         chosen = table[np.arange(len(table)), truth] if truth else table.max(axis=1)
         accuracy = float((table.argmax(axis=1) == truth).mean()) if truth else None

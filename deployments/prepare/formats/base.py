@@ -19,7 +19,7 @@ from deployments.snapshots.snapshot import Probe
 
 HEAD_BYTES = 4096
 
-LastStep = Literal["softmax", "sigmoid", "tanh", "relu", "division"]
+LastStep = Literal["softmax", "sigmoid", "tanh", "relu"]
 Fetch = Callable[[Tensors], np.ndarray]
 """Gives an inner tensor, for these inputs of the signature."""
 
@@ -61,6 +61,10 @@ class Facts:
 
     def last_step(self, output: str) -> LastStep | None:
         return None
+
+    def last_ops(self, output: str) -> set[str]:
+        """The kinds of operation that make an output from the last layers with weights."""
+        return set()
 
     def first_arithmetic(self, name: str) -> list[Fetch]:
         """What becomes of an input at each step of the arithmetic that comes before the first layer."""
@@ -104,6 +108,8 @@ class Converted:
     """Labels and the like that were inside the model's files, by file name."""
     recipe: dict[str, Any] = field(default_factory=dict)
     """The `image` settings that the model's file states."""
+    applied: tuple[str, ...] = ()
+    """Which of the settings `graph.inputs`, `graph.outputs`, `lambdas` and `trust_code` were heeded."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -123,8 +129,6 @@ class Format(Protocol):
     layout: FolderLayout | None = None
     parts: str | None = None
     """A pattern for the names of files that the recognised one may keep its weights in."""
-    reads: tuple[str, ...] = ()
-    """Which of the settings `graph.inputs`, `graph.outputs`, `lambdas` and `trust_code` it heeds."""
 
     def recognises(self, head: bytes) -> bool:
         """By a file's first bytes, since names lie. The Supervisor asks too, so this imports no library."""

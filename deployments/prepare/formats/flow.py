@@ -22,6 +22,7 @@ _MOVES_PIXELS = re.compile(
     r"|(un)?pack|splitv?|concat.*"
 )
 _ON_IMAGES = re.compile(r".*conv(2d.*)?|resize.*|(max|avg|average)pool(2d)?")
+_LAYERS = re.compile(r".*(matmul|conv[23]d|conv$|gemm|fullyconnected|einsum).*")
 _LAST_STEPS: dict[str, LastStep] = {
     "softmax": "softmax",
     "sigmoid": "sigmoid",
@@ -29,8 +30,6 @@ _LAST_STEPS: dict[str, LastStep] = {
     "tanh": "tanh",
     "relu": "relu",
     "relu6": "relu",
-    "div": "division",
-    "realdiv": "division",
 }
 
 
@@ -68,6 +67,20 @@ class FlowFacts(Facts):
         while step and _PASSES_ON.fullmatch(step.kind):
             step = self._makers.get(step.inputs[0])
         return _LAST_STEPS.get(step.kind) if step else None
+
+    def last_ops(self, output: str) -> set[str]:
+        waiting, seen, kinds = [self._signature.outputs[output].graph_name], set(), set()
+        while waiting:
+            step = self._makers.get(tensor := waiting.pop())
+            if (
+                step
+                and tensor not in seen
+                and not (_LAYERS.fullmatch(step.kind) or _SHAPES.fullmatch(step.kind))
+            ):
+                seen.add(tensor)
+                kinds.add(step.kind)
+                waiting += step.inputs
+        return kinds
 
     def first_arithmetic(self, name: str) -> list[Fetch]:
         reached, results = [self._signature.inputs[name].graph_name], list[Fetch]()

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from deployments.contract.manifest import Endpoint, Readout
+from deployments.contract.manifest import Readout
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature
 from deployments.outputs import dequantized, row_of
 from deployments.prepare.companions import Companions
 from deployments.prepare.formats.base import Facts, OpenModel
 from deployments.prepare.probing.behaviour import Findings, study
-from deployments.prepare.probing.calls import Calls, Pair, changed
+from deployments.prepare.probing.calls import Calls, changed
 from deployments.prepare.probing.inputs import InputSearch
 from deployments.prepare.readouts import advice_for_raw, plan_readout
 from deployments.prepare.readouts.evidence import Evidence
@@ -41,7 +41,7 @@ def probe_signature(
         findings = study(calls, facts, endpoint)
         findings.notes, findings.warnings, readout = notes, assumed, Readout(kind="hook")
         if not user.postprocess:
-            evidence = _evidence(facts, findings.endpoint, findings.pairs[0])
+            evidence = _evidence(calls, facts, findings)
             readout, warnings = plan_readout(evidence, output, folder, companions.labels)
             findings.warnings += warnings
             if readout.kind == "raw" and endpoint.recipe and not output.kind:
@@ -54,12 +54,14 @@ def probe_signature(
     return attempt(output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc)
 
 
-def _evidence(facts: Facts, endpoint: Endpoint, pair: Pair) -> Evidence:
-    inputs, outputs = pair
+def _evidence(calls: Calls, facts: Facts, findings: Findings) -> Evidence:
+    endpoint, (inputs, outputs) = findings.endpoint, findings.pairs[0]
+    every = [*(each for _, each in findings.pairs), *calls.on_photos(endpoint)]
     scores = facts.ctc_scores(inputs)
     return Evidence(
-        row=dequantized(row_of(outputs, endpoint.signature, 0), endpoint.signature),
+        rows=[dequantized(row_of(each, endpoint.signature, 0), endpoint.signature) for each in every],
         last_steps={name: facts.last_step(name) for name in outputs},
+        last_ops={name: facts.last_ops(name) for name in outputs},
         recipe=endpoint.recipe,
         size=endpoint.probe_size,
         classes_skip_background=facts.classes_skip_background,

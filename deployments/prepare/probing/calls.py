@@ -1,6 +1,7 @@
 """Calls a model on made-up inputs."""
 
 import math
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from deployments.contract.errors import TagserveError
@@ -10,6 +11,7 @@ from deployments.contract.tensors import pad_rows
 from deployments.images.feeds import feed_image, with_constants
 from deployments.prepare.formats.base import OpenModel
 from deployments.prepare.samples import sample_image, sample_others, sample_tensors
+from deployments.prepare.scaling.pictures import PHOTOS
 from deployments.snapshots.hooks import Hooks
 
 Pair = tuple[Tensors, Tensors]
@@ -32,7 +34,18 @@ class Calls:
             fixed = endpoint.signature.fixed_rows
             same = all(array.shape[:1] == (fixed,) for array in tensors.values())
             return {name: array[:1] for name, array in tensors.items()} if same else tensors
-        image = sample_image(seed, *endpoint.probe_size)
+        return self._inputs(endpoint, sample_image(seed, *endpoint.probe_size), seed)
+
+    def on_photos(self, endpoint: Endpoint) -> list[Tensors]:
+        """The outputs for those of our sample photos that the model takes."""
+        outputs = []
+        for photo in PHOTOS if endpoint.recipe else ():
+            with suppress(TagserveError):
+                outputs.append(self.run(endpoint, self._inputs(endpoint, photo.read_bytes(), 0))[1])
+        return outputs
+
+    def _inputs(self, endpoint: Endpoint, image: bytes, seed: int) -> Tensors:
+        assert endpoint.recipe is not None
         fed = feed_image(image, endpoint.signature, endpoint.recipe, self._user, math.inf)
         return fed.inputs | sample_others(seed, endpoint)
 

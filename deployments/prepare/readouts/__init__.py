@@ -6,6 +6,7 @@ from typing import Any
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Readout
 from deployments.contract.settings import Kind, OutputSettings
+from deployments.prepare.companions import LABEL_FILES
 from deployments.prepare.labels import Labels, read_alphabet, read_labels
 from deployments.prepare.readouts.boxes import plan_boxes
 from deployments.prepare.readouts.evidence import Evidence, is_vector
@@ -50,10 +51,16 @@ def plan_readout(
     try:
         readout, said = _try(shown, evidence, settings, folder)
     except LoadError as error:
-        if shown != "raw":
+        if shown != "raw" or _names_labels(settings):
             raise
         readout, said = Readout(), [f"The labels are not used. {error}" if settings.labels else error.message]
     return readout, said + warnings
+
+
+def _names_labels(settings: OutputSettings) -> bool:
+    """Whether the user asked for labels, and did not just leave a file of them in the folder."""
+    labels = settings.labels
+    return Path(labels).name not in LABEL_FILES if isinstance(labels, str) else bool(labels)
 
 
 def _try(
@@ -109,7 +116,7 @@ def _labels(settings: OutputSettings, folder: Path, kind: Kind, evidence: Eviden
 def _why_no_classes(evidence: Evidence) -> str:
     reasons = (evidence.why_no_scores(name) for name, values in evidence.row.items() if is_vector(values))
     why = next(filter(None, reasons), "none has their shape")
-    return f"No output is taken for the scores of classes: {why}. If one is, set `output.kind`."
+    return f"No output is read as classes: {why}. Set `output.kind` to `classes` if one is, or else to `raw`."
 
 
 def _assumptions(readout: Readout, evidence: Evidence, settings: OutputSettings) -> list[str]:
@@ -119,8 +126,8 @@ def _assumptions(readout: Readout, evidence: Evidence, settings: OutputSettings)
             f", box_format: {readout.box_format}, nms: {readout.nms}" if readout.nms else ""
         )
         said.append(
-            f"Its output is assumed to be of the kind `{readout.kind}`, so each prediction holds "
-            f"`outputs` too. If that is right, set `output: {{{lines}}}`. If not, set another kind, or `raw`."
+            f"Its output is assumed to be of the kind `{readout.kind}`. If that is right, set "
+            f"`output: {{{lines}}}`. If not, set another kind, or `raw`."
         )
     others = [
         name

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import BoxLayout, Kind, OutputSettings
+from deployments.contract.settings import Activation, BoxLayout, BoxUnits, Kind, OutputSettings
+from deployments.outputs.boxes import LARGEST_FRACTION, coordinates
 from deployments.prepare.labels import Labels
 from deployments.prepare.readouts.evidence import Evidence, first_is_channels, pick
 
@@ -50,6 +51,22 @@ def _are_chances(values: np.ndarray) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
+def _units(evidence: Evidence, name: str, layout: BoxLayout | None) -> BoxUnits:
+    """Decided once for the model, because one image's boxes may all be tiny and near the corner."""
+    if name == "detection_boxes" or not evidence.recipe or evidence.recipe.feed == "hook":
+        return "fraction"  # as that API has them; the others' boxes are not read
+    values = np.concatenate([[], *(coordinates(each, layout).ravel() for each in evidence.samples(name))])
+    if (values := values[values > 0]).size:  # the rest pad
+        reach = np.quantile(values, 0.99, method="higher")  # of thousands of anchors, a few are wild
+        if not LARGEST_FRACTION / 2 < reach <= LARGEST_FRACTION:
+            return "pixels" if reach > LARGEST_FRACTION else "fraction"
+    raise LoadError(
+        f"The model's answers to sample pictures don't show the units of the boxes in {name!r}. Set "
+        "`output: {box_units: pixels}` if they are pixels of its input, or `output: {box_units: fraction}` "
+        "if they run from 0 to 1."
+    )
+
+
 def plan_boxes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
     row = evidence.row
     if settings.layout == "db":
@@ -57,7 +74,8 @@ def plan_boxes(evidence: Evidence, settings: OutputSettings, labels: Labels, kin
             evidence, settings, kind, lambda name: row[name].squeeze().ndim == 2 and row[name].ndim < 4
         )
         # Some exports hide their sigmoid behind other steps, and logits would leave this range.
-        activation = settings.activation or ("none" if _are_chances(row[name]) else "sigmoid")
+        usual: Activation = "none" if all(map(_are_chances, evidence.samples(name))) else "sigmoid"
+        activation = evidence.still_to_apply(name, settings.activation, usual)
         first = first_is_channels(row[name].shape)
         return {"tensor": name, "layout": "db", "activation": activation, "channels_first": first}
     if layout := settings.layout or yolo_layout(evidence):
@@ -73,7 +91,7 @@ def plan_boxes(evidence: Evidence, settings: OutputSettings, labels: Labels, kin
             "tensor": name,
             "layout": layout,
             "box_format": settings.box_format or "cxcywh",
-            "box_units": settings.box_units,
+            "box_units": settings.box_units or _units(evidence, name, layout),
             "nms": settings.nms or _USUAL_NMS,
         }
     name = pick(
@@ -119,8 +137,8 @@ def plan_boxes(evidence: Evidence, settings: OutputSettings, labels: Labels, kin
         "classes": settings.classes or beside("classes", "class_id", "label"),
         "count": "num_detections" if "num_detections" in row else None,
         "box_format": box_format,
-        "box_units": settings.box_units or ("fraction" if name == "detection_boxes" else None),
-        "activation": settings.activation or "none",
+        "box_units": settings.box_units or _units(evidence, name, None),
+        "activation": evidence.still_to_apply(scores, settings.activation, "none") if scores else "none",
         "nms": nms,
         "has_background": named_background or (is_softmax and has_anchors(evidence) and not labels),
         "landmarks": settings.landmarks,

@@ -14,31 +14,100 @@ from deployments.prepare.formats.base import LastStep
 
 _NO_SCORES = re.compile(r"(?i)(?<![a-z])(b?box(es)?|(embedding|landmark|keypoint|coord)s?)(?![a-z])")
 _SCORES = re.compile(r"(?i)logit|prob|score|class")
+# Operations, named as `Facts.last_ops` gives them.
+_BOUNDING = {
+    "softmax",
+    "sigmoid",
+    "logistic",
+    "hardsigmoid",
+    "tanh",
+    "exp",
+    "relu6",
+    "relu0to1",
+    "clip",
+    "clipbyvalue",
+    "minimum",
+}
+_SORTING = {"topk", "topkv2"}
+_PICKING_ONE = {"max", "reducemax", "argmax"}
+_LOOPS = {"while", "statelesswhile", "exit", "loop", "scan"}  # which may hide any of those
 
 
 @dataclass(frozen=True)
 class Evidence:
-    row: Tensors
-    """The outputs for one input, without their batch axis."""
+    rows: list[Tensors]
+    """The outputs for each probe and sample photo, without their batch axis."""
     last_steps: dict[str, LastStep | None]
+    last_ops: dict[str, set[str]]
     recipe: Recipe | None
     size: tuple[int, int]
-    """The height and width of the image that gave the row."""
+    """The height and width of the image that gave the first row."""
     classes_skip_background: bool = False
     ctc_classes: int | None = None
     """The number of classes, blank included, where the graph decodes CTC itself."""
 
+    @property
+    def row(self) -> Tensors:
+        return self.rows[0]
+
+    def samples(self, name: str) -> list[np.ndarray]:
+        """An output's values for each input, unless they are empty or hold NaN."""
+        found = (row[name] for row in self.rows)
+        return [each for each in found if each.size and each.dtype != object and not np.isnan(each).any()]
+
     def activation(self, name: str) -> Activation:
-        """The one that the model has already applied."""
-        values, step = self.row[name], self.last_steps[name]
-        if step in ("softmax", "sigmoid"):
+        """The one that the model has already applied. Whatever always adds up to 1 counts as a softmax."""
+        if (step := self.last_steps[name]) in ("softmax", "sigmoid"):
             return step
-        by_hand = step == "division" and values.size > 1 and values.min() >= 0
-        return "softmax" if by_hand and np.allclose(values.sum(axis=-1), 1, atol=1e-4) else "none"
+        samples = self.samples(name)
+        return "softmax" if samples and all(map(_add_up_to_one, samples)) else "none"
+
+    def still_to_apply(self, name: str, stated: Activation | None, usual: Activation) -> Activation:
+        """The activation that makes chances of an output. A second one would flatten every score."""
+        if self.activation(name) != "none" or self.row[name].dtype.kind != "f":
+            return "none"
+        samples = self.samples(name)
+        if samples and self.last_ops[name] & _BOUNDING and all(each.min() >= 0 for each in samples):
+            if (most := max(each.max() for each in samples)) <= 1 + 1e-3:  # as the mean of two sigmoids
+                return "none"
+            if not stated and usual != "none":
+                raise LoadError(
+                    f"{name!r} has been through an activation, but reaches {most:.3g}, so it holds no "
+                    "chances. Set `output: {activation: none}` to keep its values, or "
+                    f"`output: {{activation: {usual}}}` if they are logits."
+                )
+        return stated or usual
+
+    def is_ranked(self, name: str) -> bool:
+        """Whether a vector holds the best scores in order, so that a place in it is no class number."""
+        ops, values = self.last_ops[name], self.row[name]
+        if not is_vector(values) or any((np.diff(each.ravel()) > 0).any() for each in self.samples(name)):
+            return False
+        if not self.classes_beside(name):
+            return (
+                bool(ops & _SORTING)
+                and values.size > 1
+                and self.last_steps[name] not in ("softmax", "sigmoid")
+            )
+        if values.size == 1:
+            return bool(ops & (_SORTING | _PICKING_ONE)) and self.last_steps[name] != "sigmoid"
+        return bool(ops & (_SORTING | _LOOPS))
+
+    def classes_beside(self, name: str) -> list[str]:
+        """The outputs that have a name or a whole number for each of a vector's values."""
+
+        def holds_classes(other: str) -> bool:
+            if other == name or self.row[other].size != self.row[name].size:
+                return False
+            return all(np.array_equal(each, np.floor(each)) for each in self.samples(other))
+
+        return list(filter(holds_classes, self.row))
 
     def why_no_scores(self, name: str) -> str | None:
         """What shows that a vector holds neither the chances of classes nor their logits."""
         values, step = self.row[name], self.last_steps[name]
+        if self.is_ranked(name) and not self.classes_beside(name):
+            return "it is sorted, and no output says which class each score is for"
         if step == "softmax":
             return None
         if _NO_SCORES.search(name) and not _SCORES.search(name):
@@ -51,6 +120,12 @@ class Evidence:
             if is_unit and self.activation(name) == "none"
             else None
         )
+
+
+def _add_up_to_one(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f" or values.size < 2 or values.min() < 0:
+        return False
+    return np.allclose(values.squeeze().sum(axis=-1, dtype=float), 1, atol=1e-4)
 
 
 def is_vector(values: np.ndarray) -> bool:

@@ -31,7 +31,7 @@ def shown_kind(evidence: Evidence, settings: OutputSettings) -> Kind:
     if vectors and settings.labels:
         return "classes"
     ended = [name for name in names if evidence.activation(name) != "none"]
-    if len(ended) != 1:
+    if len(ended) != 1 or evidence.is_ranked(ended[0]):
         return "raw"
     # With several heads, reading one as classes would hide the others. Its own logits are no loss.
     scores, activation = row[ended[0]], evidence.activation(ended[0])

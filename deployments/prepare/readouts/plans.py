@@ -7,6 +7,7 @@ import numpy as np
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import Activation, Kind, OutputSettings
+from deployments.outputs.classes import in_class_order
 from deployments.prepare.labels import Labels
 from deployments.prepare.readouts.evidence import Evidence, first_is_channels, is_vector, pick
 
@@ -20,17 +21,42 @@ def plan_classes(evidence: Evidence, settings: OutputSettings, labels: Labels, k
         lambda name: is_vector(row[name]) or (row[name].dtype == np.uint8 and row[name].ndim == 1),
         lambda name: not evidence.why_no_scores(name),
         lambda name: max(row[name].size, 2) == len(labels),
+        lambda name: (
+            not any(name in evidence.classes_beside(each) for each in filter(evidence.is_ranked, row))
+        ),
+        lambda name: not evidence.is_ranked(name),
         lambda name: evidence.activation(name) != "none",
     )
     count = row[name].size
+    classes = (
+        _classes_of_ranks(evidence, settings, labels, name)
+        if settings.classes or evidence.is_ranked(name)
+        else None
+    )
     if count == 1 and len(labels) == 1:
         labels = {0: f"not {labels[min(labels)]}", 1: labels[min(labels)]}
     _check_count(labels, max(count, 2), settings)
-    if evidence.activation(name) != "none" or row[name].dtype.kind != "f":
-        activation: Activation = "none"  # applying it again would flatten every score
+    activation = evidence.still_to_apply(name, settings.activation, "sigmoid" if count == 1 else "softmax")
+    return {"tensor": name, "activation": activation, "labels": labels, "classes": classes}
+
+
+def _classes_of_ranks(evidence: Evidence, settings: OutputSettings, labels: Labels, name: str) -> str:
+    """The output that says which class each of the sorted scores in `name` is for."""
+    count, problem = evidence.row[name].size, "no output says which class each is for"
+    if count < max(len(labels), 2):
+        problem = f"it has only the best {count}, and tagserve needs one for each class"
     else:
-        activation = settings.activation or ("sigmoid" if count == 1 else "softmax")
-    return {"tensor": name, "activation": activation, "labels": labels}
+        for other in [settings.classes] if settings.classes else evidence.classes_beside(name):
+            try:
+                for row in evidence.rows:
+                    in_class_order(row[name].reshape(-1), row[other], labels)
+                return other
+            except ValueError as error:
+                problem = f"{other!r} does not place them: {error}"
+    raise LoadError(
+        f"{name!r} holds scores that are sorted, but {problem}. Set `output: {{kind: raw}}` to get the "
+        "model's outputs as they are."
+    )
 
 
 def _check_count(labels: Labels, classes: int, settings: OutputSettings) -> None:
@@ -78,7 +104,7 @@ def plan_text(evidence: Evidence, settings: OutputSettings, labels: Labels, kind
             f"output.alphabet has {len(alphabet)} characters, but the model has {classes} classes. "
             f"Give {classes - 1}, or give {classes} and say which is the blank with `output.blank`."
         )
-    activation = "none" if evidence.activation(name) == "softmax" else "softmax"
+    activation = evidence.still_to_apply(name, settings.activation, "softmax")
     return {"tensor": name, "alphabet": alphabet, "labels": {}, "activation": activation}
 
 
@@ -98,9 +124,15 @@ def plan_planes(evidence: Evidence, settings: OutputSettings, labels: Labels, ki
     if kind == "mask":
         if row[name].dtype.kind == "f" and (channels > 1 or len(labels) != 1):
             _check_count(labels, max(channels, 2), settings)
-        done = evidence.activation(name) != "none"
-        usual = "none" if evidence.last_steps[name] == "relu" else "sigmoid"  # a ReLU gives no logits
-        return values | {"activation": "none" if done else settings.activation or usual}
+        if settings.threshold is not None and (channels > 1 or row[name].dtype.kind != "f"):
+            why = f"each pixel of {name!r} gets its best class"
+            raise LoadError(f"The setting output.threshold can't be applied, because {why}. Remove it.")
+        if channels > 1:  # the best class is the same under any activation
+            return values
+        usual: Activation = (
+            "none" if evidence.last_steps[name] == "relu" else "sigmoid"
+        )  # a ReLU gives no logits
+        return values | {"activation": evidence.still_to_apply(name, settings.activation, usual)}
     if channels not in (1, 3, 4):
         raise LoadError(f"{name!r} has {channels} channels, so it is no image. Try `kind: mask`.")
     by_step = {"sigmoid": "0..1", "tanh": "-1..1"}.get(evidence.last_steps[name] or "")

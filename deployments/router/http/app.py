@@ -22,6 +22,7 @@ _EXPOSED = (
     "x-request-id",
     "server-timing",
     "tagserve-version",
+    "tagserve-digest",
     "retry-after",
     "inference-header-content-length",
 )
@@ -109,4 +110,8 @@ def _headers(reply: Response, trace: Trace) -> list[tuple[bytes, bytes]]:
         (b"server-timing", trace.server_timing().encode()),
         (b"x-content-type-options", b"nosniff"),
     ]
-    return [*headers, (b"tagserve-version", b"%d" % trace.result.version)] if trace.result else headers
+    if result := trace.result:
+        headers.append((b"tagserve-version", b"%d" % result.version))
+        if result.digest:  # a pipeline has none
+            headers.append((b"tagserve-digest", result.digest.encode()))
+    return headers

@@ -129,7 +129,12 @@ def _classified(endpoint: Endpoint, asked: Output, scores: np.ndarray) -> np.nda
         raise TagserveError("bad_request", f"{asked.name!r} holds no scores to classify. Ask for it plainly.")
     batched = scores.ndim > 1 or (scores.ndim == 1 and asked.name in endpoint.signature.row_outputs)
     rows = scores.reshape(len(scores) if batched else 1, -1)
-    labels = endpoint.readout.labels if asked.name == endpoint.readout.tensor and rows.shape[1] > 1 else {}
+    readout = endpoint.readout
+    is_read = asked.name == readout.tensor
+    if is_read and readout.kind == "classes" and readout.classes:
+        message = f"{asked.name!r} is sorted already, and {readout.classes!r} has its classes."
+        raise TagserveError("bad_request", f"{message} Ask for both plainly.")
+    labels = readout.labels if is_read and rows.shape[1] > 1 else {}
     best = np.argsort(-rows.astype(np.float64), axis=1, kind="stable")[:, : asked.classes].tolist()
     style = "f" if scores.dtype.kind == "f" else "d"
     texts = [

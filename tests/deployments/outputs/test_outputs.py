@@ -71,7 +71,7 @@ def test_labels_keep_their_order_and_are_counted(tmp_path):
     ],
 )
 def test_ctc_text(tmp_path, settings, steps, text):
-    assert Loaded(fixed(tmp_path, f"output: {{{settings}}}", y=np.eye(4)[steps])).predict(png(0)) == {
+    assert Loaded(fixed(tmp_path, f"output: {{{settings}}}", y=np.eye(4)[steps] - 0.5)).predict(png(0)) == {
         "text": text,
         "confidence": pytest.approx(np.e / (np.e + 3)),
     }

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -45,11 +46,28 @@ def slow(image, prediction):
         calls.write(".")
     time.sleep(0.05)
 
+def middle(image, prediction):
+    return {"boxes": [{"x1": 40, "y1": 30, "x2": 100, "y2": 80}]}
+
+def postprocess(outputs):
+    small = {"x1": 1, "y1": 1, "x2": 5, "y2": 5, "score": 0.2}
+    return {"boxes": [small, {"x1": 10, "y1": 5, "x2": 30, "y2": 25, "score": 0.9, "landmarks": [[12, 6]]}]}
+
+def find(image, prediction):
+    return postprocess({})
+
+def lift(image, box):
+    return box | box["models"]["hooked"]
+
+def elsewhere(image, box):
+    return {"x1": 0, "boxes": [[1, 2, 3, 4]], "models": 7}
+
 def nonsense(image, prediction):
     return {"boxes": 7}
 """
 PHOTO = Image.fromarray(pixels(0, 90, 120))
 BOXES = "{python: 'steps.py:boxes'}"
+IN_MIDDLE = "{python: 'steps.py:middle'}, crop"
 _names = (f"made{number}" for number in itertools.count())
 
 
@@ -66,6 +84,10 @@ def made(tmp_path_factory):
         folder / "mask", lambda x: {"y": tf.nn.softmax(x)}, "image: {scale: 0..1}", x=[None, 32, 32, 3]
     )
     models.write(folder / "steps.py", FUNCTIONS)
+    models.save(made["one"], folder / "hooked.keras", "module: steps.py")
+    for tag, steps in {"by_python": "{python: 'steps.py:find'}", "by_models": "{models: [hooked]}"}.items():
+        models.write(folder / f"{tag}.yaml", f"steps: [{steps}]")
+    models.write(folder / "odd.yaml", "steps: [{python: 'steps.py:elsewhere'}]")
     prepare_all(folder)
     return made
 
@@ -213,6 +235,55 @@ def test_boxes_found_in_a_crop_are_in_the_original_s_pixels(ask):
     ImageDraw.Draw(picture).rectangle((26, 36, 33, 43), "black")
     (inner,) = ask(f"{BOXES}, crop, {{model: lines}}", picture)["boxes"][0]["models"]["lines"]["boxes"]
     assert ((inner["x1"] + inner["x2"]) / 2, (inner["y1"] + inner["y2"]) / 2) == pytest.approx((30, 40))
+
+
+@pytest.mark.parametrize(
+    ("steps", "path"),
+    [
+        ("{model: hooked}", ["hooked"]),
+        ("{model: by_python}", ["by_python"]),
+        ("{python: 'steps.py:find'}", []),
+        ("{model: hooked}, {python: 'steps.py:lift'}", []),
+        ("{model: by_models}", ["by_models", "hooked"]),
+    ],
+)
+def test_so_are_those_of_hooks_functions_and_inner_pipelines_and_the_best_is_cut(ask, made, steps, path):
+    later = ", {crop: {max_boxes: 1}}, {model: one}" * (len(path) < 2)
+    (answer,) = ask(f"{IN_MIDDLE}, {steps}{later}")["boxes"]
+    for tag in path:
+        answer = answer["models"][tag]
+    worse, best = answer["boxes"]
+    assert [best[key] for key in ("x1", "y1", "x2", "y2", "landmarks")] == [50, 35, 70, 55, [[52, 36]]]
+    if later:
+        expected = by_keras(made["one"], PHOTO.crop((50, 35, 70, 55)))
+        assert "models" not in worse and scores(best["models"]["one"]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_what_a_function_writes_in_another_form_is_left_alone_and_moves_no_box(ask):
+    (box,) = ask(f"{IN_MIDDLE}, {{model: odd}}")["boxes"]
+    assert box["models"]["odd"] == {"x1": 0, "boxes": [[1, 2, 3, 4]], "models": 7}
+    assert ask(f"{IN_MIDDLE}, {{python: 'steps.py:elsewhere'}}")["boxes"][0]["x1"] == 40
+
+
+def test_an_ensemble_never_pairs_scores_with_a_new_version_s_other_labels(made):
+    models.write(made["folder"] / "both.yaml", "steps: [{models: [one, two], combine: mean}]")
+
+    async def dispatch():
+        with Folder(offline.scan(str(made["folder"]))) as folder:
+            for tag in ("both", "other"):
+                folder.open(tag)
+            rolled_out = folder.table.models | {"two": folder.table.models["other"]}
+            folder.dispatcher.update(replace(folder.table, models=rolled_out))
+            return await folder.dispatcher.dispatch(Request("both", [encoded(PHOTO)]))
+
+    (answer,) = asyncio.run(dispatch()).predictions
+    assert answer.code == "model_error" and "same labels" in answer.message
+
+
+def test_a_model_s_setting_fails_a_pipeline(ask, made):
+    models.write(made["folder"] / "strict.yaml", "steps: [{model: one}]\noutput: {threshold: 0.9}")
+    with pytest.raises(TagserveError, match="`output` can't be applied"):
+        ask("strict")
 
 
 @pytest.mark.parametrize(

@@ -51,18 +51,14 @@ def colour(x):
     ],
     ids=["sigmoid", "argmax", "logits", "relu", "image"],
 )
-def test_a_likely_kind_comes_beside_the_outputs_until_the_settings_name_it(
-    tmp_path, function, field, expected
-):
+def test_a_likely_kind_is_answered_alone_and_raw_gives_the_outputs(tmp_path, function, field, expected):
     loaded = load(tmp_path, function)
     prediction = loaded.predict(png(1))
     np.testing.assert_array_equal(picture(prediction, field), expected)
-    np.testing.assert_allclose(
-        prediction["outputs"]["y"], function(np.float32([pixels(1) / 255]))[0], atol=1e-6
-    )
+    np.testing.assert_allclose(loaded.raw(png(1)), function(np.float32([pixels(1) / 255]))[0], atol=1e-6)
     assert f"kind: {field}" in loaded.said and not loaded.warnings
     named = load(tmp_path, function, f"output: {{kind: {field}}}")
-    assert named.predict(png(1)) == {field: prediction[field]} and "kind" not in named.said
+    assert named.predict(png(1)) == prediction and "kind" not in named.said
     assert list(load(tmp_path, function, "output: {kind: raw}").predict(png(1))) == ["outputs"]
 
 
@@ -85,6 +81,8 @@ def test_labels_that_fit_make_no_classes_of_what_is_something_else(tmp_path, fun
     loaded = load(tmp_path, function, **{"labels.txt": "a\nb\nc"})
     assert list(loaded.predict(png(1))) == ["outputs"] and why in loaded.said and "output.kind" in loaded.said
     assert len(load(tmp_path, function, "output: {kind: classes}").predict(png(1))["classes"]) == 3
+    models.write(tmp_path / "model.yaml", "output: {labels: [a, b, c]}")  # which asks for classes
+    assert why in refusal(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +100,7 @@ def test_labels_under_other_names(tmp_path, name, text):
     prediction = load(tmp_path, lambda x: tf.nn.softmax(colour(x)), **{name: text}).predict(blue)
     assert list(prediction) == ["classes"] and prediction["classes"][0]["label"] == "c"
     from_logits = load(tmp_path, colour).predict(blue)
-    assert from_logits["classes"][0]["label"] == "c" and from_logits["outputs"]["y"].tolist() == [0, 0, 1]
+    assert from_logits["classes"][0]["label"] == "c" and list(from_logits) == ["classes"]
 
 
 @pytest.mark.parametrize("name", ["mailbox", "landmark_logits", "features"])
@@ -129,7 +127,7 @@ def test_text_is_known_by_its_vocabulary_and_its_image_is_transposed(tmp_path):
     loaded = load(tmp_path, reader, shape=(None, 32, 8, 1), **{"vocab.txt": "[UNK]\na\n \nb\n"})
     prediction = loaded.predict(encoded(line))
     chances = reader(np.float32(line.T[None, ..., None] / 255))[0].numpy().max(-1)
-    assert prediction["text"] == "aa b" and "outputs" in prediction
+    assert prediction["text"] == "aa b" and "outputs" not in prediction
     assert prediction["confidence"] == pytest.approx(chances[[0, 2, 3, 5]].min(), abs=1e-5)
     (tmp_path / "vocab.txt").unlink()
     assert "output.alphabet" in " ".join(Loaded(tmp_path).manifest.notes)
@@ -189,14 +187,32 @@ def test_landmarks_are_in_the_photo_s_pixels(tmp_path, form, points):
         ("image: {crop_fraction: 0.9}", "image.crop_fraction"),
         ("output: {blank: 0, scale: 0..1}", "output.blank, output.scale"),
         ("graph: {inputs: [x]}", "graph.inputs"),
-        ("graph: {outputs: [dence]}", "graph.outputs"),
+        ("graph: {outputs: [dence]}", "no layer 'dence'"),
+        ("output: {kind: classes, nms: 0.5}", "output.nms"),
     ],
 )
-def test_a_setting_that_has_no_effect_is_named(tmp_path, settings, named):
-    assert (
-        f"{named} has no effect"
-        in Loaded(models.save(models.classifier(), tmp_path / "m.keras", settings)).said
-    )
+def test_a_setting_that_would_change_answers_and_can_t_be_applied_fails(tmp_path, settings, named):
+    assert named in refusal(models.save(models.classifier(), tmp_path / "m.keras", settings))
+
+
+@pytest.mark.parametrize(
+    ("function", "settings", "named"),
+    [
+        (colour, "graph: {inputs: [x]}", "graph.inputs"),
+        (colour, "lambdas: {a: b}", "lambdas"),
+        (tf.nn.softmax, "output: {threshold: 0.9}", "output.threshold"),
+        (always(box=[[3, 3, 9, 9]]), "output: {kind: boxes, threshold: 0.9}", "output.threshold"),
+        (always(y=np.full((6, 9), 9)), "output: {layout: yolov8, landmark_format: xxyy}", "landmark_format"),
+    ],
+)
+def test_so_does_one_that_a_saved_model_or_its_readout_can_t_use(tmp_path, function, settings, named):
+    with pytest.raises(TagserveError, match=f"{named} can't be applied"):
+        load(tmp_path, function, settings, (1, 16, 16, 3))
+
+
+def test_a_setting_that_can_make_no_answer_wrong_is_only_named(tmp_path):
+    assert "trust_code has no effect" in load(tmp_path, colour, "trust_code: true").said
+    assert list(load(tmp_path, colour, "output: {kind: raw, threshold: 1}").predict(png(0))) == ["outputs"]
 
 
 def test_a_model_that_answers_only_nan_does_not_serve(tmp_path):

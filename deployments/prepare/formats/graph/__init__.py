@@ -13,6 +13,9 @@ from deployments.contract.settings import Settings
 from deployments.engines.tensorflow import TensorFlowEngine
 from deployments.prepare.formats.base import Converted, FolderLayout, Format, OpenModel
 
+ENDS = ("graph.inputs", "graph.outputs")
+"""The settings that make a signature of a graph's nodes."""
+
 
 @dataclass(eq=False)
 class GraphFormat(Format):
@@ -22,7 +25,6 @@ class GraphFormat(Format):
     """A pattern for its files' first bytes."""
     layout: FolderLayout | None = None
     parts: str | None = None
-    reads: tuple[str, ...] = ("graph.inputs", "graph.outputs")
     reference_engine: str = TensorFlowEngine.name
 
     def recognises(self, head: bytes) -> bool:

@@ -9,5 +9,4 @@ _ARCHITECTURE = rb"(?:\xef\xbb\xbf)?\s*\{(?!.*(?:" + tfjs.KEYS + rb')).*"class_n
 FORMAT = GraphFormat(
     "keras",
     b"|".join([rb"\x89HDF\r\n\x1a\n", _ARCHIVE, _ARCHITECTURE]),
-    reads=("graph.outputs", "lambdas", "trust_code"),
 )

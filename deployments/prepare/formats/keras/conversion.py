@@ -50,8 +50,13 @@ def convert_file(
             raise several(each.name for each in (file, *copies))
         notes.append(f"{file.name} is served. {copy.name} holds the same weights.")
     with _explaining(file):
-        warnings = _trace(model, file, settings, out)
-    return Converted(f"Keras {file.major} {file.form}", file.saved_by, notes=notes, warnings=warnings)
+        _trace(model, file, settings, out)
+    return Converted(
+        f"Keras {file.major} {file.form}",
+        file.saved_by,
+        notes=notes,
+        applied=("graph.outputs", "lambdas", "trust_code"),
+    )
 
 
 def _open(file: KerasFile, settings: Settings, custom: dict[str, Any]) -> tuple[Any, list[str]]:
@@ -100,14 +105,15 @@ def _load(keras: Any, file: KerasFile, safe: bool) -> Any:
     return model
 
 
-def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> list[str]:
-    """Returns warnings."""
+def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> None:
     specs, structure = _inputs(model, file, settings)
     inner = {layer.name: layer for layer in _inner_layers(model)}
     asked = settings.graph.outputs
-    unknown = [name for name in asked if name not in inner]
     seen: dict[str, Any] = {}
-    for name in [] if unknown else asked:
+    for name in asked:
+        if name not in inner:
+            advice = suggestion(name, inner) or f" Its last layers: {listing(reversed(inner), 8)}."
+            raise LoadError(f"graph.outputs: the model has no layer {name!r}.{advice}")
         inner[name].call = _recording(inner[name].call, name, seen)
     # These are the names that each Keras gives when it exports the model itself.
     output_names = getattr(model, "output_names", None) if file.major < 3 else None
@@ -115,7 +121,9 @@ def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> list[s
     def serve(*tensors: Any) -> dict[str, Any]:
         # Said outright, because random augmentation layers are on by default.
         result = model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
-        if seen:
+        if idle := [name for name in asked if name not in seen]:
+            raise LoadError(f"graph.outputs: the model never calls its layer {idle[0]!r}. Name another.")
+        if asked:
             return {name: seen[name] for name in asked}
         if isinstance(result, dict) and not any(map(tf.nest.is_nested, result.values())):
             return result
@@ -129,11 +137,6 @@ def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> list[s
     holder.held = [*function.variables, *_lookup_tables(model)]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(holder, str(out), {"serving_default": function}, options)
-    return [
-        f"graph.outputs has no effect, because the model has no layer {name!r}."
-        + (suggestion(name, inner) or f" Its last layers: {listing(reversed(inner), 8)}.")
-        for name in unknown
-    ]
 
 
 def _inner_layers(model: Any) -> Iterator[Any]:

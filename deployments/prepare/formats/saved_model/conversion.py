@@ -8,6 +8,7 @@ from deployments.contract.settings import Settings
 from deployments.engines.tensorflow.session import read_meta_graphs, write_meta_graph
 from deployments.machine.libraries import first_line, tensorflow
 from deployments.prepare.formats.base import Converted, head_of, only
+from deployments.prepare.formats.graph import ENDS
 from deployments.prepare.formats.graph import edits as edit
 from deployments.prepare.formats.graph.view import VARIABLES, GraphView, node_name
 from deployments.prepare.formats.saved_model import LAYOUT
@@ -43,7 +44,8 @@ def convert(files: list[Path], settings: Settings, module: object, out: Path) ->
             "This SavedModel has no signature to serve. Save it with `model.export()`, "
             "or pass `signatures=` to `tf.saved_model.save`."
         )
-    if settings.graph.outputs or not signatures:
+    applied = ENDS if settings.graph.outputs or not signatures else ()
+    if applied:
         fixed |= add_signature(meta, settings.graph)
     view = GraphView(meta.graph_def)
     for info in (info for each in signatures for info in each.outputs.values()):
@@ -57,7 +59,7 @@ def convert(files: list[Path], settings: Settings, module: object, out: Path) ->
         if (path.parent / folder).is_dir():
             (path.parent / folder).rename(out / folder)
     generation = 2 if meta.HasField("object_graph_def") else 1
-    return Converted(f"TensorFlow {generation} SavedModel", saved_by, fixed)
+    return Converted(f"TensorFlow {generation} SavedModel", saved_by, fixed, applied=applied)
 
 
 def _for_serving(meta_graphs: Any, name: str) -> Any:

@@ -10,6 +10,7 @@ from deployments.contract.settings import GraphSettings, Settings
 from deployments.engines.tensorflow.session import parse, write_meta_graph
 from deployments.machine.libraries import first_line, tensorflow
 from deployments.prepare.formats.base import Converted, head_of, only
+from deployments.prepare.formats.graph import ENDS
 from deployments.prepare.formats.graph import edits as edit
 from deployments.prepare.formats.graph.view import (
     CTC_DECODERS,
@@ -61,7 +62,7 @@ def convert_frozen(graph: Any, name: str, settings: GraphSettings, out: Path) ->
             "Freeze it, or serve its checkpoint (the .meta, .index and .data files)."
         )
     write_meta_graph(meta, out)
-    return Converted("TensorFlow 1 frozen graph", None, fixed)
+    return Converted("TensorFlow 1 frozen graph", None, fixed, applied=ENDS)
 
 
 def _convert_checkpoint(path: Path, settings: GraphSettings, out: Path) -> Converted:
@@ -91,7 +92,7 @@ def _convert_checkpoint(path: Path, settings: GraphSettings, out: Path) -> Conve
     (out / "variables").mkdir()
     for part in parts:
         part.rename(out / "variables" / f"variables{part.name.removeprefix(prefix)}")
-    return Converted("TensorFlow 1 checkpoint", edit.saved_by(stored), fixed)
+    return Converted("TensorFlow 1 checkpoint", edit.saved_by(stored), fixed, applied=ENDS)
 
 
 def add_signature(meta: Any, settings: GraphSettings) -> dict[str, Any]:

@@ -8,5 +8,4 @@ FORMAT = GraphFormat(
     "tfjs",
     rb"(?:\xef\xbb\xbf)?\s*\{.*(?:" + KEYS + rb")",
     parts=r".*\.bin|.*shard\d+(of\d+)?",
-    reads=("graph.inputs", "graph.outputs", "lambdas", "trust_code"),
 )
