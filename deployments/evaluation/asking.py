@@ -9,8 +9,9 @@ from itertools import islice
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.request import Prediction, Request, Result
-from deployments.evaluation.photos import Photos
+from deployments.evaluation.photos import NoImage, Photos
 from deployments.evaluation.truth import Classes
+from deployments.images.decode import is_image
 
 Answer = Prediction | TagserveError
 Ask = Callable[[list[bytes], int, float | None], Awaitable[list[Answer]]]
@@ -29,6 +30,8 @@ class Contestant:
     version: int
     kind: str
     """Of its answers."""
+    has_labels: bool
+    """Without them, its answers name each class by its number."""
     ask: Ask
     warnings: tuple[str, ...] = ()
 
@@ -59,7 +62,7 @@ async def answers(
             if error.code != "too_large":
                 raise
             return [error] if len(files) == 1 else [(await answer(ask, [each]))[0] for each in files]
-        return [next(found) if isinstance(each, bytes) else each for each in files]
+        return [await _blamed(next(found), each) if isinstance(each, bytes) else each for each in files]
 
     async def answer_part(part: list[str]) -> list[tuple[str, list[Answer]]]:
         files = await asyncio.to_thread(lambda: list(map(photos.read, part)))
@@ -80,15 +83,23 @@ async def answers(
         await asyncio.gather(*pending, return_exceptions=True)
 
 
-async def classes_of(ask: Ask, photos: Photos) -> Classes:
+async def _blamed(answer: Answer, file: bytes) -> Answer:
+    """Looks at the file itself, because an engine that fails on a good photo says `bad_image` too."""
+    if isinstance(answer, TagserveError) and not await asyncio.to_thread(is_image, file):
+        return NoImage(answer.code, answer.message)
+    return answer
+
+
+async def classes_of(contestant: Contestant, photos: Photos) -> Classes:
     """As a classifier itself lists them, for the first photo that it answers."""
     problem = f"There is no image in {photos.name}. Check its path."
-    async with aclosing(answers(photos, islice(photos, _MOST_TRIES), [ask], 1, _EVERY_CLASS)) as answered:
+    async with aclosing(
+        answers(photos, islice(photos, _MOST_TRIES), [contestant.ask], 1, _EVERY_CLASS)
+    ) as answered:
         async for name, (answer,) in answered:
             if isinstance(answer, TagserveError):
                 problem = f"None of the first photos in {photos.name} could be answered. {name}: {answer}"
                 continue
             labels = {each["index"]: each["label"] for each in answer.get("classes", ())}
-            is_named = any(label != str(index) for index, label in labels.items())
-            return Classes(labels if is_named else {}, max(labels, default=0) + 1)
+            return Classes(labels if contestant.has_labels else {}, max(labels, default=0) + 1)
     raise LoadError(problem)

@@ -18,6 +18,10 @@ def is_photo(name: str) -> bool:
     return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
 
 
+class NoImage(TagserveError):
+    """The file is no image, so it is left out. Any other error counts as a wrong answer."""
+
+
 class Photos:
     def __init__(self, location: str, labels: str | None = None) -> None:
         """`labels` is a CSV file. By default it is labels.csv in the folder, if there is one."""
@@ -35,8 +39,8 @@ class Photos:
             return self._store.read(f"{self._root}/{name}")
         except OSError as error:
             message = f"{name} can't be read: {cause_of(error)}."
-            if isinstance(error, FileNotFoundError | PermissionError):
-                return TagserveError("bad_image", message)
+            if isinstance(error, FileNotFoundError):  # as a link that leads nowhere
+                return NoImage("bad_image", message)
             raise LoadError(message) from None
 
     def table(self) -> tuple[str, bytes] | None:

@@ -20,11 +20,6 @@ NO_ANSWER = "(no answer)"
 _Z_95 = 1.96
 
 
-def is_unusable(answer: Answer) -> bool:
-    """Then the photo is at fault, and is left out. Any other error is a wrong answer."""
-    return isinstance(answer, TagserveError) and answer.code in ("bad_image", "too_large")
-
-
 @dataclass
 class Scores:
     truth: Truth
@@ -41,7 +36,7 @@ class Scores:
     @classmethod
     async def start(cls, contestant: Contestant, photos: Photos, strict: bool) -> Self:
         """Not `strict` is for a version that is compared with: it may lack a class that is new."""
-        classes = await classes_of(contestant.ask, photos) if contestant.kind == "classes" else None
+        classes = await classes_of(contestant, photos) if contestant.kind == "classes" else None
         return cls(await asyncio.to_thread(read_truth, photos, classes, strict), classes)
 
     @property

@@ -14,8 +14,7 @@ from deployments.evaluation.photos import Photos, is_photo
 Truth = Callable[[str], str | None]
 """From a photo's name to its class's label or its text. None for one that is not labelled."""
 
-_LABEL_TITLE = re.compile(r"(?i)label(?!l?er)|class|category|target|answer|truth|\btext|\bword|transcri")
-_GUESS_TITLE = re.compile(r"(?i)pred|guess")
+_LABEL_TITLES = ("label", "true label", "class", "category", "target", "text")
 _SEVERAL = ""
 
 
@@ -39,22 +38,44 @@ class Classes:
         return self.labels.get(index, str(index))
 
     def find(self, text: str) -> int | None:
-        for key in (text, plain(text)):  # `A` and `a` may be two classes
-            if key in self._by_name:
-                return self._by_name[key]
-        number = re.fullmatch(r"(\d+)(?:[.,]0+)?", text.strip())  # spreadsheets add the decimals
-        return int(number[1]) if number and int(number[1]) < self.count else None
+        """A number is a class's own, unless the labels are other numbers: then it could mean either."""
+        if (index := self._named(text)) is not None:
+            return index
+        if not (number := re.fullmatch(r"0*(\d{1,9})(?:[.,]0+)?", text.strip())):  # spreadsheets add decimals
+            return None
+        if self._has_other_numbers:
+            return self._named(number[1])
+        return int(number[1]) if int(number[1]) < self.count else None
 
-    def take_names(self, folders: list[str]) -> None:
+    def match_folders(self, folders: list[str]) -> dict[str, int | None]:
         """A model with no labels is taken to number its classes as Keras numbers folders."""
         if not self.labels and len(folders) == self.count and None in map(self.find, folders):
             self._name(dict(enumerate(sorted(folders))))
+        found = {name: self.find(name) for name in folders}
+        width = max((len(name) for name in folders if name.isdecimal() and name[0] == "0"), default=1)
+        as_text = sorted(range(self.count), key=lambda index: str(index).zfill(width))
+        for name, index in found.items():
+            if index is not None and self._named(name) is None and as_text[index] != index:
+                raise LoadError(
+                    f"The folders' names can be read in two ways. {name!r} may be class {index}, or class "
+                    f"{as_text.index(index)} if training sorted the names as text, as Keras does. List the "
+                    "names in the model's order in its labels.txt, or give each photo's class in a CSV file."
+                )
+        return found
+
+    def _named(self, text: str) -> int | None:
+        return self._by_name.get(text, self._by_name.get(plain(text)))  # `A` and `a` may be two classes
 
     def _name(self, labels: dict[int, str]) -> None:
         self.labels = labels
-        self._by_name = {plain(label.split(",")[0]): index for index, label in labels.items()}
-        self._by_name |= {plain(label): index for index, label in labels.items()}
-        self._by_name |= {label: index for index, label in labels.items()}
+        self._has_other_numbers = any(each.isdecimal() and int(each) != at for at, each in labels.items())
+        self._by_name: dict[str, int | None] = {}
+        for spelling in (lambda label: plain(label.split(",")[0]), plain, str):  # the stricter wins
+            spelt: dict[str, int | None] = {}
+            for index, label in labels.items():
+                earlier = spelt.get(key := spelling(label), index)
+                spelt[key] = earlier if earlier is not None and labels[earlier] == label else None
+            self._by_name |= spelt
 
 
 def read_truth(photos: Photos, classes: Classes | None, strict: bool = True) -> Truth:
@@ -64,8 +85,7 @@ def read_truth(photos: Photos, classes: Classes | None, strict: bool = True) -> 
     if classes is None:
         return lambda photo: None
     folders = sorted({photo.partition("/")[0] for photo in photos if "/" in photo})
-    classes.take_names(folders)
-    found = {name: classes.find(name) for name in folders}
+    found = classes.match_folders(folders)
     if strict and (unknown := [name for name in folders if found[name] is None]):
         raise UnknownFolders(unknown, classes, every_one=unknown == folders)
     labels = {name: name if index is None else classes.label(index) for name, index in found.items()}
@@ -75,7 +95,7 @@ def read_truth(photos: Photos, classes: Classes | None, strict: bool = True) -> 
 def _from_csv(
     file: str, data: bytes, photos: Photos, classes: Classes | None, strict: bool
 ) -> dict[str, str]:
-    """The columns are told by what they hold, so titles, their order and extra ones don't matter."""
+    """The column of files is the one that names most photos, with whichever delimiter that takes."""
     text, by_name = decode_text(data, file), dict[str, str]()
     for photo in photos:
         name = posixpath.basename(photo)
@@ -107,11 +127,8 @@ def _from_csv(
         at for at, (_, row) in enumerate(rows) if len(row) > file_column and is_entry(row[file_column])
     )
     titles, entries = rows[first - 1][1] if first else [], rows[first:]
-    columns = _label_columns(titles, [row for _, row in entries], file_column, classes or Classes({}, 0))
-    if len(columns) > 1 and titles:
-        where, names = f"{file}, line {rows[first - 1][0]}", listing(titles[at] for at in columns)
-        raise LoadError(f"{where}: the labels could be in any of {names}. Keep one column of labels.")
-    label_column = columns[0]
+    first_row = f"{file}, line {rows[first - bool(titles)][0]}"
+    label_column = _label_column(titles, entries[0][1], file_column, first_row)
 
     truth: dict[str, str] = {}
     for line, row in entries:
@@ -140,27 +157,18 @@ def _from_csv(
     return truth
 
 
-def _label_columns(titles: list[str], rows: list[list[str]], file_column: int, classes: Classes) -> list[int]:
-    """Several, if they fit equally well and say different things."""
-
-    def cells(column: int) -> list[str]:
-        return [row[column] for row in rows if column < len(row)]
-
-    def fitness(column: int) -> tuple[bool, bool, bool, bool, int]:
-        title, found = "".join(titles[column : column + 1]), list(map(classes.find, cells(column)))
-        known = [cell for cell, index in zip(cells(column), found, strict=True) if index is not None]
-        counts_rows = len(found) > 2 and found in (list(range(len(found))), list(range(1, len(found) + 1)))
-        return (
-            not _GUESS_TITLE.search(title),
-            2 * sum(not cell[:1].isdecimal() for cell in known) > len(found),  # numbers may start at 1
-            bool(_LABEL_TITLE.search(title)),
-            bool(known) and not counts_rows,
-            len(known),
+def _label_column(titles: list[str], row: list[str], file_column: int, where: str) -> int:
+    """The one with a known title, or else the only one beside the files. `row` is the first entry."""
+    names = titles if len(titles) > 1 else row  # a lone cell above the table is a heading
+    others = [at for at, name in enumerate(names) if name and at != file_column]
+    titled = [at for at in others if names is titles and plain(names[at]) in map(plain, _LABEL_TITLES)]
+    columns = titled or others or [at for at in range(len(row)) if at != file_column]
+    if len(columns) != 1:
+        raise LoadError(
+            f"{where}: the labels could be in any of {listing(repr(names[at]) for at in others)}. Title the "
+            f"right column `label`, and give no other column one of the titles {listing(_LABEL_TITLES)}."
         )
-
-    fits = {at: fitness(at) for at in range(max(map(len, rows))) if at != file_column}
-    best = [at for at in fits if fits[at] == max(fits.values())]
-    return best[:1] + [at for at in best[1:] if at < len(titles) and cells(at) != cells(best[0])]
+    return columns[0]
 
 
 def _rows(text: str, delimiter: str, name: str) -> list[tuple[int, list[str]]]:

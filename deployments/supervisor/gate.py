@@ -175,7 +175,8 @@ class Gate:
         def contestant(each: Revision) -> Contestant:
             assert each.manifest
             ask = ask_through(self._dispatcher.dispatch, _tag(each), each.source.version)
-            return Contestant(each.source.version, each.manifest.default.readout.kind, ask)
+            readout = each.manifest.default.readout
+            return Contestant(each.source.version, readout.kind, bool(readout.labels), ask)
 
         def let_load() -> None:
             revision.gate = "trial"

@@ -6,8 +6,8 @@ from contextlib import aclosing
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.settings import EvaluationSettings
 from deployments.evaluation.asking import Contestant, answers
-from deployments.evaluation.photos import Photos
-from deployments.evaluation.scores import SCORED_KINDS, Scores, is_unusable
+from deployments.evaluation.photos import NoImage, Photos
+from deployments.evaluation.scores import SCORED_KINDS, Scores
 from deployments.supervisor.verdicts import Verdict
 
 _CLIENTS = 2  # few, since callers use the same replicas
@@ -40,12 +40,14 @@ async def _score(contestant: Contestant, photos: Photos, strict: bool) -> Scores
     labelled, unusable, example = (name for name in photos if scores.truth(name) is not None), 0, ""
     async with aclosing(answers(photos, labelled, [contestant.ask], _CLIENTS)) as answered:
         async for name, (answer,) in answered:
-            if is_unusable(answer):
+            if isinstance(answer, NoImage):
                 unusable, example = unusable + 1, f"{name}: {answer}"
             else:
                 scores.add(name, answer)
     if unusable > _MOST_UNUSABLE * (unusable + scores.photos):
-        raise LoadError(f"Version {contestant.version} can't use {unusable} of the photos, such as {example}")
+        raise LoadError(
+            f"{unusable} of the photos are no images. Replace or remove them, beginning with {example}"
+        )
     if not scores.photos:
         raise LoadError(
             f"No photo in {photos.name} is labelled. Put them in a folder per class, or add labels.csv."

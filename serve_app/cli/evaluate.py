@@ -75,6 +75,10 @@ def command(
         except OSError as error:
             raise LoadError(f"{report} can't be written: {cause_of(error)}. Choose another place.") from None
         say(f"\nThe report is in {report}.", error=True)
+    if min_accuracy is not None and figures["unusable"] >= figures["photos"]:
+        message = f"--min-accuracy is not met, since {figures['unusable']:,} of the photos are no images"
+        say(f"{message} and only {figures['photos']:,} were scored. Replace or remove them.", error=True)
+        sys.exit(_TOO_INACCURATE)
     if min_accuracy is not None and figures["accuracy"] < min_accuracy:
         say(f"The accuracy, {figures['accuracy']:.2%}, is below {min_accuracy:.2%}.", error=True)
         sys.exit(_TOO_INACCURATE)

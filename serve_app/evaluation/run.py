@@ -11,8 +11,8 @@ from typing import Any
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.evaluation.agreement import agree
 from deployments.evaluation.asking import Answer, Contestant, answers
-from deployments.evaluation.photos import Photos
-from deployments.evaluation.scores import SCORED_KINDS, Scores, difference_interval, is_unusable
+from deployments.evaluation.photos import NoImage, Photos
+from deployments.evaluation.scores import SCORED_KINDS, Scores, difference_interval
 from deployments.evaluation.truth import UnknownFolders
 
 MOST_EXAMPLES = 48
@@ -116,7 +116,7 @@ class Evaluation:
         return bool(self.scores) and self.scores[0].truth(photo) is not None
 
     def _groups(self, photo: str, by_version: list[Answer]) -> Iterator[str]:
-        if all(map(is_unusable, by_version)):
+        if any(isinstance(each, NoImage) for each in by_version):
             yield "unusable"
             return
         yield "answered"

@@ -43,7 +43,11 @@ async def in_folder(
         endpoints = {each: dispatcher.resolver.resolve(tag, each)[1].manifest.default for each in numbers}
         yield [
             Contestant(
-                number, each.readout.kind, ask_through(dispatcher.dispatch, tag, number), each.warnings
+                number,
+                each.readout.kind,
+                bool(each.readout.labels),
+                ask_through(dispatcher.dispatch, tag, number),
+                each.warnings,
             )
             for number, each in endpoints.items()
         ]
@@ -73,4 +77,7 @@ def _served(model: AsyncModel, about: dict[str, Any], version: int) -> Contestan
         )
         return [each if isinstance(each, TagserveError) else dict(each.data) for each in answers]
 
-    return Contestant(version, loaded[version]["output"]["kind"], ask, tuple(loaded[version]["warnings"]))
+    output = loaded[version]["output"]
+    return Contestant(
+        version, output["kind"], bool(output["labels"]), ask, tuple(loaded[version]["warnings"])
+    )
