@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -80,8 +80,9 @@ class Columns:
     def __init__(self, kind: str, top_k: int) -> None:
         """`kind` is the model's, or `row` or `picture` for a list that says where each answer is kept."""
         ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-        own = [name + rank for rank in ranks for name in ("label", "score")] if kind == "classes" else None
-        self._own = own or [kind if kind in ("text", "row", "picture") else "prediction"]
+        self._kind = kind if kind in ("classes", "text", "row", "picture") else "prediction"
+        by_rank = [name + rank for rank in ranks for name in ("label", "score")]
+        self._own = by_rank if kind == "classes" else [self._kind]
         self.names = ["file", "model", "version", *self._own, "error"]
 
     def cells(self, file: str, tag: str, answer: Answer) -> list[object]:
@@ -90,10 +91,18 @@ class Columns:
         cells = [file, tag, answer.version, *self._own_cells(answer)]
         return cells + [None] * (len(self.names) - len(cells))
 
-    def _own_cells(self, answer: Prediction) -> list[object]:
-        if self._own[0] == "label":
-            return [cell for each in answer.classes for cell in (each.label, each.score)]
-        return [json.dumps(answer.data) if self._own == ["prediction"] else answer.data.get(self._own[0])]
+    def check(self, answer: Answer) -> None:
+        """Raises for an answer of another kind, as a canary may give. A pipeline may skip its last step."""
+        if isinstance(answer, Prediction) and not (
+            self._kind in (*answer.data, "prediction") or answer.versions
+        ):
+            message = f"Version {answer.version} gives no `{self._kind}` for these columns."
+            raise TagserveError("model_error", f"{message} Pass --version, or use --format jsonl.")
+
+    def _own_cells(self, answer: Prediction) -> Sequence[object]:
+        if self._kind == "classes":  # a pipeline's step may give more than --top-k
+            return [cell for each in answer.classes for cell in (each.label, each.score)][: len(self._own)]
+        return [json.dumps(answer.data) if self._kind == "prediction" else answer.data.get(self._kind)]
 
 
 class Csv:
@@ -103,6 +112,7 @@ class Csv:
         self.header = self.opening = _line(self._columns.names)
 
     def write(self, file: str, answer: Answer) -> str:
+        self._columns.check(answer)
         return _line(self._columns.cells(file, self._tag, answer))
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
@@ -124,6 +134,11 @@ class Csv:
             yield None
             for cells in csv.reader(noted(), strict=True):
                 unread.clear()
+                if "label" in names and len(cells) > len(names) and len(cells) % 2:
+                    cells = [
+                        *cells[: len(names) - 1],
+                        "",
+                    ]  # 0.1.0 wrote all of a step's `top_k`, and no error
                 if any(cells) and len(cells) != len(self._columns.names):
                     raise ValueError(f"it has {len(cells)} cells instead of {len(self._columns.names)}")
                 plain = [cell.removeprefix(_MARK) for cell in cells]

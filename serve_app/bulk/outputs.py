@@ -31,6 +31,15 @@ def refuse_early(path: Path | None, form: str, drawn: Path | None, root: Path, r
         refuse_existing(path)
 
 
+def resumes_tensors(path: Path | None, form: str, run: Run) -> bool:
+    """A Parquet file of tensors goes on with tensors, even if the model's kind of answer is now known."""
+    if not (path and form == "parquet" and run.resume):
+        return False
+    from serve_app.bulk.parquet import holds_tensors
+
+    return holds_tensors(path)
+
+
 def open_outputs(
     path: Path | None,
     form: str,
@@ -48,8 +57,8 @@ def open_outputs(
     if form == "png" and kind not in ("mask", "image"):
         message = f"A folder of PNGs is for masks and images, but these answers are of the kind `{kind}`."
         raise TagserveError("bad_request", f"{message} Name a file, or use --draw.")
-    columns = "raw" if about["output"].get("inferred") else kind  # which has room for `outputs`
-    specs = about["signatures"][about["signature"]]["outputs"] if columns == "raw" else {}
+    gives_tensors = options["raw"] or (kind == "raw" and "steps" not in about)
+    specs = about["signatures"][about["signature"]]["outputs"] if gives_tensors else {}
     tensors = {name: TensorSpec(graph_name=name, **spec) for name, spec in specs.items()}
 
     outputs: list[Output] = []
@@ -60,11 +69,9 @@ def open_outputs(
     elif path and form == "parquet":
         from serve_app.bulk.parquet import ParquetOutput
 
-        outputs.append(ParquetOutput(path, Columns(columns, options["top_k"]), tensors, run))
+        outputs.append(ParquetOutput(path, Columns(kind, options["top_k"]), tensors, run))
     elif form in ("csv", "jsonl"):
         outputs.append(
-            Ledger(
-                path, JsonLines(run.tag) if form == "jsonl" else Csv(run.tag, columns, options["top_k"]), run
-            )
+            Ledger(path, JsonLines(run.tag) if form == "jsonl" else Csv(run.tag, kind, options["top_k"]), run)
         )
     return [*outputs, PictureOutput(drawn, root, ".jpg", draw, run)] if drawn else outputs

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from pyarrow import parquet
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from deployments.machine.libraries import first_line
+from serve_app.bulk.digests import Digests
 from serve_app.bulk.formats import Answer, Columns, JsonLines
 from serve_app.bulk.ledger import Ledger, Output, Run, Seen
 from serve_app.client.results import Prediction
@@ -29,7 +31,7 @@ class ParquetOutput(Output):
         self._ledger = Ledger(self._partial, JsonLines(run.tag), run)
         self.seen, self._joined = self._ledger.seen, Seen()
         # It tells a resumed run its columns. Under the real name, it would pass for a result with no rows.
-        self._empty = path.with_name(f"{path.name}.columns")
+        self._empty = _columns_file(path)
         if not (run.resume and (path.exists() or self._empty.exists())):
             parquet.write_table(self._schema.empty_table(), self._empty)
         self._earlier = self._empty if self._empty.exists() else path
@@ -42,14 +44,16 @@ class ParquetOutput(Output):
             raise TagserveError(
                 "bad_request", f"{message} Repeat the first command, or name a new file."
             ) from None
+        self._digests = Digests(path, is_new=not len(self.seen))
 
     def add(self, file: Path, answer: Answer) -> None:
-        if (
-            isinstance(answer, Prediction)
-            and not self._tensors.keys() <= answer.data.get("outputs", {}).keys()
-        ):
-            message = f"Version {answer.version} does not give {listing(self._tensors)}. Pass --version."
-            raise TagserveError("bad_request", message)
+        if not self._tensors:
+            self._columns.check(answer)
+        elif isinstance(answer, Prediction):
+            if not self._tensors.keys() <= answer.data.get("outputs", {}).keys():
+                message = f"Version {answer.version} does not give {listing(self._tensors)}. Pass --version."
+                raise TagserveError("bad_request", message)
+            self._digests.check(answer)
         self._ledger.add(file, answer)
 
     def finish(self) -> None:
@@ -117,6 +121,18 @@ class ParquetOutput(Output):
                 cells.append(np.asarray(arrays[name], spec.numpy_dtype).reshape(-1))
             cells += [arrays[name].shape] * _needs_shape(spec)
         return [*cells, None]
+
+
+def holds_tensors(path: Path) -> bool:
+    """Whether a run, finished or not, gave it columns of tensors."""
+    for file in (_columns_file(path), path):
+        with suppress(pa.ArrowException, OSError):
+            return any(map(pa.types.is_list, parquet.read_schema(file).types))
+    return False
+
+
+def _columns_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.columns")
 
 
 def _needs_shape(spec: TensorSpec) -> bool:

@@ -125,7 +125,7 @@ def _run(
     """Gives the number of bad files, those before an interruption included."""
     from serve_app.bulk.formats import name_of
     from serve_app.bulk.ledger import Seen
-    from serve_app.bulk.outputs import open_outputs, refuse_early
+    from serve_app.bulk.outputs import open_outputs, refuse_early, resumes_tensors
     from serve_app.bulk.photos import absolute, common_folder
     from serve_app.bulk.stream import CLIENTS_PER_REPLICA, predict_files
     from serve_app.cli.target import reach, some_photos
@@ -133,7 +133,7 @@ def _run(
     photos, seen, places = some_photos(paths), Seen(), [each for each in (path, draw) if each]
     refuse_early(path, form, draw, root := common_folder(paths), run)
     options["top_k"] = options["top_k"] or (1 if form == "table" else 5)
-    options["raw"] |= form == "npy"
+    options["raw"] |= form == "npy" or (not draw and resumes_tensors(path, form, run))
     with run.stack as stack:
         client, about = stack.enter_context(reach(run.tag, url, ca_file, models))
         about = _version_asked(about, options["version"], options["version_label"])

@@ -18,6 +18,7 @@ from PIL import Image as Pillow
 from deployments.contract import npz
 from deployments.contract.errors import TagserveError
 from deployments.contract.images import as_image, encode, from_pixels
+from serve_app.client.inputs import Inputs
 from serve_app.client.results import Outputs, Prediction, read_predictions
 
 Value = TypeVar("Value")
@@ -71,20 +72,29 @@ def predict_many(
 ) -> Call[list[Prediction | TagserveError]]:
     if isinstance(images, str | bytes | os.PathLike | Pillow.Image):
         raise TypeError("predict_many takes several images. For one, call predict.")
+    inputs = Inputs(options.get("inputs") or {})
+    if inputs.lists:
+        inputs.count = len(images := list(images))
     results: list[Prediction | TagserveError] = []
-    for part in _parts(map(_encoded, images)):
-        files = [each for each in part if isinstance(each, bytes)]
-        answers: Iterator[Prediction | TagserveError] = iter(())
+    for part in _parts(map(_encoded, images), inputs.most_images()):
+        # An empty file holds an unreadable one's place, or the later images would get the wrong inputs.
+        sent = [at for at, each in enumerate(part) if isinstance(each, bytes) or inputs.lists]
+        files = [each if isinstance(each := part[at], bytes) else b"" for at in sent]
+        own: ImageOptions = {**options, "inputs": inputs.of(len(results), len(part))}
+        answers: list[Prediction | TagserveError] = []
         try:
             if files:
-                reply = yield _post(tag, options, ImageOptions) | _multipart(files)
-                answers = iter(read_predictions(orjson.loads(reply.content)))
+                reply = yield _post(tag, own, ImageOptions) | _multipart(files)
+                answers = read_predictions(
+                    orjson.loads(reply.content), reply.headers.get("tagserve-digest", "")
+                )
         except TagserveError as error:
             # The server fails a request of one image for what would be that image's error.
             if len(files) > 1 or error.code not in ("bad_image", "too_large", "model_error"):
                 raise
-            answers = iter([error])
-        results += [next(answers) if isinstance(each, bytes) else each for each in part]
+            answers = [error]
+        by_place = dict(zip(sent, answers, strict=True))
+        results += [by_place[at] if isinstance(each, bytes) else each for at, each in enumerate(part)]
     return results
 
 
@@ -110,8 +120,7 @@ def _post(tag: str, options: TensorOptions, known: Any) -> dict[str, Any]:
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    for name, value in given.pop("inputs", {}).items():
-        given[name] = value if isinstance(value, str) else orjson.dumps(np.asarray(value).tolist()).decode()
+    given |= given.pop("inputs", {})
     return {"method": "POST", "url": f"/predict/{quote(tag, safe='')}", "params": given}
 
 
@@ -140,13 +149,13 @@ def _encoded(image: ImageLike) -> bytes | TagserveError:
         return error
 
 
-def _parts(images: Iterable[bytes | TagserveError]) -> Iterator[list[bytes | TagserveError]]:
+def _parts(images: Iterable[bytes | TagserveError], most: int) -> Iterator[list[bytes | TagserveError]]:
     part: list[bytes | TagserveError] = []
     size = 0
     for image in images:
         part.append(image)
         size += len(image) if isinstance(image, bytes) else 0
-        if len(part) >= _REQUEST_IMAGES or size >= _REQUEST_BYTES:
+        if len(part) >= min(most, _REQUEST_IMAGES) or size >= _REQUEST_BYTES:
             yield part
             part, size = [], 0
     if part:

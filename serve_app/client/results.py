@@ -51,6 +51,8 @@ class Prediction:
     warnings: tuple[str, ...] = field(default=(), compare=False)
     versions: Mapping[str, int] = field(default_factory=dict, compare=False)
     """By tag, of a pipeline's models."""
+    digest: str = field(default="", compare=False)
+    """Differs between models whose files or settings do, even under one version number."""
 
     @property
     def models(self) -> dict[str, "Prediction"]:
@@ -117,12 +119,12 @@ class Outputs(dict[str, np.ndarray]):
         self.version = version
 
 
-def read_predictions(reply: dict[str, Any]) -> list[Prediction | TagserveError]:
+def read_predictions(reply: dict[str, Any], digest: str) -> list[Prediction | TagserveError]:
     warnings = tuple(reply.get("warnings", ()))
     return [
         TagserveError(each["error"]["code"], each["error"]["message"])
         if "error" in each
-        else Prediction(reply["model"], reply["version"], each, warnings, reply.get("versions", {}))
+        else Prediction(reply["model"], reply["version"], each, warnings, reply.get("versions", {}), digest)
         for each in reply["predictions"]
     ]
 

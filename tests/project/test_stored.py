@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from deployments.contract.errors import TagserveError
 from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.contract.source import Source, SourceFile
@@ -14,8 +15,10 @@ from serve_app import offline
 from serve_app.bulk.formats import Csv, JsonLines
 from serve_app.bulk.ledger import Run, Seen, open_output, recover
 from serve_app.bulk.pictures import PictureOutput, own_png
-from tests.serve_app.test_outputs import ANSWERS, check, write
+from tests.serve_app.test_outputs import ANSWERS, by_model, check, write
+from tests.support import toy
 from tests.support.data import ROOT
+from tests.support.inprocess import Loaded
 from tests.support.launches import launch
 
 STORED = ROOT / "tests/stored/1"
@@ -103,6 +106,24 @@ def test_tensors_resume(tmp_path, name):
     stale = dict.fromkeys(list(ANSWERS)[: 3 + (name == "a.parquet")], None)  # which can't be written
     write(path, answers=ANSWERS | stale, resume=True)
     check(path)
+
+
+def test_the_digests_beside_tensors_still_name_the_same_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
+    digest = Loaded(toy.write(tmp_path / "m", 1, "image: {scale: 0..1}")).manifest.digest
+    folder = shutil.copytree(STORED.parent / "2/outputs", tmp_path / "outputs")
+    shutil.copy(STORED.parent / "3/a.npy.digests", folder)
+    with pytest.raises(TagserveError, match="other files or settings"):
+        write(folder / "a.npy", answers=by_model("another"), resume=True)
+    write(folder / "a.npy", answers=by_model(digest), resume=True)
+    check(folder / "a.npy")
+
+
+def test_a_csv_whose_rows_are_wider_than_its_header_resumes(tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"file,model,version,label,score,error\r\na,p,1,x,0.6,y,0.4\r\n")
+    with open_output(path, keep=True, overwrite=False) as output:
+        recover(output, Csv("p", "classes", 1), run := Run("p"), seen := Seen())
+    assert "a" in seen and not len(run.failed)
 
 
 def test_pictures_resume(tmp_path):

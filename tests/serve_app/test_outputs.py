@@ -3,6 +3,7 @@
 import base64
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from serve_app.bulk.arrays import ArrayOutput
 from serve_app.bulk.drawing import draw
 from serve_app.bulk.formats import Columns, Csv
 from serve_app.bulk.ledger import Ledger, Run
-from serve_app.bulk.outputs import refuse_early
+from serve_app.bulk.outputs import open_outputs, refuse_early
 from serve_app.bulk.parquet import ParquetOutput
 from serve_app.bulk.photos import common_folder
 from serve_app.bulk.pictures import PictureOutput, own_png, refuse_folder
@@ -110,6 +111,60 @@ def test_an_array_holds_one_version_s_rows(tmp_path):
     with pytest.raises(TagserveError, match="Pass --version 1"):
         write(path, answers={"new": Prediction("m", 2, ANSWERS["=0"].data)}, resume=True)
     check(path)
+
+
+def by_model(digest):
+    return {name: each if each is BAD else replace(each, digest=digest) for name, each in ANSWERS.items()}
+
+
+@pytest.mark.parametrize("name", OPEN)
+@pytest.mark.parametrize("finish", [False, True])
+def test_tensors_of_two_models_with_one_version_number_are_not_joined(tmp_path, name, finish):
+    write(path := tmp_path / name, 3, finish, answers=by_model("first"))
+    with pytest.raises(TagserveError, match="other files or settings"):
+        write(path, answers=by_model("second"), resume=True)
+    write(path, answers=by_model("first"), resume=True)
+    check(path)
+    write(path, answers=by_model("second"), overwrite=True)
+    check(path)
+
+
+FIVE = {"classes": [{"index": at, "label": "abcde"[at], "score": 0.2} for at in range(5)]}
+TABLES = {
+    "a.csv": lambda path, run: Ledger(path, Csv("m", "classes", 2), run),
+    "a.parquet": lambda path, run: ParquetOutput(path, Columns("classes", 2), {}, run),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_row_has_as_many_classes_as_its_header_and_never_no_answer(tmp_path, name):
+    answers = dict.fromkeys("xy", Prediction("m", 1, FIVE))
+    write(path := tmp_path / name, 1, open_it=TABLES[name], answers=answers)
+    write(path, open_it=TABLES[name], answers=answers, resume=True)
+    assert columns(path)["label_2"] == ["b", "b"] and not any(columns(path)["error"])
+    with pytest.raises(TagserveError, match="Version 2 gives no `classes`"):
+        write(path, open_it=TABLES[name], answers={"z": Prediction("m", 2, {"text": "z"})}, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("about", "data", "column", "cell"),
+    [
+        ({"output": {"kind": "classes", "inferred": True}}, FIVE, "label", "a"),
+        ({"output": {"kind": "boxes", "inferred": True}}, {"boxes": []}, "prediction", '{"boxes": []}'),
+        ({"output": {"kind": "raw"}, "steps": ["models a"]}, {"models": {}}, "prediction", '{"models": {}}'),
+    ],
+)
+def test_parquet_holds_an_inferred_answer_and_a_pipeline_s(tmp_path, about, data, column, cell):
+    about |= {
+        "signature": "s",
+        "signatures": {"s": {"outputs": {"y": {"dtype": "float32", "shape": [None, 5]}}}},
+    }
+
+    def open_it(path, run):
+        return open_outputs(path, "parquet", None, tmp_path, about, {"raw": False, "top_k": 1}, run)[0]
+
+    write(path := tmp_path / "a.parquet", open_it=open_it, answers={"x": Prediction("m", 1, data)})
+    assert columns(path)[column] == [cell]
 
 
 def test_an_unfinished_parquet_run_neither_makes_nor_harms_its_file(tmp_path):

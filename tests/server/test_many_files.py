@@ -13,6 +13,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from tests.support import models
 from tests.support.data import OTHER_PYTHON, needs_other_python
@@ -103,6 +104,16 @@ def test_embeddings_outlast_sigkill_and_equal_direct_calls(zoo, zoo_models, tmp_
     expected = zoo_models.shapes(np.stack(list(map(pixels, range(count)))) / 127.5 - 1)
     assert list(names) == list(map(str, files)) and rows.dtype == np.float32
     np.testing.assert_allclose(rows, expected, atol=1e-4)
+
+
+def test_a_parquet_file_of_tensors_goes_on_with_tensors(zoo, zoo_models, photos, tmp_path):
+    arguments = "-o", tmp_path / "a.parquet", "--url", zoo.url
+    tagserve("predict", "shapes", photos / "0.png", *arguments, "--raw")
+    tagserve("predict", "shapes", photos / "0.png", photos / "2.png", *arguments, "--resume")
+    expected = zoo_models.shapes(np.stack([pixels(0), pixels(2)]) / 127.5 - 1)
+    np.testing.assert_allclose(
+        parquet.read_table(tmp_path / "a.parquet")["output_0"].to_pylist(), expected, atol=1e-4
+    )
 
 
 def test_masks_and_drawings_mirror_the_photos_among_which_they_lie(zoo, photos):

@@ -5,13 +5,14 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from serve_app import TagserveError
 from tests.support import models
 from tests.support.images import png
-from tests.support.servers import Server, alive, wait_until
+from tests.support.servers import Server, alive, tagserve, wait_until
 from tests.support.traffic import Traffic
 
 
@@ -51,6 +52,27 @@ def test_version_swaps(server, tag, numbered, last):
         server.wait_for(tag.name, (last, "ready"))
         wait_until(lambda: not alive(old))
     assert all(number == (version % 3 + 1 if version > 1 else 1) for version, number in traffic.answers)
+
+
+def test_predict_resumes_tensors_only_with_the_model_that_began_them(server, tag, numbered, tmp_path):
+    def predict(name, *flags):
+        arguments = ["predict", tag.name, photos, "-o", tmp_path / name, "--url", server.url, *flags]
+        return tagserve(*arguments, check=False)
+
+    def replace_with(number):
+        revision = server.model(tag.name)["revision"]
+        numbered(number, tag / "1")
+        wait_until(lambda: server.model(tag.name)["revision"] not in (revision, None))
+
+    (photos := tmp_path / "photos").mkdir()
+    (photos / "0.png").write_bytes(png(0))
+    assert predict("a.npy").returncode == 0
+    (photos / "1.png").write_bytes(png(1))
+    replace_with(2)
+    assert "other files or settings" in predict("a.npy", "--resume").stderr
+    replace_with(1)  # the same contents, with a new time
+    assert predict("a.npy", "--resume").returncode == 0
+    assert np.load(tmp_path / "a.npy").astype(int).tolist() == [[1], [1]]
 
 
 @pytest.mark.slow

@@ -28,22 +28,22 @@ NUMBERS = [
 ]
 
 
-def _route(dtype, name="x", others=()):
+def _route(dtype, name="x", others=(), width=1):
     specs = {name: TensorSpec(dtype=dtype, shape=None, graph_name="x:0")}
-    specs |= dict.fromkeys(others, TensorSpec(dtype=dtype, shape=(None, 1), graph_name="y:0"))
+    specs |= dict.fromkeys(others, TensorSpec(dtype=dtype, shape=(None, width), graph_name="y:0"))
     recipe = Recipe(input=name, others=others) if dtype == "float32" else None
     endpoint = Endpoint(signature=Signature(inputs=specs, outputs=specs), recipe=recipe)
     manifest = Manifest(
         format="", saved_by=None, endpoints={"serving_default": endpoint}, default_signature="serving_default"
     )
-    return ModelEntry({1: Route(dtype + "".join(others), "app", manifest, 32)}, {1: 1})
+    return ModelEntry({1: Route(f"{dtype}{others}{width}", "app", manifest, 32)}, {1: 1})
 
 
 async def _send(app, items, backlog):
     def outputs(payload):
         return payload if isinstance(payload, dict) else {"x": np.float32([len(payload)])}
 
-    return [Answer([{"outputs": outputs(item.payload)}], 0, 0, 1) for item in items]
+    return [Answer([{"outputs": outputs(item.payload) | (item.others or {})}], 0, 0, 1) for item in items]
 
 
 class Echo:
@@ -58,6 +58,7 @@ class Echo:
         self.methods = TfServingGrpc(self.core).methods | OpenInferenceGrpc(self.core).methods
         routes = {name: _route(name) for name in NUMBERS} | {"string": _route("string", "x_bytes")}
         routes["aged"] = _route("float32", others=("age",))
+        routes["listed"] = _route("float32", others=("age",), width=None)
         self._loop.call_soon(dispatcher.update, Table(1, routes))
         self.run(asyncio.sleep(0))
 
@@ -79,8 +80,8 @@ class Echo:
             "type": "http",
             "method": "POST",
             "client": (client, 1),
-            "raw_path": path.encode(),
-            "query_string": b"",
+            "raw_path": path.partition("?")[0].encode(),
+            "query_string": path.partition("?")[2].encode(),
             "headers": pairs,
         }
         self.run(self._app(scope, incoming.get, send))
