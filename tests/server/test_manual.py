@@ -14,7 +14,10 @@ from deployments.router.monitoring.metrics import FAMILIES
 from serve_app.cli import main
 from tests.support.data import ROOT
 
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    path: path.read_text()
+    for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
+}
 # The other lines install, start a server on a fixed port, or need a cloud.
 RUNNABLE = re.compile(r"(?m)^(?:\$ )?((?:curl|tagserve (?:predict|bench|plan|status)) .*)")
 NOT_OURS = {"--data-binary", "--build-arg", "--shm-size", "--help"}
