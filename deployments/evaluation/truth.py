@@ -14,7 +14,17 @@ from deployments.evaluation.photos import Photos, is_photo
 Truth = Callable[[str], str | None]
 """From a photo's name to its class's label or its text. None for one that is not labelled."""
 
-_LABEL_TITLES = ("label", "true label", "class", "category", "target", "text")
+_LABEL_TITLES = (
+    "label",
+    "labels",
+    "label name",
+    "true label",
+    "class",
+    "class name",
+    "category",
+    "target",
+    "text",
+)
 _SEVERAL = ""
 
 
@@ -59,7 +69,7 @@ class Classes:
                 raise LoadError(
                     f"The folders' names can be read in two ways. {name!r} may be class {index}, or class "
                     f"{as_text.index(index)} if training sorted the names as text, as Keras does. List the "
-                    "names in the model's order in its labels.txt, or give each photo's class in a CSV file."
+                    "names in the model's labels.txt in training's order, or name the folders by its labels."
                 )
         return found
 
@@ -160,7 +170,10 @@ def _from_csv(
 def _label_column(titles: list[str], row: list[str], file_column: int, where: str) -> int:
     """The one with a known title, or else the only one beside the files. `row` is the first entry."""
     names = titles if len(titles) > 1 else row  # a lone cell above the table is a heading
-    others = [at for at, name in enumerate(names) if name and at != file_column]
+    # Not pandas's index, which comes first and has no title, nor a spreadsheet's empty columns.
+    others = [
+        at for at, name in enumerate(names) if at != file_column and (name or (at and any(row[at : at + 1])))
+    ]
     titled = [at for at in others if names is titles and plain(names[at]) in map(plain, _LABEL_TITLES)]
     columns = titled or others or [at for at in range(len(row)) if at != file_column]
     if len(columns) != 1:

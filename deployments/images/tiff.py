@@ -9,11 +9,12 @@ from PIL import Image as Pillow
 from deployments.contract.errors import TagserveError
 
 _NEW_SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101
+_SUBFILE_TYPE, _REDUCED = 255, 2
 _WIDTH, _HEIGHT = 256, 257
 _MOST_FRAMES = 2000
-_COMPARED_SIDE = 32
-# The mean difference between copies, as a part of the picture's own contrast.
-_ALIKE = 0.4
+_COMPARED_SIDE = 512  # at which two pages of text differ
+_LEAST_SIDE = 8
+_LEAST_CORRELATION = 0.7
 
 
 def has_frames(image: Pillow.Image) -> bool:
@@ -30,7 +31,7 @@ def refuse_other_pages(page: Pillow.Image, file: IO[bytes]) -> None:
     """Raises unless the other frames only repeat `page`, whose answer would else pass for them all."""
     areas = _page_areas(frames := Pillow.open(file, formats=["TIFF"]))
     count, own = len(areas), areas.pop(page.tell(), 0)
-    if areas and (sum(areas.values()) >= own or not _are_copies(page, frames, list(areas))):
+    if areas and (2 * sum(areas.values()) > own or not _are_copies(page, frames, list(areas))):
         pages = f"{count} pages" + " or more" * (count == _MOST_FRAMES)
         raise TagserveError("bad_image", f"The TIFF has {pages}. Send each page as an image of its own.")
 
@@ -42,19 +43,26 @@ def _page_areas(frames: Any) -> dict[int, int]:
         for at in range(_MOST_FRAMES):
             with suppress(SyntaxError):  # Pillow can't decode it, but has read its tags
                 frames.seek(at)
-            if not frames.tag_v2.get(_NEW_SUBFILE_TYPE, 0) & _REDUCED_OR_MASK:
-                areas[at] = frames.tag_v2[_WIDTH] * frames.tag_v2[_HEIGHT]
+            tags = frames.tag_v2
+            if not (tags.get(_NEW_SUBFILE_TYPE, 0) & _REDUCED_OR_MASK or tags.get(_SUBFILE_TYPE) == _REDUCED):
+                areas[at] = tags[_WIDTH] * tags[_HEIGHT]
     return areas
 
 
 def _are_copies(page: Pillow.Image, frames: Pillow.Image, numbers: list[int]) -> bool:
     """Many programs mark no copy as one, so the pictures are compared."""
-    small = _shrunk(page, (4 * _COMPARED_SIDE,) * 2)
+    small = _shrunk(page, tuple(min(side, 2 * _COMPARED_SIDE) for side in page.size))
     for at in numbers:
         frames.seek(at)
-        size = tuple(min(_COMPARED_SIDE, max(1, side // 2)) for side in frames.size)
+        if min(frames.size) < _LEAST_SIDE:  # as the top of a pyramid, which shows nothing
+            continue
+        size = tuple(min(_COMPARED_SIDE, side // 2) for side in frames.size)
         ours, theirs = (np.asarray(_shrunk(each, size)) for each in (small, frames))
-        if not np.abs(ours - theirs).mean() <= _ALIKE * ours.std() + 0.01 * abs(ours.mean()):
+        if np.allclose(ours, theirs, rtol=0.01):
+            continue
+        # By their edges: a thumbnail may have another depth, and two pages of text the same margins.
+        ours, theirs = np.diff(ours).ravel(), np.diff(theirs).ravel()
+        if not (ours.any() and theirs.any() and np.corrcoef(ours, theirs)[0, 1] >= _LEAST_CORRELATION):
             return False
     return True
 

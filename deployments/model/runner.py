@@ -26,7 +26,7 @@ from deployments.images.scale import to_input
 from deployments.model.batch_limits import BatchLimits
 from deployments.model.costs import Costs
 from deployments.model.outcomes import as_outcome, as_prediction, with_original
-from deployments.outputs import best_classes, read_row, row_of, unpadded, with_threshold
+from deployments.outputs import best_classes, has_no_numbers, read_row, row_of, unpadded, with_threshold
 from deployments.outputs.preview import preview
 from deployments.snapshots import hooks
 from deployments.snapshots.snapshot import Probe
@@ -259,6 +259,10 @@ class Runner:
         if feed.item.raw:
             return {"outputs": row}
         if endpoint.readout.kind == "hook" and self._user.postprocess:
+            if has_no_numbers(row.values()):  # a few may be padding, which is the hook's to judge
+                raise TagserveError(
+                    "model_error", "The model gives only NaN for this input. See it with raw=true."
+                )
             return as_prediction(self._user.postprocess(row), "`postprocess`")
         return read_row(row, with_threshold(endpoint, feed.item.threshold), feed.item.top_k, feed.frame)
 

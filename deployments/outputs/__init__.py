@@ -1,5 +1,7 @@
 """Takes one row of a model's outputs, and turns it into a prediction."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from deployments.contract.errors import TagserveError
@@ -58,6 +60,12 @@ def best_classes(
             return []
     leaders = (next(iter(each.get("classes", ())), None) for each in predictions[:MOST_BEST])
     return [(each["label"], each["score"]) if each else ("", 0) for each in leaders]
+
+
+def has_no_numbers(outputs: Iterable[np.ndarray]) -> bool:
+    """Whether every floating-point value in them is NaN or infinite."""
+    floats = [each for each in outputs if each.dtype.kind == "f"]
+    return bool(floats) and all(each.size and not np.isfinite(each).any() for each in floats)
 
 
 def with_threshold(endpoint: Endpoint, threshold: float | None) -> Endpoint:

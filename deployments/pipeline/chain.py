@@ -18,7 +18,7 @@ from deployments.outputs import dequantized, with_threshold
 from deployments.outputs.classes import class_scores, read_classes
 from deployments.pipeline.calls import Calls
 from deployments.pipeline.reading import in_lines
-from deployments.pipeline.regions import Box, Region, boxes_within, corners_of, to_send
+from deployments.pipeline.regions import Box, Region, box_lists, corners_of, to_send
 from deployments.pipeline.tiles import Tiles
 
 Value = TypeVar("Value")
@@ -190,11 +190,8 @@ class Chain:
             own = {key: each for key, each in result.items() if key != "models"}
             self._shown = {next(filter(None, self._shown), name.rpartition(":")[2]): own}
         elif isinstance(returned, dict):
-            # The boxes that it was given are in the whole picture's pixels, and its own in the crop's.
-            known = {corners_of(box).tobytes() for box in boxes_within(record)}
-            for box in boxes_within(result):
-                if corners_of(box).tobytes() not in known:
-                    part.region.move(box, self._size)
+            if not list(box_lists(record)):  # else it works on boxes that are in the whole's pixels already
+                part.region.bring_back(result, self._size)
             for key in record.keys() - {"x1", "y1", "x2", "y2", "corners"}:
                 del record[key]
             result |= record  # a box keeps its place, whatever else goes

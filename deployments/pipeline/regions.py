@@ -85,30 +85,29 @@ class Region:
 
     def bring_back(self, answer: Prediction, picture: tuple[int, int]) -> None:
         """Moves every box in it to the whole picture's pixels."""
-        for box in boxes_within(answer):
-            self.move(box, picture)
-
-    def move(self, box: Box, picture: tuple[int, int]) -> None:
         if self.axes is None and self.origin == (0, 0):
             return
-        moved = box_around(self.to_whole(corners_of(box)), picture)
-        if self.axes is None and "corners" not in box:
-            del moved["corners"]
-        box |= moved
-        with suppress(KeyError, TypeError, ValueError):  # a user's function may mean something else by it
-            if (points := np.array(box["landmarks"], float)).shape[1:] == (2,):
-                box["landmarks"] = self.to_whole(points).round(2).tolist()
+        for box in (box for boxes in box_lists(answer) for box in boxes if _is_box(box)):
+            moved = box_around(self.to_whole(corners_of(box)), picture)
+            if self.axes is None and "corners" not in box:
+                del moved["corners"]
+            box |= moved
+            with suppress(KeyError, TypeError, ValueError):  # a user's function may mean something else by it
+                if (points := np.array(box["landmarks"], float)).shape[1:] == (2,):
+                    box["landmarks"] = self.to_whole(points).round(2).tolist()
 
 
-def boxes_within(answer: Any) -> Iterator[Box]:
-    """Its boxes, and those of the answers inside it. A user's function may have written anything there."""
+def box_lists(answer: Any) -> Iterator[list[Any]]:
+    """Its `boxes`, and those of the answers inside it. A user's function may have written anything there."""
     if not isinstance(answer, dict):
         return
-    boxes, models = answer.get("boxes"), answer.get("models")
-    boxes = boxes if isinstance(boxes, list) else []
-    yield from filter(_is_box, boxes)
-    for inner in (*boxes, *(models.values() if isinstance(models, dict) else ())):
-        yield from boxes_within(inner)
+    if isinstance(boxes := answer.get("boxes"), list):
+        yield boxes
+        for box in boxes:
+            yield from box_lists(box)
+    if isinstance(models := answer.get("models"), dict):
+        for inner in models.values():
+            yield from box_lists(inner)
 
 
 def _is_box(value: Any) -> bool:

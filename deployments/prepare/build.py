@@ -5,14 +5,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from deployments.contract.errors import LoadError, listing, suggestion
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import ImageSettings, OutputSettings, Settings
 from deployments.contract.signature import Signature
 from deployments.contract.tensors import count_bytes
 from deployments.engines import find_engine
+from deployments.outputs import has_no_numbers
 from deployments.prepare import formats
 from deployments.prepare.companions import FOLDER, Companions
 from deployments.prepare.formats.base import Converted, Facts
@@ -144,8 +143,7 @@ def _check_numbers(findings: Findings) -> None:
     """Only for images, since made-up tensors may lie outside what a model is meant for."""
     if findings.endpoint.recipe is None:
         return
-    arrays = [array for _, outputs in findings.pairs for array in outputs.values() if array.dtype.kind == "f"]
-    if arrays and all(array.size and not np.isfinite(array).any() for array in arrays):
+    if has_no_numbers(array for _, outputs in findings.pairs for array in outputs.values()):
         raise LoadError(
             "The model answers only NaN or infinity. Check `image.scale`. If that is right, its weights "
             "are broken, as after a training run that diverged: use an earlier checkpoint."

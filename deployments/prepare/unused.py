@@ -66,7 +66,7 @@ def _unused(settings: Settings, manifest: Manifest, converted: Converted) -> Ite
         "trust_code": settings.trust_code,
     }
     unread = [key for key, value in given.items() if value and key not in converted.applied]
-    yield unread, f"this {manifest.format} has no use for it"
+    yield unread, f"it is not supported for this model ({manifest.format})"
 
 
 def _how_it_is_read(readout: Readout) -> str:

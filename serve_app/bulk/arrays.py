@@ -10,7 +10,6 @@ from numpy.lib import format as npy
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
-from serve_app.bulk.digests import Digests
 from serve_app.bulk.formats import Answer, Csv, Row
 from serve_app.bulk.ledger import Ledger, Output, Run
 
@@ -36,7 +35,6 @@ class ArrayOutput(Output):
         self._array = run.stack.enter_context(os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b"))
         if self._rows:
             self._read_header()
-        self._digests = Digests(path, is_new=not self._rows)
         self._array.truncate(self._write_header())
 
     def add(self, file: Path, answer: Answer) -> None:
@@ -56,7 +54,6 @@ class ArrayOutput(Output):
                 f"The answer for {file} has the shape {row.shape}, but those before it have {self._shape}."
             )
             raise TagserveError("bad_request", f"{message} They fit no one array. Name a .parquet file.")
-        self._digests.check(answer)
         self._array.seek(self._write_header())
         self._array.write(row.tobytes())
         self._rows += 1

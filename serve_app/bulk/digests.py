@@ -4,28 +4,36 @@ import json
 from pathlib import Path
 
 from deployments.contract.errors import TagserveError
+from serve_app.bulk.formats import Answer
+from serve_app.bulk.ledger import Output
 from serve_app.client.results import Prediction
 
 
-class Digests:
-    """The digest of each version that has rows in an output. They are kept in a file beside it."""
+class CheckingDigests(Output):
+    """An output, with a file beside it that holds the digest of each version that has rows in it."""
 
-    def __init__(self, output: Path, is_new: bool) -> None:
-        self._output, self._file = output, output.with_name(f"{output.name}.digests")
-        if is_new:
+    def __init__(self, output: Output, path: Path) -> None:
+        self._output, self._path, self._file = output, path, path.with_name(f"{path.name}.digests")
+        self.seen = output.seen
+        if not len(self.seen):
             self._file.unlink(missing_ok=True)
         try:
             self._known: dict[str, str] = dict(json.loads(self._file.read_bytes()))
         except FileNotFoundError:
             self._known = {}
         except (ValueError, TypeError):
-            message = f"{output} can't be resumed: {self._file} is damaged."
+            message = f"{path} can't be resumed: {self._file} is damaged."
             raise TagserveError("bad_request", f"{message} Pass --overwrite, or name a new file.") from None
 
-    def check(self, answer: Prediction) -> None:
-        """Call it before the answer's row is written."""
-        if not answer.digest:  # a pipeline has none
-            return
+    def add(self, file: Path, answer: Answer) -> None:
+        if isinstance(answer, Prediction) and answer.digest:  # a pipeline has none
+            self._check(answer)
+        self._output.add(file, answer)
+
+    def finish(self) -> None:
+        self._output.finish()
+
+    def _check(self, answer: Prediction) -> None:
         if (version := str(answer.version)) not in self._known:
             self._known[version] = answer.digest
             draft = self._file.with_name(f"{self._file.name}.new")
@@ -35,5 +43,5 @@ class Digests:
             raise TagserveError(
                 "bad_request",
                 f"Version {version} of {answer.model} has other files or settings than those that gave the "
-                f"rows in {self._output}. Put those back and pass --resume, or start again with --overwrite.",
+                f"rows in {self._path}. Put those back and pass --resume, or start again with --overwrite.",
             )

@@ -134,11 +134,9 @@ class Csv:
             yield None
             for cells in csv.reader(noted(), strict=True):
                 unread.clear()
+                # Release 0.1.0 wrote all classes of a step's `top_k`, and then no cell for an error.
                 if "label" in names and len(cells) > len(names) and len(cells) % 2:
-                    cells = [
-                        *cells[: len(names) - 1],
-                        "",
-                    ]  # 0.1.0 wrote all of a step's `top_k`, and no error
+                    cells = [*cells[: len(names) - 1], ""]
                 if any(cells) and len(cells) != len(self._columns.names):
                     raise ValueError(f"it has {len(cells)} cells instead of {len(self._columns.names)}")
                 plain = [cell.removeprefix(_MARK) for cell in cells]

@@ -7,6 +7,7 @@ from typing import Any
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from serve_app.bulk.arrays import ArrayOutput
+from serve_app.bulk.digests import CheckingDigests
 from serve_app.bulk.drawing import DRAWN_KINDS, draw
 from serve_app.bulk.formats import Columns, Csv, JsonLines
 from serve_app.bulk.ledger import Ledger, Output, Run, refuse_existing
@@ -74,4 +75,6 @@ def open_outputs(
         outputs.append(
             Ledger(path, JsonLines(run.tag) if form == "jsonl" else Csv(run.tag, kind, options["top_k"]), run)
         )
+    if gives_tensors and path and (path.is_file() or not path.exists()):
+        outputs = [CheckingDigests(each, path.resolve()) for each in outputs]
     return [*outputs, PictureOutput(drawn, root, ".jpg", draw, run)] if drawn else outputs

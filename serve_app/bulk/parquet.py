@@ -13,7 +13,6 @@ from pyarrow import parquet
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from deployments.machine.libraries import first_line
-from serve_app.bulk.digests import Digests
 from serve_app.bulk.formats import Answer, Columns, JsonLines
 from serve_app.bulk.ledger import Ledger, Output, Run, Seen
 from serve_app.client.results import Prediction
@@ -44,16 +43,16 @@ class ParquetOutput(Output):
             raise TagserveError(
                 "bad_request", f"{message} Repeat the first command, or name a new file."
             ) from None
-        self._digests = Digests(path, is_new=not len(self.seen))
 
     def add(self, file: Path, answer: Answer) -> None:
         if not self._tensors:
             self._columns.check(answer)
-        elif isinstance(answer, Prediction):
-            if not self._tensors.keys() <= answer.data.get("outputs", {}).keys():
-                message = f"Version {answer.version} does not give {listing(self._tensors)}. Pass --version."
-                raise TagserveError("bad_request", message)
-            self._digests.check(answer)
+        elif (
+            isinstance(answer, Prediction)
+            and not self._tensors.keys() <= answer.data.get("outputs", {}).keys()
+        ):
+            message = f"Version {answer.version} does not give {listing(self._tensors)}. Pass --version."
+            raise TagserveError("bad_request", message)
         self._ledger.add(file, answer)
 
     def finish(self) -> None:

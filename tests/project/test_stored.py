@@ -15,7 +15,7 @@ from serve_app import offline
 from serve_app.bulk.formats import Csv, JsonLines
 from serve_app.bulk.ledger import Run, Seen, open_output, recover
 from serve_app.bulk.pictures import PictureOutput, own_png
-from tests.serve_app.test_outputs import ANSWERS, by_model, check, write
+from tests.serve_app.test_outputs import ANSWERS, as_predict_opens, by_model, check, write
 from tests.support import toy
 from tests.support.data import ROOT
 from tests.support.inprocess import Loaded
@@ -114,8 +114,8 @@ def test_the_digests_beside_tensors_still_name_the_same_model(tmp_path, monkeypa
     folder = shutil.copytree(STORED.parent / "2/outputs", tmp_path / "outputs")
     shutil.copy(STORED.parent / "3/a.npy.digests", folder)
     with pytest.raises(TagserveError, match="other files or settings"):
-        write(folder / "a.npy", answers=by_model("another"), resume=True)
-    write(folder / "a.npy", answers=by_model(digest), resume=True)
+        write(folder / "a.npy", open_it=as_predict_opens, answers=by_model("another"), resume=True)
+    write(folder / "a.npy", open_it=as_predict_opens, answers=by_model(digest), resume=True)
     check(folder / "a.npy")
 
 

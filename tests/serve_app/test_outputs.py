@@ -4,6 +4,7 @@ import base64
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -117,16 +118,24 @@ def by_model(digest):
     return {name: each if each is BAD else replace(each, digest=digest) for name, each in ANSWERS.items()}
 
 
-@pytest.mark.parametrize("name", OPEN)
+def as_predict_opens(path, run, **about):
+    tensors = {"s": {"outputs": {"y": {"dtype": "float32", "shape": [None, 2, 3]}}}}
+    about = {"output": {"kind": "raw"}, "signature": "s", "signatures": tensors} | about
+    return open_outputs(path, path.suffix[1:], None, path.parent, about, {"raw": False, "top_k": 1}, run)[0]
+
+
+@pytest.mark.parametrize("name", [*OPEN, "a.csv", "a.jsonl"])
 @pytest.mark.parametrize("finish", [False, True])
 def test_tensors_of_two_models_with_one_version_number_are_not_joined(tmp_path, name, finish):
-    write(path := tmp_path / name, 3, finish, answers=by_model("first"))
+    write(path := tmp_path / name, 3, finish, as_predict_opens, by_model("first"))
     with pytest.raises(TagserveError, match="other files or settings"):
-        write(path, answers=by_model("second"), resume=True)
-    write(path, answers=by_model("first"), resume=True)
-    check(path)
-    write(path, answers=by_model("second"), overwrite=True)
-    check(path)
+        write(path, None, True, as_predict_opens, by_model("second"), resume=True)
+    for digest, how in (("first", "resume"), ("second", "overwrite")):
+        write(path, None, True, as_predict_opens, by_model(digest), **{how: True})
+        if name in OPEN:
+            check(path)
+        else:
+            assert len(path.read_text().splitlines()) == len(ANSWERS) + (name == "a.csv")
 
 
 FIVE = {"classes": [{"index": at, "label": "abcde"[at], "score": 0.2} for at in range(5)]}
@@ -155,14 +164,7 @@ def test_a_row_has_as_many_classes_as_its_header_and_never_no_answer(tmp_path, n
     ],
 )
 def test_parquet_holds_an_inferred_answer_and_a_pipeline_s(tmp_path, about, data, column, cell):
-    about |= {
-        "signature": "s",
-        "signatures": {"s": {"outputs": {"y": {"dtype": "float32", "shape": [None, 5]}}}},
-    }
-
-    def open_it(path, run):
-        return open_outputs(path, "parquet", None, tmp_path, about, {"raw": False, "top_k": 1}, run)[0]
-
+    open_it = partial(as_predict_opens, **about)
     write(path := tmp_path / "a.parquet", open_it=open_it, answers={"x": Prediction("m", 1, data)})
     assert columns(path)[column] == [cell]
 

@@ -64,7 +64,10 @@ class Evidence:
 
     def still_to_apply(self, name: str, stated: Activation | None, usual: Activation) -> Activation:
         """The activation that makes chances of an output. A second one would flatten every score."""
-        if self.activation(name) != "none" or self.row[name].dtype.kind != "f":
+        if (done := self.activation(name)) != "none" and stated not in (None, "none", done):
+            why = f"{name!r} has been through a {done} already"
+            raise LoadError(f"The setting output.activation can't be applied, because {why}. Remove it.")
+        if done != "none" or self.row[name].dtype.kind != "f":
             return "none"
         samples = self.samples(name)
         if samples and self.last_ops[name] & _BOUNDING and all(each.min() >= 0 for each in samples):
@@ -79,16 +82,15 @@ class Evidence:
         return stated or usual
 
     def is_ranked(self, name: str) -> bool:
-        """Whether a vector holds the best scores in order, so that a place in it is no class number."""
+        """Whether a vector holds scores in the order of their size, so that a place is no class number."""
         ops, values = self.last_ops[name], self.row[name]
-        if not is_vector(values) or any((np.diff(each.ravel()) > 0).any() for each in self.samples(name)):
+        if not is_vector(values):
             return False
-        if not self.classes_beside(name):
-            return (
-                bool(ops & _SORTING)
-                and values.size > 1
-                and self.last_steps[name] not in ("softmax", "sigmoid")
-            )
+        steps = np.concatenate([[], *(np.diff(each.ravel()) for each in self.samples(name))])
+        if (steps > 0).any() and (steps < 0).any():
+            return False
+        if not self.classes_beside(name):  # a mean of the best few places in a picture is no ranking
+            return bool(ops & _SORTING) and values.size > 1 and not ops & {"mean", "reducemean"}
         if values.size == 1:
             return bool(ops & (_SORTING | _PICKING_ONE)) and self.last_steps[name] != "sigmoid"
         return bool(ops & (_SORTING | _LOOPS))

@@ -117,7 +117,7 @@ def plan_planes(evidence: Evidence, settings: OutputSettings, labels: Labels, ki
         lambda name: row[name].ndim in (2, 3) and row[name].dtype != object,
         lambda name: not first_is_channels(row[name].shape),
     )
-    shape, recipe = row[name].shape, evidence.recipe
+    shape = row[name].shape
     first = first_is_channels(shape)
     channels = 1 if len(shape) == 2 else shape[0 if first else 2]
     values: dict[str, Any] = {"tensor": name, "channels_first": first}
@@ -129,13 +129,29 @@ def plan_planes(evidence: Evidence, settings: OutputSettings, labels: Labels, ki
             raise LoadError(f"The setting output.threshold can't be applied, because {why}. Remove it.")
         if channels > 1:  # the best class is the same under any activation
             return values
-        usual: Activation = (
-            "none" if evidence.last_steps[name] == "relu" else "sigmoid"
-        )  # a ReLU gives no logits
+        # A ReLU gives no logits.
+        usual: Activation = "none" if evidence.last_steps[name] == "relu" else "sigmoid"
         return values | {"activation": evidence.still_to_apply(name, settings.activation, usual)}
     if channels not in (1, 3, 4):
         raise LoadError(f"{name!r} has {channels} channels, so it is no image. Try `kind: mask`.")
     by_step = {"sigmoid": "0..1", "tanh": "-1..1"}.get(evidence.last_steps[name] or "")
     by_type = "0..255" if row[name].dtype.kind != "f" else None
-    like_input = recipe.scale if recipe and recipe.scale != "raw" else "0..255"
-    return values | {"scale": settings.scale or by_type or by_step or like_input}
+    return values | {"scale": settings.scale or by_type or by_step or _range_of_image(evidence, name)}
+
+
+def _range_of_image(evidence: Evidence, name: str) -> str:
+    """The range that its sample answers lie in and make use of. That of its input breaks a tie."""
+    ends = np.array([np.quantile(each, (0.01, 0.99)) for each in evidence.samples(name)] or [np.zeros(2)])
+    low, high = ends.min(), ends.max()
+    fits = {
+        "0..1": low >= -0.25 and high <= 1.25,
+        "-1..1": -1.5 <= low < 0 and high <= 1.5,
+        "0..255": low >= -64 and 16 < high <= 320,
+    }
+    for scale in (evidence.recipe.scale if evidence.recipe else "raw", *fits):
+        if fits.get(scale):
+            return scale
+    raise LoadError(
+        f"The values in {name!r} run from {low:.3g} to {high:.3g}, which is no usual range of an image. "
+        "Set `output.scale` to `0..1`, `-1..1` or `0..255`, or `output.kind` to `raw`."
+    )

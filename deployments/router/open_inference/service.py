@@ -129,6 +129,10 @@ def _classified(endpoint: Endpoint, asked: Output, scores: np.ndarray) -> np.nda
         raise TagserveError("bad_request", f"{asked.name!r} holds no scores to classify. Ask for it plainly.")
     batched = scores.ndim > 1 or (scores.ndim == 1 and asked.name in endpoint.signature.row_outputs)
     rows = scores.reshape(len(scores) if batched else 1, -1)
+    if np.isnan(rows).any():
+        raise TagserveError(
+            "model_error", f"{asked.name!r} holds NaN, so it has no best class. Ask for it plainly."
+        )
     readout = endpoint.readout
     is_read = asked.name == readout.tensor
     if is_read and readout.kind == "classes" and readout.classes:

@@ -49,6 +49,11 @@ def test_label_tables_as_people_save_them(tmp_path, text):
             "file,class_id,species\na.jpg,1,café",
             "line 1: the labels could be in any of 'class_id', 'species'",
         ),
+        ("file,score,\na.jpg,1,café", "line 1: the labels could be in any of 'score', ''"),
+        (
+            "file,class,class_name\na.jpg,1,café",
+            "line 1: the labels could be in any of 'class', 'class_name'",
+        ),
         ("file,class,label\na.jpg,1,2", "line 1: the labels could be in any of 'class', 'label'"),
         ("a.jpg,1,café\nc.png,2,tench", "line 1: the labels could be in any of '1', 'café'"),
         ("x,y\n1,2", "line 1: no column names the photos"),

@@ -6,7 +6,7 @@ import numpy as np
 import pillow_heif
 import pytest
 import tensorflow as tf
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageDraw, ImageOps, TiffImagePlugin
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.images import encode
@@ -224,6 +224,15 @@ def tiff(*frames, marked=()):
         return buffer.getvalue()
 
 
+def scan(seed, height):
+    page, letters = (
+        Image.new("L", (400, 560), 255),
+        np.random.default_rng(seed).integers(97, 123, (36, 60), np.uint8),
+    )
+    ImageDraw.Draw(page).text((30, 30), "\n".join(line.tobytes().decode() for line in letters), 0)
+    return page.resize((height * 5 // 7, height))
+
+
 PAGE, OTHER_PAGE = Image.fromarray(SMOOTH), Image.fromarray(SMOOTH[::-1])
 
 
@@ -233,8 +242,9 @@ PAGE, OTHER_PAGE = Image.fromarray(SMOOTH), Image.fromarray(SMOOTH[::-1])
         tiff(PAGE, OTHER_PAGE, PAGE),
         tiff(PAGE, PAGE, PAGE, PAGE.reduce(4), marked=[3]),
         tiff(PAGE, OTHER_PAGE.reduce(2), OTHER_PAGE.reduce(4)),
+        tiff(scan(0, 560), scan(1, 280), scan(2, 140)),
     ],
-    ids=["alike in size", "with a thumbnail", "ever smaller"],
+    ids=["alike in size", "with a thumbnail", "ever smaller", "text"],
 )
 def test_a_tiff_of_several_pages_is_refused_with_their_count(data):
     for read in (seen, lambda data: upright_pixels(open_image(data, math.inf))):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from deployments.contract.errors import TagserveError
 from tests.deployments.prepare.test_readouts import always, colour, load
 from tests.support import downloads, models
+from tests.support.echo import Echo
 from tests.support.images import encoded, opened, pixels, png
 from tests.support.inprocess import Loaded
 
@@ -83,6 +84,19 @@ def test_what_is_neither_logits_nor_chances_is_asked_about(tmp_path):
     assert by_label(stated.predict(png(1)))["dog"] == pytest.approx(percent(FED)[0, 3].numpy(), 1e-4)
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x: 255 * x, lambda x: 2 * x - 1, lambda x: x], ids=["0..255", "-1..1", "0..1"]
+)
+def test_an_image_s_range_is_the_one_that_its_values_have(tmp_path, function):
+    image = load(tmp_path, function, "output: {kind: image}").predict(png(1))["image"]
+    np.testing.assert_array_equal(opened(base64.b64decode(image)), pixels(1))
+
+
+def test_an_image_of_no_usual_range_is_asked_about(tmp_path):
+    with pytest.raises(TagserveError, match=r"Set `output\.scale`"):
+        load(tmp_path, lambda x: 5 * x - 2, "output: {kind: image}")
+
+
 def ranked(count=4, classes=lambda index: tf.gather(NAMES, index), before=tf.nn.softmax):
     def function(x):
         scores, index = tf.math.top_k(before(logits(x)), count)
@@ -98,10 +112,11 @@ def ranked(count=4, classes=lambda index: tf.gather(NAMES, index), before=tf.nn.
         ranked(classes=tf.identity),
         ranked(classes=lambda index: tf.cast(index, tf.float32)),
         ranked(before=tf.identity),
+        lambda x: {"scores": tf.sort(tf.nn.softmax(logits(x))), "classes": tf.argsort(logits(x))},
         lambda x: {"all": tf.nn.softmax(logits(x))} | ranked()(x),
         lambda x: {"all": tf.nn.softmax(logits(x)), "best": tf.math.top_k(logits(x), 4)[1]},
     ],
-    ids=["names", "numbers", "floats", "logits", "beside unsorted", "only classes sorted"],
+    ids=["names", "numbers", "floats", "logits", "ascending", "beside unsorted", "only classes sorted"],
 )
 def test_sorted_scores_get_the_classes_beside_them(tmp_path, function):
     prediction = load(tmp_path, function, LABELLED).predict(png(1))
@@ -113,6 +128,7 @@ def test_sorted_scores_get_the_classes_beside_them(tmp_path, function):
     ("function", "settings", "says"),
     [
         (ranked(classes=None), LABELLED, "sorted"),
+        (lambda x: tf.nn.softmax(tf.math.top_k(logits(x), 4)[0]), LABELLED, "sorted"),
         (ranked(classes=None), "output: {kind: classes}", "no output says which class"),
         (ranked(), "output: {kind: classes}", "not in `output.labels`"),
         (ranked(), "output: {labels: [a, b, c, d]}", "not in `output.labels`"),
@@ -172,11 +188,24 @@ def test_an_answer_read_out_of_nan_is_that_image_s_error(tmp_path, function, out
     assert not all(np.isfinite(each).all() for each in loaded.predict(BLACK, raw=True)["outputs"].values())
 
 
-def test_so_is_a_hook_s_nan(tmp_path):
-    hook = {"hooks.py": "def postprocess(outputs): return {'age': outputs['y'][0]}"}
-    loaded = load(tmp_path, lambda x: colour(x) + nan_if_black(x), "module: hooks.py", **hook)
+@pytest.mark.parametrize(
+    ("function", "returned"),
+    [
+        (lambda x: colour(x) + nan_if_black(x), "outputs['y'].argmax()"),
+        (lambda x: {"y": colour(x) + nan_if_black(x), "z": colour(x)}, "outputs['y'][0]"),
+    ],
+)
+def test_so_is_a_hook_s(tmp_path, function, returned):
+    hook = {"hooks.py": f"def postprocess(outputs): return {returned}"}
     with pytest.raises(TagserveError, match="NaN"):
-        loaded.predict(BLACK)
+        load(tmp_path, function, "module: hooks.py", **hook).predict(BLACK)
+
+
+def test_so_is_triton_s_classification_of_nan():
+    tensor = '{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, NaN]}'
+    asked = f'{{"inputs": [{tensor}], "outputs": [{{"name": "x", "parameters": {{"classification": 1}}}}]}}'
+    status, _, body = Echo().post("/v2/models/float32/infer", asked.encode())
+    assert status == 500 and b"no best class" in body
 
 
 def test_nan_in_rows_that_only_pad_is_not_read(tmp_path):

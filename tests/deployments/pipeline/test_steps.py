@@ -57,7 +57,7 @@ def find(image, prediction):
     return postprocess({})
 
 def lift(image, box):
-    return box | box["models"]["hooked"]
+    return box | {"boxes": [each | {"y2": max(each["y2"], 40)} for each in box["models"]["hooked"]["boxes"]]}
 
 def elsewhere(image, box):
     return {"x1": 0, "boxes": [[1, 2, 3, 4]], "models": 7}
@@ -253,6 +253,7 @@ def test_so_are_those_of_hooks_functions_and_inner_pipelines_and_the_best_is_cut
     for tag in path:
         answer = answer["models"][tag]
     worse, best = answer["boxes"]
+    assert worse["x1"] == 41
     assert [best[key] for key in ("x1", "y1", "x2", "y2", "landmarks")] == [50, 35, 70, 55, [[52, 36]]]
     if later:
         expected = by_keras(made["one"], PHOTO.crop((50, 35, 70, 55)))

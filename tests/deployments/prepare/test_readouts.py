@@ -200,6 +200,7 @@ def test_a_setting_that_would_change_answers_and_can_t_be_applied_fails(tmp_path
     [
         (colour, "graph: {inputs: [x]}", "graph.inputs"),
         (colour, "lambdas: {a: b}", "lambdas"),
+        (lambda x: tf.sigmoid(colour(x)), "output: {activation: softmax}", "output.activation"),
         (tf.nn.softmax, "output: {threshold: 0.9}", "output.threshold"),
         (always(box=[[3, 3, 9, 9]]), "output: {kind: boxes, threshold: 0.9}", "output.threshold"),
         (always(y=np.full((6, 9), 9)), "output: {layout: yolov8, landmark_format: xxyy}", "landmark_format"),
