@@ -86,7 +86,8 @@ class Router(HandleApi):
 
     async def _start(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:
         context = serve.get_replica_context()
-        if not site.embedded and (host := await asyncio.to_thread(internals.proxy_host, context.app_name)):
+        may_be_exposed = access.is_local_only and not site.embedded
+        if may_be_exposed and (host := await asyncio.to_thread(internals.proxy_host, context.app_name)):
             cure = "set `route_prefix: null`, or start Serve again with `http_options: {host: 127.0.0.1}`"
             access.check_listener(host, "Ray Serve's proxy", cure)
         name = context.replica_id.unique_id
