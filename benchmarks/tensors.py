@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks import harness, models
+from deployments.codecs.json_reader import read_object, to_array
 from deployments.contract.limits import Limits
-from deployments.router.json_reader import read_object, to_array
 from serve_app import Client
 
 

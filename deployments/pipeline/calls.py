@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import Image, Pinned, Request, Result
-from deployments.router.dispatch import Dispatcher
-from deployments.router.monitoring.monitor import Monitor
-from deployments.router.monitoring.trace import GONE
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.monitoring.monitor import Monitor
+from deployments.monitoring.trace import GONE
 
 
 class VersionGone(Exception):

@@ -10,14 +10,14 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.contract.replica import ReplicaSpec
 from deployments.contract.request import Answer, Item, Needs, Retired
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.dispatch.links import ModelLinks, SupervisorLink
 from deployments.machine import memory
 from deployments.machine.devices import Device
 from deployments.model.replica import Replica
+from deployments.monitoring.monitor import Monitor
 from deployments.pipeline.calls import for_steps
 from deployments.pipeline.runner import PipelineRunner
-from deployments.router.dispatch import Dispatcher
-from deployments.router.links import ModelLinks, SupervisorLink
-from deployments.router.monitoring.monitor import Monitor
 from deployments.snapshots.fetch import fetch_snapshot
 
 _TIDY_SECONDS = 5

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from deployments.codecs.json_writer import to_json
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.request import Answer, Item, Needs, Pinned, Retired
 from deployments.contract.table import CALLS_PER_PIPELINE_REPLICA, Route
+from deployments.dispatch.dispatcher import Dispatcher
 from deployments.images.decode import opened, upright_pixels
 from deployments.model.costs import decoding_bytes
 from deployments.model.outcomes import as_outcome, check_example, with_original
 from deployments.model.threads import Threads
+from deployments.monitoring.monitor import Monitor
 from deployments.pipeline.calls import Calls, VersionGone
 from deployments.pipeline.chain import Chain
-from deployments.router.dispatch import Dispatcher
-from deployments.router.json_writer import to_json
-from deployments.router.monitoring.monitor import Monitor
 from deployments.snapshots.hooks import guarded, import_module
 from deployments.snapshots.snapshot import Snapshot
 

@@ -9,7 +9,7 @@ from deployments.contract.manifest import Endpoint, Manifest, Readout
 from deployments.contract.settings import Step
 from deployments.contract.source import TagSources
 from deployments.contract.table import Table
-from deployments.router.resolve import Resolver
+from deployments.dispatch.resolve import Resolver
 
 
 class NotYet(LoadError):

@@ -8,8 +8,8 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
 from deployments.contract.options import ServerOptions
 from deployments.contract.table import Figures
-from deployments.router.dispatch import Dispatcher
-from deployments.router.monitoring.monitor import Monitor
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.monitoring.monitor import Monitor
 
 
 class SupervisorCalls(Protocol):

@@ -16,23 +16,23 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.replica import mark_reason
 from deployments.contract.table import ROUTER_DEPLOYMENT
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.dispatch.links import ModelLinks, SupervisorLink
+from deployments.dispatch.node_limits import own_part
 from deployments.machine import logs, memory, signals
+from deployments.machine.sockets import Ports, bind
+from deployments.monitoring.metrics import table_figures
+from deployments.monitoring.monitor import Monitor
+from deployments.monitoring.ray_metrics import RayMetrics
 from deployments.ray_compat import internals
 from deployments.router.core import Core
-from deployments.router.dispatch import Dispatcher
-from deployments.router.handle import HandleApi
 from deployments.router.http.app import HttpApp
-from deployments.router.links import ModelLinks, SupervisorLink
 from deployments.router.listeners.grpc import GrpcListener
 from deployments.router.listeners.http import HttpListener
-from deployments.router.listeners.sockets import Ports, bind
 from deployments.router.listeners.tcp import TcpListener
-from deployments.router.monitoring.metrics import table_figures
-from deployments.router.monitoring.monitor import Monitor
-from deployments.router.monitoring.ray_metrics import RayMetrics
-from deployments.router.open_inference.grpc import OpenInferenceGrpc
-from deployments.router.siblings import own_part
-from deployments.router.tf_serving.grpc import TfServingGrpc
+from deployments.router.protocols.native.handle import HandleApi
+from deployments.router.protocols.open_inference.grpc import OpenInferenceGrpc
+from deployments.router.protocols.tf_serving.grpc import TfServingGrpc
 
 logger = logging.getLogger(__name__)
 

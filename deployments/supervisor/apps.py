@@ -11,11 +11,12 @@ from deployments.contract.replica import ReplicaSpec, marked_reason
 from deployments.contract.table import MODEL_DEPLOYMENT, PIPELINE_DEPLOYMENT, deployment_in
 from deployments.model.deployment import Model
 from deployments.pipeline.deployment import Pipeline
+from deployments.placement.hardware import Hardware
+from deployments.placement.plan import gpus_to_ask_of_ray
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import replicas_for_backlog
 from deployments.ray_compat.environment import replica_environment
 from deployments.ray_compat.least_busy import LeastBusy
-from deployments.supervisor.placement import Hardware, gpus_to_ask_of_ray
 from deployments.supervisor.revisions import Revision
 from deployments.supervisor.survey import survey
 

@@ -16,16 +16,16 @@ from deployments.contract.source import TagSources
 from deployments.contract.states import FAILED, ON_ITS_WAY
 from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport, Table, VersionStatus
 from deployments.machine import logs, signals
+from deployments.placement.hardware import MB
+from deployments.prepare.pool import Preparer
 from deployments.ray_compat import internals
 from deployments.ray_compat.controller_interval import ControllerInterval
 from deployments.ray_compat.tuning import set_controller_interval
 from deployments.snapshots.cache import Cache
+from deployments.sources.catalog import Catalog
+from deployments.sources.settling import Settler, pause_after_scan, unread_warning
 from deployments.supervisor.apps import ServeApps
-from deployments.supervisor.catalog import Catalog
-from deployments.supervisor.placement import MB
-from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.rollout import Rollout
-from deployments.supervisor.settling import Settler, pause_after_scan, unread_warning
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from deployments.supervisor.placement import Hardware, Placement, lay_out
+from deployments.placement.hardware import Hardware
+from deployments.placement.plan import Placement, lay_out
 from deployments.supervisor.revisions import Revision
 
 # Routers report once a second, so a model that was used more recently may be busy right now.

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.contract.table import ModelEntry, RouterReport
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.dispatch.links import ModelLinks
 from deployments.evaluation.asking import Contestant, ask_through
 from deployments.pipeline.calls import for_steps
-from deployments.router.dispatch import Dispatcher
-from deployments.router.links import ModelLinks
 from deployments.snapshots.cache import Cache
-from deployments.supervisor.policy import Decision
+from deployments.sources.policy import Decision
+from deployments.supervisor.evaluation import hold_trial
 from deployments.supervisor.revisions import Fail, Records, Revision
 from deployments.supervisor.tables import route_to
-from deployments.supervisor.trial import hold_trial
 from deployments.supervisor.verdicts import Verdict, Verdicts
 
 logger = logging.getLogger(__name__)

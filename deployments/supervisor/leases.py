@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from deployments.supervisor.placement import Hardware, card_loads
+from deployments.placement.hardware import Hardware
+from deployments.placement.plan import card_loads
 from deployments.supervisor.revisions import Records, Revision
 
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from deployments.contract.errors import LoadError
 from deployments.contract.table import RouterReport
+from deployments.placement.hardware import Hardware
+from deployments.placement.plan import Placement, demand, has_room_for, plan
+from deployments.sources.policy import decide
 from deployments.supervisor.apps import ServeApps
 from deployments.supervisor.eviction import IDLE_SECONDS, make_way
-from deployments.supervisor.placement import Hardware, Placement, demand, has_room_for, plan
-from deployments.supervisor.policy import decide
+from deployments.supervisor.load_order import asked_for, held_back, is_urgent
 from deployments.supervisor.revisions import Fail, Records, Revision, app_name
-from deployments.supervisor.turns import asked_for, held_back, is_urgent
 
 _PLAN_TOGETHER_SECONDS = 180
 _SCHEDULING_SECONDS = 30

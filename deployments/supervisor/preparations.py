@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from deployments.contract.errors import LoadError, cause_of, listing
 from deployments.machine.devices import Device
+from deployments.prepare.pool import Preparer
+from deployments.prepare.staging import CopyError
 from deployments.snapshots.cache import CacheError
-from deployments.supervisor.preparer import Preparer
+from deployments.supervisor.load_order import prepare_order
 from deployments.supervisor.revisions import Fail, Records, Revision
-from deployments.supervisor.staging import CopyError
-from deployments.supervisor.turns import prepare_order
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from deployments.contract.settings import EvaluationSettings
 from deployments.contract.source import Source, TagSources
 from deployments.contract.states import State
 from deployments.contract.table import PIPELINE_DEPLOYMENT, Table
-from deployments.supervisor.catalog import Control
-from deployments.supervisor.placement import Placement
-from deployments.supervisor.policy import Known
+from deployments.placement.plan import Placement
+from deployments.sources.catalog import Control
+from deployments.sources.policy import Known
 from deployments.supervisor.verdicts import Verdict
 
 

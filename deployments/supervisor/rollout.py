@@ -15,17 +15,17 @@ from deployments.contract.states import ON_ITS_WAY
 from deployments.contract.table import ModelEntry, RouterReport, Table
 from deployments.pipeline.wiring import NotYet, steps_by_tag, wire
 from deployments.prepare.launch import code_version
+from deployments.prepare.pool import Preparer
 from deployments.snapshots.cache import CacheError
+from deployments.sources.policy import Decision, decide
 from deployments.supervisor.apps import AppStatus, ServeApps
 from deployments.supervisor.gate import GATE, Gate
 from deployments.supervisor.leases import free_card
+from deployments.supervisor.load_order import asked_for
 from deployments.supervisor.loads import Loads
-from deployments.supervisor.policy import Decision, decide
 from deployments.supervisor.preparations import Preparations
-from deployments.supervisor.preparer import Preparer
 from deployments.supervisor.revisions import Records, Revision
 from deployments.supervisor.tables import model_entry
-from deployments.supervisor.turns import asked_for
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,7 @@ import ray
 
 from deployments.contract.options import ServerOptions, Site
 from deployments.machine.cards import card_memory
-from deployments.supervisor.local_hardware import this_machine
-from deployments.supervisor.placement import MB, Hardware
+from deployments.placement.hardware import MB, Hardware, this_machine
 
 
 def survey(options: ServerOptions, site: Site) -> Hardware:

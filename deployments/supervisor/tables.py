@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from deployments.contract.source import Source
 from deployments.contract.table import Cpu, ModelEntry, Route, VersionStatus
-from deployments.supervisor.policy import Decision
+from deployments.sources.policy import Decision
 from deployments.supervisor.revisions import Records, Revision
 
 _REMEMBERED_VERSIONS = 16

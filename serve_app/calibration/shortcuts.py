@@ -16,7 +16,7 @@ from deployments.evaluation.agreement import agree
 from deployments.machine.devices import Device
 from deployments.machine.store import open_store
 from deployments.prepare.samples import sample_others
-from deployments.supervisor.scan import calibration_files
+from deployments.sources.scan import calibration_files
 from serve_app import offline
 from serve_app.calibration.run import with_image_settings
 

@@ -35,7 +35,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 def server_options(values: dict[str, Any]) -> "ServerOptions":
     """A second server needs only its own --http-port: gRPC then moves aside by itself."""
     from deployments.contract.options import ServerOptions, parse_options
-    from deployments.router.listeners.sockets import bind
+    from deployments.machine.sockets import bind
     from serve_app.launch.cluster import free_port
 
     usual = ServerOptions(models=".")

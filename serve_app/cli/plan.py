@@ -24,7 +24,7 @@ def command(as_json: bool, **options: Any) -> None:
     """
     from deployments.contract.options import parse_options
     from deployments.machine.cards import as_reported, given_cards
-    from deployments.supervisor.local_hardware import this_machine
+    from deployments.placement.hardware import this_machine
     from serve_app.offline.planning import plan_folder
 
     parsed = parse_options(flags.given(options), as_flags=True)

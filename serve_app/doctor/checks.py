@@ -13,7 +13,7 @@ from deployments.contract.source import Source
 from deployments.machine.cards import card_memory
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
-from deployments.supervisor.local_hardware import this_machine
+from deployments.placement.hardware import this_machine
 from serve_app import offline
 from serve_app.doctor.trial import Trial, run_trial
 from serve_app.doctor.visibility import Check

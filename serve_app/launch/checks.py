@@ -7,10 +7,10 @@ from pathlib import Path
 from deployments.contract.errors import TagserveError, cause_of
 from deployments.contract.options import ServerOptions
 from deployments.machine import switches
+from deployments.machine.sockets import bind
 from deployments.machine.store import open_store
-from deployments.router.listeners.sockets import bind
 from deployments.snapshots.cache import Cache
-from deployments.supervisor.catalog import configs_in_file
+from deployments.sources.catalog import configs_in_file
 from serve_app.launch.access import read_access
 
 APP_NAME = "tagserve"

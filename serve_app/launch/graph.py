@@ -10,13 +10,13 @@ from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
 from deployments.contract.options import ServerOptions, Site, parse_options
 from deployments.contract.table import ROUTER_DEPLOYMENT, SUPERVISOR_DEPLOYMENT
+from deployments.dispatch.node_limits import routers_per_node
 from deployments.machine.hardware import usable_cores
 from deployments.machine.store import absolute
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import on_every_node
 from deployments.ray_compat.environment import replica_environment
 from deployments.router.deployment import Router
-from deployments.router.siblings import routers_per_node
 from deployments.supervisor.deployment import Supervisor
 from serve_app.launch.access import exposure, read_access
 

@@ -14,10 +14,10 @@ from contextlib import suppress
 
 from deployments.contract.options import ServerOptions
 from deployments.machine.lifeline import on_parent_exit, python_command
+from deployments.prepare.pool import Preparer
 from deployments.snapshots.cache import Cache
-from deployments.supervisor.catalog import Catalog, Control
-from deployments.supervisor.policy import decide
-from deployments.supervisor.preparer import Preparer
+from deployments.sources.catalog import Catalog, Control
+from deployments.sources.policy import decide
 
 # Nobody tells us when a model that hangs has been removed.
 _LONGEST_SECONDS = 300

@@ -13,7 +13,7 @@ from typing import Any
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import Launcher
-from deployments.router.listeners.sockets import bind
+from deployments.machine.sockets import bind
 
 logger = logging.getLogger(__name__)
 

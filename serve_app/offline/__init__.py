@@ -13,11 +13,11 @@ from deployments.machine.store import open_store
 from deployments.model import startup
 from deployments.prepare.samples import sample_others
 from deployments.prepare.scaling.pictures import PHOTOS
+from deployments.prepare.staging import prepare_source
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.snapshot import Snapshot
-from deployments.supervisor.policy import decide
-from deployments.supervisor.scan import Scanner
-from deployments.supervisor.staging import prepare_source
+from deployments.sources.policy import decide
+from deployments.sources.scan import Scanner
 
 
 def scan(location: str, one_model: bool = False) -> dict[str, TagSources]:

@@ -15,16 +15,16 @@ from deployments.contract.request import Item
 from deployments.contract.settings import VersionSettings
 from deployments.contract.source import Source, TagSources
 from deployments.contract.table import ModelEntry, Route, Table, VersionStatus
+from deployments.dispatch.dispatcher import Dispatcher
 from deployments.machine.devices import Device
 from deployments.model.runner import Feed, Runner
+from deployments.monitoring.monitor import Monitor
 from deployments.pipeline.calls import for_steps
 from deployments.pipeline.runner import PipelineRunner
 from deployments.pipeline.wiring import steps_by_tag, wire
 from deployments.prepare.scaling.pictures import PHOTOS
-from deployments.router.dispatch import Dispatcher
-from deployments.router.monitoring.monitor import Monitor
 from deployments.snapshots.snapshot import Snapshot
-from deployments.supervisor.policy import Known, decide
+from deployments.sources.policy import Known, decide
 from serve_app import offline
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from deployments.contract.errors import LoadError
 from deployments.contract.source import Source
 from deployments.machine.devices import Device
-from deployments.supervisor.placement import DoesNotFit, Hardware, Placement, demand, lay_out, plan
+from deployments.placement.hardware import Hardware
+from deployments.placement.plan import DoesNotFit, Placement, demand, lay_out, plan
 from serve_app import offline
 from serve_app.offline.folder import Folder
 

@@ -11,7 +11,7 @@ from deployments.contract.errors import LoadError
 from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
 from deployments.machine.store import open_store
 from deployments.prepare.formats.names import stem_of
-from deployments.supervisor.finder import VERSION, Finder
+from deployments.sources.finder import VERSION, Finder
 from serve_app.shipping.folder import TagFolder
 
 

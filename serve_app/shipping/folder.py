@@ -8,7 +8,7 @@ import fsspec
 
 from deployments.contract.errors import TagserveError, cause_of
 from deployments.machine.store import Entry, open_store
-from deployments.supervisor.finder import VERSION
+from deployments.sources.finder import VERSION
 from serve_app.offline.editing import replace_file
 
 

@@ -7,7 +7,7 @@ import pytest
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change, ModelConfig, read_config_file
 from deployments.contract.options import ServerOptions
-from deployments.supervisor.catalog import Catalog, Control
+from deployments.sources.catalog import Catalog, Control
 from serve_app.cli import flags, run
 from serve_app.cli.tf_serving_flags import rewrite, with_docker_variables
 from tests.support.data import DATA, ROOT, needs_data

@@ -11,7 +11,7 @@ from PIL import Image
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import EvaluationSettings
-from deployments.supervisor.trial import hold_trial
+from deployments.supervisor.evaluation import hold_trial
 from serve_app.cli import main
 from serve_app.evaluation.targets import in_folder
 from tests.support import models

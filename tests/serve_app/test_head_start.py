@@ -2,10 +2,10 @@
 
 from deployments.contract.options import ServerOptions
 from deployments.prepare.launch import snapshot_key
+from deployments.prepare.staging import stage
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.snapshot import is_whole
-from deployments.supervisor.catalog import Catalog, Control
-from deployments.supervisor.staging import stage
+from deployments.sources.catalog import Catalog, Control
 from serve_app.launch import head_start
 from tests.support import toy
 from tests.support.servers import wait_until

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from deployments.contract.settings_file import merge_settings, read_settings
-from deployments.router.monitoring.metrics import FAMILIES
+from deployments.monitoring.metrics import FAMILIES
 from serve_app.cli import main
 from tests.support.data import ROOT
 

@@ -10,13 +10,13 @@ from deployments.contract.options import ServerOptions
 from deployments.contract.request import Answer
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.contract.table import ModelEntry, Route, Table
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.monitoring.monitor import Monitor
 from deployments.router.core import Core
-from deployments.router.dispatch import Dispatcher
 from deployments.router.http.app import HttpApp
 from deployments.router.listeners.tcp import Connection
-from deployments.router.monitoring.monitor import Monitor
-from deployments.router.open_inference.grpc import OpenInferenceGrpc
-from deployments.router.tf_serving.grpc import TfServingGrpc
+from deployments.router.protocols.open_inference.grpc import OpenInferenceGrpc
+from deployments.router.protocols.tf_serving.grpc import TfServingGrpc
 from serve_app.launch.access import read_access
 
 NUMBERS = [

@@ -14,9 +14,9 @@ from deployments.machine.devices import Device
 from deployments.model import startup
 from deployments.prepare.build import build_snapshot
 from deployments.prepare.launch import snapshot_key
+from deployments.prepare.staging import stage
 from deployments.snapshots.cache import Cache, publish
 from deployments.snapshots.snapshot import Choice, is_whole, write_choice
-from deployments.supervisor.staging import stage
 from serve_app import offline
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from deployments.codecs.json_reader import read_object, to_array
 from deployments.contract import npz, protos
 from deployments.contract.errors import TagserveError
 from deployments.contract.limits import Limits
@@ -27,9 +28,8 @@ from deployments.prepare.formats.keras.arithmetic import read_arithmetic
 from deployments.prepare.formats.tfjs.files import read_model
 from deployments.prepare.formats.tflite.metadata import read_metadata
 from deployments.prepare.labels import read_alphabet, read_labels
-from deployments.router.json_reader import read_object, to_array
 from deployments.router.listeners.grpc import Call
-from deployments.supervisor.triton_config import read_triton_config
+from deployments.sources.triton_config import read_triton_config
 from tests.support.bytecode import STORED
 from tests.support.echo import Echo
 from tests.support.frames import all_replies, frame

@@ -1,1 +1,1 @@
-"""The HTTP port: its shared plumbing, and the native API."""
+"""The HTTP port: what all of its protocols share, and its pages."""

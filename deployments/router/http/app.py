@@ -9,13 +9,13 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deployments.contract.errors import TagserveError
+from deployments.monitoring.trace import GONE, Trace
 from deployments.router.core import Core
 from deployments.router.http.exchange import key_of
-from deployments.router.http.native import NativeApi
 from deployments.router.http.sites import refuse_other_sites
-from deployments.router.monitoring.trace import GONE, Trace
-from deployments.router.open_inference.rest import OpenInferenceRest
-from deployments.router.tf_serving.rest import TfServingRest
+from deployments.router.protocols.native.http import NativeApi
+from deployments.router.protocols.open_inference.rest import OpenInferenceRest
+from deployments.router.protocols.tf_serving.rest import TfServingRest
 
 _PART_BYTES = 2**20
 _EXPOSED = (
@@ -86,7 +86,7 @@ class HttpApp:
         core.monitor.end(trace)
         try:
             if claim:  # a slow reader then holds no more than its body
-                claim.budget.resize(claim, min(claim.size, len(reply.body)))
+                claim.shrink_to(len(reply.body))
             await send(start)
             await _send_body(bytes(reply.body), send)
         finally:

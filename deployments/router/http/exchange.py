@@ -10,9 +10,9 @@ from starlette.requests import ClientDisconnect, Request
 from deployments.contract.access import presented_key
 from deployments.contract.errors import TagserveError
 from deployments.contract.limits import Limits
+from deployments.dispatch.admission import Intake, Receipt
+from deployments.dispatch.offload import sized
 from deployments.router.core import Core
-from deployments.router.intake import Intake, Receipt
-from deployments.router.offload import sized
 
 Value = TypeVar("Value")
 

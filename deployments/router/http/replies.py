@@ -4,8 +4,8 @@ from typing import Any
 
 from starlette.responses import Response
 
+from deployments.codecs.json_writer import to_json
 from deployments.contract.errors import HTTP_STATUS, TagserveError
-from deployments.router.json_writer import to_json
 
 JSON_TYPE = "application/json"
 

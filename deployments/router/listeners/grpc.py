@@ -12,11 +12,11 @@ from deployments.contract.access import presented_key
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import host_and_port
 from deployments.contract.protos import Message
+from deployments.dispatch.offload import sized
+from deployments.machine.sockets import bind
+from deployments.monitoring.trace import GONE
 from deployments.router.core import Core
-from deployments.router.listeners.sockets import bind
-from deployments.router.monitoring.trace import GONE
-from deployments.router.offload import sized
-from deployments.router.tensor_requests import reply_size
+from deployments.router.protocols.tensors import reply_size
 
 STATUS = {
     "unauthenticated": "UNAUTHENTICATED",

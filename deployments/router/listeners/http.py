@@ -12,12 +12,12 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from deployments.codecs.json_writer import to_json
 from deployments.contract.errors import HTTP_STATUS, TagserveError
 from deployments.contract.options import ServerOptions
+from deployments.machine.sockets import BACKLOG, tls_context
 from deployments.router.core import Core
-from deployments.router.json_writer import to_json
 from deployments.router.listeners import slow_callers
-from deployments.router.listeners.sockets import BACKLOG, tls_context
 
 # Long enough for busy clients to be told to close, rather than find the connection gone.
 _FAREWELL_SECONDS = 0.3

@@ -14,17 +14,18 @@ from contextlib import suppress
 from typing import Self
 from urllib.parse import parse_qsl, unquote
 
+from deployments.codecs.json_writer import to_json
 from deployments.contract.errors import HTTP_STATUS, TagserveError
 from deployments.contract.request import Request
+from deployments.dispatch.admission import Receipt
+from deployments.dispatch.offload import sized
+from deployments.dispatch.parameters import parse_options
+from deployments.machine.sockets import BACKLOG, tls_context
+from deployments.monitoring.trace import GONE, Trace
 from deployments.router.core import Core
-from deployments.router.intake import Receipt
-from deployments.router.json_writer import to_json
 from deployments.router.listeners import slow_callers
-from deployments.router.listeners.sockets import BACKLOG, tls_context
-from deployments.router.monitoring.trace import GONE, Trace
-from deployments.router.native import parse_options, write_result
-from deployments.router.offload import sized
-from deployments.router.tensor_requests import reply_size
+from deployments.router.protocols.native.replies import write_result
+from deployments.router.protocols.tensors import reply_size
 
 HEADER = struct.Struct(">IHI")
 

@@ -15,10 +15,10 @@ from deployments.engines import selection
 from deployments.engines.base import Unsuitable
 from deployments.engines.int8 import choose_margin, log_scores
 from deployments.machine.devices import Device
-from deployments.supervisor.placement import demand
+from deployments.placement.plan import demand
 from serve_app import offline
 from serve_app.calibration.shortcuts import measure_int8
-from tests.deployments.supervisor.test_placement import machine
+from tests.deployments.placement.test_plan import machine
 from tests.support import models
 from tests.support.images import pixels, png
 from tests.support.inprocess import snapshot_of

@@ -15,7 +15,7 @@ from deployments.contract.request import Request
 from deployments.contract.settings import MOST_CROPS
 from deployments.contract.settings_file import read_settings
 from deployments.machine.store import open_store
-from deployments.supervisor.scan import Scanner
+from deployments.sources.scan import Scanner
 from serve_app import offline
 from serve_app.offline.folder import Folder
 from tests.support import models, pipelines

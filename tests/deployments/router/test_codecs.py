@@ -15,11 +15,11 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2
 from tensorflow_serving.apis import predict_pb2
 
+from deployments.codecs import json_reader, json_writer
 from deployments.contract import protos
 from deployments.contract.errors import TagserveError
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.contract.tensors import check_tensors
-from deployments.router import json_reader, json_writer
 from deployments.router.listeners.grpc import Call
 from tests.support.data import ROOT
 from tests.support.echo import NUMBERS, Echo

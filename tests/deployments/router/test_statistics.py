@@ -5,7 +5,7 @@ from dataclasses import replace
 from unittest.mock import AsyncMock
 
 from deployments.contract.request import Request
-from deployments.router.open_inference.statistics import statistics
+from deployments.router.protocols.open_inference.statistics import statistics
 from tests.support.echo import Echo
 
 

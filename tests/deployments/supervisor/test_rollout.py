@@ -12,11 +12,12 @@ from deployments.contract.errors import LoadError
 from deployments.contract.settings import Settings, VersionSettings
 from deployments.contract.source import Source, SourceFile, TagSources
 from deployments.contract.table import RouterReport, Table
+from deployments.placement.hardware import MB, Hardware
+from deployments.placement.plan import Placement, demand, plan
+from deployments.prepare.staging import CopyError
 from deployments.supervisor.apps import AppStatus
-from deployments.supervisor.placement import MB, Hardware, Placement, demand, plan
 from deployments.supervisor.rollout import Rollout
-from deployments.supervisor.staging import CopyError
-from tests.deployments.supervisor.test_placement import machine, manifest, random_shares
+from tests.deployments.placement.test_plan import machine, manifest, random_shares
 
 BAD = ("broken settings", "fails to prepare", "fails to start")
 

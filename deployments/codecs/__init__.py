@@ -1,0 +1,1 @@
+"""Reads and writes JSON that holds large arrays."""

@@ -1,0 +1,93 @@
+"""Cuts a request into items, and puts their answers together again in order."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from deployments.contract.errors import TagserveError, listing
+from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.request import Answer, Item, Prediction, Request
+from deployments.contract.table import Route
+from deployments.contract.tensors import (
+    check_tensors,
+    count_bytes,
+    count_rows,
+    join_rows,
+    take_rows,
+)
+from deployments.dispatch.extra_inputs import others_for_each_image, threshold_of
+
+# A table of small rows would make far more items than it is worth tracking.
+_MOST_TENSOR_ITEMS = 256
+
+
+def find_signature(manifest: Manifest, request: Request) -> tuple[str, Endpoint]:
+    name = request.signature or manifest.default_signature
+    if name not in manifest.endpoints:
+        message = f"{request.tag} has no signature {name[:200]!r}. It has: {listing(manifest.endpoints)}."
+        raise TagserveError("unknown_signature", message)
+    return name, manifest.endpoints[name]
+
+
+def work_to_split(request: Request) -> int:
+    """In the measure of `sized`. Tensors may have to be cast, and strings are checked one by one."""
+    tensors = (request.tensors or {}).values()
+    return 64 * len(request.images) + sum(
+        each.size * (64 if each.dtype.kind in "OSU" else 1) for each in tensors
+    )
+
+
+def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
+    signature = endpoint.signature
+    others, threshold = others_for_each_image(request, endpoint), threshold_of(request, endpoint)
+    item = partial(Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold)
+    if request.tensors is None:
+        if endpoint.recipe is None:
+            takes = listing(f"{key!r} ({spec})" for key, spec in signature.required.items())
+            raise TagserveError(
+                "bad_request",
+                f"{request.tag} takes no images, but these tensors: {takes}. Send those; or describe "
+                "its image under `image`, and its other inputs under `graph.constants`, in its settings.",
+            )
+        return [
+            item(image, rows=1, size=_size(image), preview=request.preview, others=own)
+            for image, own in zip(request.images, others, strict=True)
+            if not isinstance(image, TagserveError)
+        ]
+    if route.manifest.steps:
+        raise TagserveError(
+            "bad_request", f"{request.tag} is a pipeline, which takes no tensors. Send images."
+        )
+    tensors = check_tensors(request.tensors, signature)
+    rows = count_rows(tensors, signature)
+    if rows is None:
+        return [item(tensors, rows=1, size=count_bytes(tensors))]
+    step = min(route.max_batch, math.ceil(rows / max(1, len(route.replicas))))
+    step = max(step, math.ceil(rows / _MOST_TENSOR_ITEMS))
+    parts = [take_rows(tensors, start, start + step) for start in range(0, rows, step)]
+    return [
+        item(part, rows=min(step, rows - at * step), size=count_bytes(part)) for at, part in enumerate(parts)
+    ]
+
+
+def assemble(
+    request: Request, endpoint: Endpoint, outcomes: list[Answer | TagserveError]
+) -> list[Prediction | TagserveError]:
+    """A bad image's error takes its place. Tensors are one input, and fail as one."""
+    if request.tensors is None:
+        answered = (each.predictions[0] if isinstance(each, Answer) else each for each in outcomes)
+        return [image if isinstance(image, TagserveError) else next(answered) for image in request.images]
+    predictions: list[Prediction] = []
+    for outcome in outcomes:
+        if isinstance(outcome, TagserveError):
+            raise outcome
+        predictions += outcome.predictions
+    if request.raw:
+        parts = [prediction["outputs"] for prediction in predictions]
+        return [{"outputs": join_rows(parts, endpoint.signature.outputs)}]
+    return list(predictions)
+
+
+def _size(image: bytes | np.ndarray) -> int:
+    return image.nbytes if isinstance(image, np.ndarray) else len(image)

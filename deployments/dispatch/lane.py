@@ -1,0 +1,332 @@
+"""The queue in front of one model version: admission, grouping and retries.
+
+Items that wait together leave in one handle call. There is no timer, so a lone one leaves at once.
+"""
+
+import asyncio
+import contextvars
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.request import Answer, Item, Needs, Retired
+from deployments.contract.table import CALLS_PER_PIPELINE_REPLICA, Route
+from deployments.dispatch.budget import Budget, Claim
+from deployments.dispatch.cpu_slots import CpuScheduler
+from deployments.dispatch.crashes import Killers, killer_error
+
+logger = logging.getLogger(__name__)
+
+Outcome = Answer | TagserveError
+Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome | Needs]]]
+"""Calls an app with a group and the lane's backlog in rows."""
+
+# One group runs, one is being decoded, and one is on its way.
+_GROUPS_PER_REPLICA = 3
+_GROUP_BYTES = 16 * 2**20
+# Of the budget, what a replica may use for one model's ordinary items without asking.
+_ALLOWANCE = 1 / 8
+_MOST_DEATHS = 3
+_PAUSE_SECONDS = 0.1
+_LONGEST_HOLD_SECONDS = 20
+_ABANDONED_SECONDS = 60
+
+
+class ReplicaDied(Exception):
+    """The replica took the group, and went away before it answered."""
+
+
+class AppUnavailable(Exception):
+    """The group reached no replica."""
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    item: Item
+    future: asyncio.Future[Outcome | Retired]
+    deadline: float
+    settled: bool = False
+    deaths: int = 0
+    replicas_when_sent: frozenset[tuple[str, int]] = frozenset()
+    """The replicas that there were when one died under it."""
+    held_until: float = 0
+    call: "_Call | None" = None
+    claim: Claim | None = None
+
+
+@dataclass(slots=True, eq=False)
+class _Call:
+    app: str
+    tickets: list[Ticket]
+    task: asyncio.Task[list[Outcome | Needs]]
+
+
+class Lane:
+    def __init__(
+        self,
+        tag: str,
+        route: Route,
+        send: Send,
+        scheduler: CpuScheduler,
+        budget: Budget,
+        max_rows: int,
+        max_bytes: float,
+    ) -> None:
+        self._tag = tag
+        self._budget = budget
+        self.route = route
+        self.rows = 0
+        """Waiting or running."""
+        self._bytes = 0
+        self._expected_rows = self._expected_bytes = 0
+        self._send = send
+        self._scheduler = scheduler
+        self._best_row_seconds: float | None = None
+        self._patience: asyncio.TimerHandle | None = None
+        self._max_rows = max_rows
+        self._max_bytes = max_bytes
+        self._queue: deque[Ticket] = deque()
+        self._suspects: list[Ticket] = []
+        self.killers = Killers()
+        self._calls: set[_Call] = set()
+        self.retired = False
+        self._pump_due = False
+        self._paused_until = 0.0
+        self._last_used = -math.inf
+
+    @property
+    def apps_in_use(self) -> set[str]:
+        sending = {self.route.app} if self.route.app and (self.rows or not self.retired) else set()
+        return sending | {call.app for call in self._calls}
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.rows else max(1e-6, time.monotonic() - self._last_used)
+
+    @property
+    def full(self) -> bool:
+        """The last request in may overshoot, so that one of any allowed size can get in."""
+        return self.depth >= self._max_rows or self._bytes + self._expected_bytes >= self._max_bytes
+
+    @property
+    def depth(self) -> int:
+        return self.rows + self._expected_rows
+
+    @contextmanager
+    def expecting(self, items: list[Item]) -> Iterator[None]:
+        """While their request waits for memory, they fill the queue too."""
+        rows, size = sum(item.rows for item in items), sum(item.size for item in items)
+        self._expected_rows, self._expected_bytes = self._expected_rows + rows, self._expected_bytes + size
+        try:
+            yield
+        finally:
+            self._expected_rows -= rows
+            self._expected_bytes -= size
+
+    def submit(self, items: list[Item], deadline: float, killers: Collection[int] = ()) -> list[Ticket]:
+        """Each ticket gets one outcome; at the places of `killers`, a refusal. Follow with `withdraw`."""
+        loop = asyncio.get_running_loop()
+        tickets = [Ticket(item, loop.create_future(), deadline) for item in items]
+        for place, ticket in enumerate(tickets):
+            ticket.item.allowance = self._budget.limit * _ALLOWANCE
+            self.rows += ticket.item.rows
+            self._bytes += ticket.item.size
+            if place in killers:
+                self._settle(ticket, killer_error())
+            else:
+                self._queue.append(ticket)
+        self._pump_soon()
+        return tickets
+
+    def withdraw(self, tickets: list[Ticket]) -> None:
+        """Drops whichever have no outcome yet: their caller has gone."""
+        open_tickets = [ticket for ticket in tickets if not ticket.settled]
+        for ticket in open_tickets:
+            self._settle(ticket, None)
+        for call in {ticket.call for ticket in open_tickets if ticket.call}:
+            if not all(ticket.settled for ticket in call.tickets):
+                continue
+            if any(ticket.claim for ticket in call.tickets):
+                # Its memory is in use until the replica has finished, but it may never reach a replica.
+                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, call.task.cancel)
+            else:
+                call.task.cancel()
+        if any(ticket.call is None for ticket in open_tickets):  # their payloads must go now
+            self._queue = deque(ticket for ticket in self._queue if not ticket.settled)
+            self._suspects = [ticket for ticket in self._suspects if not ticket.settled]
+
+    def update(self, route: Route | None) -> None:
+        """None retires the lane. What is already queued still goes to its app, if it has one."""
+        self.retired = route is None
+        self.route = route or self.route
+        self._pump_soon()
+
+    def _settle(self, ticket: Ticket, outcome: Outcome | Retired | None) -> None:
+        if ticket.settled:
+            return
+        ticket.settled = True
+        self.rows -= ticket.item.rows
+        self._bytes -= ticket.item.size
+        self._last_used = time.monotonic()
+        if ticket.claim and not ticket.call:
+            ticket.claim.release()
+        if outcome is None or ticket.future.done():
+            ticket.future.cancel()
+        else:
+            ticket.future.set_result(outcome)
+
+    def _pump_soon(self, delay: float = 0) -> None:
+        """After the loop's current round, so that requests which came together leave together."""
+        loop = asyncio.get_running_loop()
+        if delay:
+            loop.call_later(delay, self._pump_soon)
+        elif not self._pump_due:
+            self._pump_due = True
+            loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        if self._patience:
+            self._patience.cancel()
+        self._patience = None
+        self._send_what_may_leave()
+        if not (self._calls or self._patience):
+            self._scheduler.leave(self._pump_soon)
+
+    def _send_what_may_leave(self) -> None:
+        route, now = self.route, time.monotonic()
+        if route.problem or (self.retired and not route.app):
+            error = TagserveError("load_failed", f"{self._tag} can't be loaded. {route.problem}")
+            while self._queue or self._suspects:
+                waiting = self._suspects.pop() if self._suspects else self._queue.pop()
+                self._settle(waiting, Retired() if self.retired else error)
+        if not route.app or now < self._paused_until:
+            return
+        self._release_a_suspect(route.app, now)
+        if self._queue and route.cpu:
+            cost, deadline = self._best_row_seconds or 0, self._queue[-1].deadline
+            if wait := self._scheduler.wait_for(self._pump_soon, route.cpu, cost, now, deadline):
+                self._patience = asyncio.get_running_loop().call_later(wait, self._pump_soon)
+                return
+        # In a crowd, the other models keep the cores busy between our calls.
+        one_call = route.manifest.stateful or self._scheduler.is_crowded(self._pump_soon)
+        replicas = max(1, len(route.replicas))
+        each = CALLS_PER_PIPELINE_REPLICA if route.manifest.steps else _GROUPS_PER_REPLICA
+        slots = 1 if one_call else each * replicas
+        # Equal groups keep every slot busy, and spread one large request over the replicas.
+        most_rows = min(route.max_batch, math.ceil(self.rows / slots))
+        while self._queue and (len(self._calls) < slots or self._is_awaited(replicas)):
+            group = [self._queue.popleft()]
+            rows, size = group[0].item.rows, _weight(group[0].item)
+            while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
+                if self._queue[0].item.granted > self._queue[0].item.allowance:
+                    break  # or light items would wait for it
+                group.append(self._queue.popleft())
+                rows, size = rows + group[-1].item.rows, size + _weight(group[-1].item)
+            self._start(route.app, group, now)
+
+    def _is_awaited(self, replicas: int) -> bool:
+        """A replica that waits for its batch to fill would wait in vain for what we hold back."""
+        if not self.route.waits_to_fill or self.route.manifest.stateful:
+            return False
+        sent = sum(ticket.item.rows for call in self._calls for ticket in call.tickets)
+        return sent < self.route.max_batch * replicas
+
+    def _release_a_suspect(self, app: str, now: float) -> None:
+        """An item may be what killed its replica. So such items go alone, one at a time, and not
+        while one more death would leave fewer replicas than the first did."""
+        if not self._suspects or any(call.tickets[0].deaths for call in self._calls):
+            return
+        alive = self.route.replicas
+        for ticket in self._suspects:
+            noticed = not ticket.replicas_when_sent <= alive
+            if (noticed and len(alive) >= min(2, len(ticket.replicas_when_sent))) or now >= ticket.held_until:
+                self._suspects.remove(ticket)
+                self._start(app, [ticket], now)
+                return
+
+    def _start(self, app: str, group: list[Ticket], now: float) -> None:
+        for ticket in group:
+            ticket.item.seconds_left = ticket.deadline - now
+        sending = self._send(app, [ticket.item for ticket in group], self.rows)
+        # In a context of its own, or Serve would cancel the group along with one caller's request.
+        call = _Call(app, group, asyncio.create_task(sending, context=contextvars.Context()))
+        self._calls.add(call)
+        for ticket in group:
+            ticket.call, ticket.replicas_when_sent = call, self.route.replicas
+        call.task.add_done_callback(lambda _: self._finish(call))
+
+    def _finish(self, call: _Call) -> None:
+        self._calls.remove(call)
+        if not self._calls:
+            self._scheduler.leave(self._pump_soon)
+        for ticket in call.tickets:
+            ticket.call = None
+            if ticket.claim and ticket.settled:
+                ticket.claim.release()
+        open_tickets = [ticket for ticket in call.tickets if not ticket.settled]
+        error = AppUnavailable() if call.task.cancelled() else call.task.exception()
+        if error is None:
+            for ticket, outcome in zip(call.tickets, call.task.result(), strict=True):
+                if isinstance(outcome, Needs):
+                    self._wait_for_memory(ticket, outcome)
+                else:
+                    self._settle(ticket, outcome)
+            if isinstance(last := call.task.result()[-1], Answer):
+                seconds = last.engine_seconds / max(1, last.batch_rows)
+                self._best_row_seconds = min(seconds, self._best_row_seconds or seconds)
+        elif isinstance(error, ReplicaDied):
+            for ticket in open_tickets:
+                self._suspect(ticket)
+        elif not isinstance(error, AppUnavailable):
+            logger.error("A call to %s failed.", call.app, exc_info=error, extra={"model": self._tag})
+            message = "The model's replica failed on this request. Its log says why."
+            for ticket in open_tickets:
+                self._settle(ticket, TagserveError("internal", message))
+        elif self.retired:
+            for ticket in open_tickets:
+                self._settle(ticket, Retired())
+        elif open_tickets:
+            self._queue.extendleft(reversed(open_tickets))
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            self._pump_soon(_PAUSE_SECONDS * 1.1)
+        self._pump_soon()
+
+    def _wait_for_memory(self, ticket: Ticket, needs: Needs) -> None:
+        def send_again() -> None:
+            self._queue.append(ticket)
+            self._pump_soon()
+
+        if ticket.claim:
+            ticket.claim.release()
+        if needs.least > self._budget.limit:
+            self._settle(ticket, self._budget.refusal(needs.what, needs.least, "Send a smaller one"))
+        if not ticket.settled:
+            ticket.claim = self._budget.claim(self._tag, needs.size, send_again)
+            ticket.item.granted = ticket.claim.size
+
+    def _suspect(self, ticket: Ticket) -> None:
+        ticket.deaths += 1
+        if self.route.manifest.stateful:
+            message = "The model's replica died. It has state, so the request was not repeated."
+            self._settle(ticket, TagserveError("unavailable", message))
+        elif ticket.deaths >= _MOST_DEATHS:
+            self.killers.add(ticket.item).add_done_callback(lambda _: self._settle(ticket, killer_error()))
+        elif self.retired:
+            self._settle(ticket, Retired())
+        else:
+            now = time.monotonic()
+            hold = max(_PAUSE_SECONDS, min(_LONGEST_HOLD_SECONDS, (ticket.deadline - now) / 2))
+            ticket.held_until = now + hold
+            self._suspects.append(ticket)
+            self._pump_soon(hold * 1.01)
+
+
+def _weight(item: Item) -> float:
+    """In a group. Its reply is unpacked on our event loop, and its neighbours wait for its work."""
+    return item.size + item.reply_size / 8 + item.granted / 16

@@ -1,0 +1,136 @@
+"""The router's calls through Ray: to model apps, and to the Supervisor for the table."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+from ray.exceptions import RayActorError, RayTaskError, TaskCancelledError
+from ray.serve.exceptions import RayServeException
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.model_config import Change
+from deployments.contract.request import Item, Needs
+from deployments.contract.table import Figures, deployment_in
+from deployments.dispatch.dispatcher import Dispatcher
+from deployments.dispatch.lane import AppUnavailable, Outcome, ReplicaDied
+from deployments.monitoring.monitor import Monitor
+from deployments.ray_compat import internals
+
+logger = logging.getLogger(__name__)
+
+_BY_REFERENCE_BYTES = 4 * 2**20
+_WATCH_SECONDS = 1.0
+_IDLE_WATCH_SECONDS = 3.0
+_DRAINING_WATCH_SECONDS = 0.1
+_ANSWER_WITHIN_SECONDS = 5
+_FIGURES_WITHIN_SECONDS = 2
+_CONTROL_SECONDS = 900
+
+
+class ModelLinks:
+    def __init__(self, router: str) -> None:
+        self._router = router
+        self._handles: dict[str, tuple[Any, Any]] = {}
+
+    async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome | Needs]:
+        if app not in self._handles:
+            handle = internals.new_handle(deployment_in(app), app).options(method_name="run")
+            self._handles[app] = internals.over_grpc(handle), handle
+        large = sum(item.size for item in items) > _BY_REFERENCE_BYTES
+        response = self._handles[app][large].remote(items, self._router, backlog)
+        try:
+            outcomes: list[Outcome | Needs] = await response
+        except asyncio.CancelledError:
+            response.cancel()
+            raise
+        except (RayServeException, TaskCancelledError) as error:
+            raise AppUnavailable from error
+        except RayTaskError:
+            raise
+        except (RayActorError, grpc.RpcError) as error:
+            raise ReplicaDied from error
+        return outcomes
+
+    async def keep_only(self, apps: frozenset[str]) -> None:
+        for app in self._handles.keys() - apps:
+            await self._handles.pop(app)[0].shutdown_async()
+
+
+class SupervisorLink:
+    """Keeps the dispatcher's table current. Without a Supervisor, the last one stays in force."""
+
+    def __init__(self, router: str, supervisor: Any, dispatcher: Dispatcher, monitor: Monitor) -> None:
+        self._router = router
+        self._supervisor = supervisor
+        self._watch = supervisor.options(method_name="watch")
+        self._dispatcher = dispatcher
+        self._monitor = monitor
+        self._news = asyncio.Event()
+        self._heard: dict[str, Figures] = {}
+        self.has_table = asyncio.Event()
+
+    def report_now(self) -> None:
+        self._news.set()
+
+    def own_figures(self) -> Figures:
+        counted = {key: list(values) for key, values in self._monitor.tally.figures.items()}
+        return counted | self._dispatcher.queue_depths()
+
+    async def figures(self) -> dict[str, Figures]:
+        report = self._dispatcher.report(self._router, self.own_figures())
+        with suppress(Exception):  # the last that we heard are still worth having
+            async with asyncio.timeout(_FIGURES_WITHIN_SECONDS):
+                self._heard = await self._supervisor.figures.remote(report)
+        return self._heard | {self._router: report.figures}
+
+    async def control(self, change: Change) -> None:
+        await self._until_shown(self._supervisor.control.remote(change))
+
+    async def catch_up(self) -> None:
+        await self._until_shown(self._supervisor.catch_up.remote())
+
+    async def _until_shown(self, call: Awaitable[tuple[int, TagserveError | None]]) -> None:
+        try:
+            async with asyncio.timeout(_CONTROL_SECONDS):
+                number, error = await call
+                while self._dispatcher.table.number < number:
+                    await asyncio.sleep(_DRAINING_WATCH_SECONDS / 10)
+        except TimeoutError:
+            raise TagserveError("deadline_exceeded", "The change is still under way. See /models.") from None
+        except (RayActorError, RayServeException):
+            raise TagserveError("unavailable", "The Supervisor is restarting. Try again shortly.") from None
+        if error:
+            raise error
+
+    async def follow(self, models: ModelLinks) -> None:
+        while True:
+            self._news.clear()
+            try:
+                await self._ask(models)
+            except Exception as error:
+                logger.warning("The Supervisor did not answer (%s).", type(error).__name__)
+                await asyncio.sleep(_DRAINING_WATCH_SECONDS)
+
+    async def _ask(self, models: ModelLinks) -> None:
+        dispatcher = self._dispatcher
+        report = dispatcher.report(self._router, self.own_figures())
+        await models.keep_only(report.apps_in_use)
+        routed = {route.app for entry in dispatcher.table.models.values() for route in entry.routes.values()}
+        wait = _IDLE_WATCH_SECONDS if report.is_idle else _WATCH_SECONDS
+        if report.apps_in_use - routed:
+            wait = _DRAINING_WATCH_SECONDS
+        response = self._watch.remote(report.table_number if self.has_table.is_set() else -1, wait, report)
+        answer, news = asyncio.ensure_future(response), asyncio.ensure_future(self._news.wait())
+        try:
+            await asyncio.wait((answer, news), timeout=_ANSWER_WITHIN_SECONDS, return_when="FIRST_COMPLETED")
+            if answer.done() and (table := answer.result()):
+                dispatcher.update(table)
+                self.has_table.set()
+        finally:
+            news.cancel()
+            if answer.cancel():
+                with suppress(Exception):
+                    response.cancel()

@@ -1,0 +1,96 @@
+"""The memory of one reply: claimed before its work starts, and corrected as its answers arrive."""
+
+import asyncio
+import math
+from typing import Any
+
+import numpy as np
+
+from deployments.contract.manifest import Endpoint
+from deployments.contract.request import Answer, Request
+from deployments.contract.tensors import count_bytes
+from deployments.dispatch.budget import Budget, Claim
+
+# No queue holds enough of these to matter.
+_NEGLIGIBLE_BYTES = 128 * 1024
+# An array is held as it came, joined, and written. Its JSON is three times as long, in pieces and joined.
+_COPIES, _COPIES_AS_JSON = 4, 8
+_VALUE_BYTES, _STRING_BYTES = 96, 512
+_CLASS = {"index": 0, "label": "a label", "score": 0.0}
+
+
+class ReplyMemory:
+    def __init__(self, budget: Budget, request: Request) -> None:
+        self._budget = budget
+        self._request = request
+        self._copies = _COPIES_AS_JSON if request.as_json else _COPIES
+        self._known = self.size = 0
+        self.claim: Claim | None = None
+        self.granted = asyncio.Event()
+        self.granted.set()
+
+    def expected(self, endpoint: Endpoint) -> int:
+        """For one row, as far as the model's signature tells."""
+        readout, outputs = endpoint.readout, endpoint.signature.outputs
+
+        def elements(name: str) -> int:
+            return math.prod(side or 1 for side in (outputs[name].shape or ())[1:])
+
+        if self._request.raw or readout.kind == "raw":
+            return self._copies * sum(
+                elements(key) * each.numpy_dtype.itemsize for key, each in outputs.items()
+            )
+        if readout.kind == "classes" and readout.threshold is None and readout.tensor:
+            return min(self._request.top_k, elements(readout.tensor)) * _CLASS_BYTES
+        return 0
+
+    def reserve(self, expected: int) -> bool:
+        """False if it must wait for `granted`. What an earlier attempt has learned counts too."""
+        self.release()
+        self.size = 0
+        self._check(expected)
+        if (size := max(expected, 2 * self._known)) > _NEGLIGIBLE_BYTES:
+            self.granted.clear()
+            self.claim = self._budget.claim(self._request.tag, size, self.granted.set)
+        return self.granted.is_set()
+
+    def add(self, answer: Answer) -> bool:
+        """False if the reply has outgrown its claim while others hold the rest: it must then start again."""
+        self.size += _weight(answer.predictions, self._copies)
+        if self.size <= (self.claim.size if self.claim else _NEGLIGIBLE_BYTES):
+            return True
+        self._check(self.size)
+        self._known = self.size
+        self.claim = self.claim or Claim(self._budget, self._request.tag, 0, None)
+        return self._budget.resize(self.claim, self.size)
+
+    def release(self) -> None:
+        if self.claim:
+            self.claim.release()
+        self.claim = None
+
+    def _check(self, size: int) -> None:
+        if size <= self._budget.limit:
+            return
+        request, cure = self._request, "Send less at once"
+        if not request.raw and request.top_k > 100:
+            cure += ", lower top_k"
+        elif request.as_json:
+            cure += ", ask for a binary reply (format=npy, or gRPC)"
+        raise self._budget.refusal("The reply", size, cure)
+
+
+def _weight(value: Any, copies: int) -> int:
+    """A list's entries are taken to be like its first."""
+    if isinstance(value, dict):
+        return _VALUE_BYTES + sum([_weight(each, copies) for each in value.values()])
+    if isinstance(value, list):
+        return len(value) * _weight(value[0], copies) if value else 0
+    if isinstance(value, np.ndarray):
+        return copies * count_bytes({"": value}) + (
+            _STRING_BYTES * value.size if value.dtype == object else 0
+        )
+    return _VALUE_BYTES + (3 * len(value) if isinstance(value, str) else 0)
+
+
+_CLASS_BYTES = _weight(_CLASS, 0)

@@ -1,0 +1,83 @@
+"""Sends copies of answered requests to a shadow version, and counts how often it agrees."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.request import MOST_BEST, Prediction, Request, Result
+from deployments.evaluation.agreement import agree
+from deployments.monitoring import trace
+from deployments.monitoring.metrics import Tally, labels_of
+
+logger = logging.getLogger(__name__)
+
+_MOST_BYTES = 32 * 2**20
+_COPIES_AT_ONCE = 2
+_TIMEOUT_SECONDS = 60
+# While callers wait, a shadow rests this many times as long as it has worked.
+_REST, _LONGEST_REST_SECONDS = 9, 30
+
+
+class Shadows:
+    def __init__(self, dispatch: Callable[[Request], Awaitable[Result]], tally: Tally) -> None:
+        self._dispatch, self._tally = dispatch, tally
+        self._copies: dict[str, set[asyncio.Task[None]]] = {}
+        self._rested_at: dict[str, float] = {}
+
+    def offer(self, request: Request, result: Result, size: int, shadow: int, others_wait: bool) -> None:
+        """Returns at once. `size` is the bytes of the request's inputs."""
+        copies = self._copies.setdefault(request.tag, set())
+        rests = bool(copies) or time.monotonic() < self._rested_at.get(request.tag, 0)
+        is_large = result.rows > MOST_BEST or size + result.size > _MOST_BYTES
+        if is_large or len(copies) >= _COPIES_AT_ONCE or (others_wait and rests):
+            self._tally.count_shadow(labels_of(request.tag, shadow), "dropped", result.rows)
+            return
+        copy = replace(request, version=shadow, version_label=None, timeout=_TIMEOUT_SECONDS, versions={})
+        # In a context of its own, so that nothing of it reaches the caller's trace.
+        copies.add(task := asyncio.create_task(self._compare(copy, result), context=contextvars.Context()))
+        task.add_done_callback(copies.discard)
+
+    async def _compare(self, copy: Request, served: Result) -> None:
+        labels, start = labels_of(copy.tag, copy.version), time.monotonic()
+        trace.CURRENT.set(own := trace.Trace("shadow", ""))
+        try:
+            result = await self._dispatch(copy)
+            self._tally.count_classes(labels, result.best)
+            outcomes = await asyncio.to_thread(_outcomes, served, result)
+        except TagserveError as error:
+            outcomes = Counter({"dropped" if error.code == "overloaded" else "failed": served.rows})
+            logger.warning("The shadow failed: %s", error, extra={"model": copy.tag, "version": copy.version})
+        finally:
+            own.release()
+        for outcome, images in outcomes.items():
+            self._tally.count_shadow(labels, outcome, images)
+        now = time.monotonic()
+        self._rested_at[copy.tag] = now + min(_REST * (now - start), _LONGEST_REST_SECONDS)
+
+
+def _outcomes(served: Result, shadowed: Result) -> Counter[str]:
+    by_class = all(len(each.best) == each.rows for each in (served, shadowed))
+    ours, theirs = (_best_only(each) if by_class else each.predictions for each in (served, shadowed))
+    if len(ours) != len(theirs):
+        return Counter(differed=served.rows)
+    # One raw prediction holds all the rows of a tensor.
+    outcomes, rows = Counter[str](), max(1, served.rows // len(ours))
+    for one, two in zip(ours, theirs, strict=True):
+        if not isinstance(one, TagserveError):
+            outcome = (
+                "failed" if isinstance(two, TagserveError) else "agreed" if agree(one, two) else "differed"
+            )
+            outcomes[outcome] += rows
+    return outcomes
+
+
+def _best_only(result: Result) -> list[Prediction | TagserveError]:
+    best = ({"classes": [{"label": label}]} for label, _ in result.best)
+    if not result.from_images:
+        return list(best)
+    return [each if isinstance(each, TagserveError) else next(best) for each in result.predictions]

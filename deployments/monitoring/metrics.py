@@ -1,0 +1,141 @@
+"""A router's figures, and their forms for Prometheus."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+
+from deployments.contract.request import Best
+from deployments.contract.table import Figures, Table
+from deployments.monitoring.trace import Trace
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_MOST_CLASSES, _LONGEST_LABEL, _OTHER_CLASSES = 50, 100, "(other)"
+
+Labels = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Family:
+    kind: str
+    help: str
+    bounds: tuple[float, ...] = ()
+
+
+FAMILIES = {
+    "requests": Family("counter", "Prediction requests, by outcome: ok, caller_gone or an error's code."),
+    "images": Family("counter", "Images, or rows of tensors, that were answered."),
+    "request_seconds": Family("histogram", "From a request's arrival to its reply.", _SECONDS),
+    "queue_seconds": Family("histogram", "A request's time waiting and travelling.", _SECONDS),
+    "decode_seconds": Family("histogram", "Time to decode a request's slowest image.", _SECONDS),
+    "engine_seconds": Family("histogram", "Time of the batch that a request ran in.", _SECONDS),
+    "batch_size": Family("histogram", "Rows of the batch that a request ran in.", _ROWS),
+    "top_score": Family("histogram", "The score of each answer's best class.", _SCORES),
+    "answers": Family("counter", "Answers, by the label of their best class."),
+    "shadow_images": Family(
+        "counter", "Images meant for a shadow, by outcome: agreed, differed, failed or dropped."
+    ),
+    "rechecked_images": Family("counter", "Images that int8 has run again in float32."),
+    "queue_depth": Family("gauge", "Rows waiting or running."),
+    "replicas": Family("gauge", "Replicas that are running."),
+    "int8_agreement": Family("gauge", "The part of the photos set aside on which int8 kept the top class."),
+    "load_failures": Family("counter", "Attempts to load a version that failed."),
+}
+
+
+def labels_of(tag: str | None, version: int | None) -> Labels:
+    return ("model", tag or ""), ("version", "" if version is None else str(version))
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.figures: Figures = {}
+        self._classes: dict[Labels, set[str]] = {}
+
+    def count(self, trace: Trace, seconds: float) -> None:
+        labels = labels_of(trace.tag, trace.version)
+        self._add("requests", (*labels, ("outcome", trace.outcome)), 1)
+        if (result := trace.result) and result.rows:
+            self._add("images", labels, result.rows)
+            self._observe("request_seconds", labels, seconds)
+            self._observe("batch_size", labels, result.batch_rows)
+            for stage in ("queue", "decode", "engine"):
+                self._observe(f"{stage}_seconds", labels, result.seconds[stage])
+            self.count_classes(labels, result.best)
+            if result.rechecked:
+                self._add("rechecked_images", labels, result.rechecked)
+
+    def count_classes(self, labels: Labels, best: Sequence[Best]) -> None:
+        """Only the first classes that a version answers with get a series each."""
+        for label, score in best:
+            known, label = self._classes.setdefault(labels, set()), label[:_LONGEST_LABEL]
+            if len(known) < _MOST_CLASSES:
+                known.add(label)
+            self._add("answers", (*labels, ("label", label if label in known else _OTHER_CLASSES)), 1)
+            self._observe("top_score", labels, score)
+
+    def count_shadow(self, labels: Labels, outcome: str, images: int) -> None:
+        self._add("shadow_images", (*labels, ("outcome", outcome)), images)
+
+    def forget(self, keep: set[Labels]) -> None:
+        self.figures = {key: values for key, values in self.figures.items() if key[1][:2] in keep}
+        self._classes = {labels: known for labels, known in self._classes.items() if labels in keep}
+
+    def _add(self, name: str, labels: Labels, amount: int) -> None:
+        self.figures.setdefault((name, labels), [0])[0] += amount
+
+    def _observe(self, name: str, labels: Labels, value: float) -> None:
+        bounds = FAMILIES[name].bounds
+        values = self.figures.get((name, labels)) or self.figures.setdefault(
+            (name, labels), [0] * (len(bounds) + 2)
+        )
+        values[bisect_left(bounds, value)] += 1
+        values[-1] += value
+
+
+def table_figures(table: Table) -> Figures:
+    """What is the same for every router."""
+    figures: Figures = {}
+    for tag, entry in table.models.items():
+        for status in entry.versions:
+            labels = labels_of(tag, status.version)
+            figures.setdefault(("replicas", labels), [0])[0] += len(status.replicas)
+            figures["load_failures", labels] = [0]
+            if status.int8:
+                figures["int8_agreement", labels] = [status.int8["agreement"]]
+        for version, count in entry.load_failures.items():
+            figures["load_failures", labels_of(tag, version)] = [count]
+    return figures
+
+
+def samples(figures: Figures) -> Iterator[tuple[str, str, dict[str, str], float]]:
+    """Each with its family, its name's ending and its labels."""
+    for (name, pairs), values in figures.items():
+        family, labels = FAMILIES[name], dict(pairs)
+        if family.kind != "histogram":
+            yield name, "_total" if family.kind == "counter" else "", labels, values[0]
+            continue
+        totals = list(accumulate(values[:-1]))
+        for bound, total in zip((*map(str, map(float, family.bounds)), "+Inf"), totals, strict=True):
+            yield name, "_bucket", labels | {"le": bound}, total
+        yield name, "_count", labels, totals[-1]
+        yield name, "_sum", labels, values[-1]
+
+
+def exposition(routers: dict[str, Figures], table: Table) -> bytes:
+    """Each router's series stand apart, so that one's restart is a reset and not a dip in a sum."""
+    metrics = {name: Metric(f"tagserve_{name}", each.help, each.kind) for name, each in FAMILIES.items()}
+    sources = [({"router": name}, figures) for name, figures in routers.items()]
+    for origin, figures in (({}, table_figures(table)), *sources):
+        for name, ending, labels, value in samples(figures):
+            metrics[name].add_sample(f"tagserve_{name}{ending}", labels | origin, value)
+
+    class Collected(CollectorRegistry):
+        def collect(self) -> Iterator[Metric]:
+            yield from metrics.values()
+
+    return generate_latest(Collected())

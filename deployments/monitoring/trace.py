@@ -1,0 +1,73 @@
+"""What is known about the request that the current task serves."""
+
+import itertools
+import os
+import re
+import time
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from deployments.contract.errors import TagserveError
+from deployments.contract.request import Result
+
+GONE = "caller_gone"
+
+_SAFE_ID = re.compile(rb"[\w.:=+/-]{1,128}")
+_PREFIX, _NUMBERS = os.urandom(6).hex(), itertools.count(1)
+
+
+class ReplyClaim(Protocol):
+    """The memory that a reply holds until its protocol has sent it."""
+
+    def shrink_to(self, size: float) -> None: ...
+
+    def release(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Trace:
+    protocol: str
+    route: str
+    client: str | None = None
+    id: str = ""
+    start: float = field(default_factory=time.monotonic)
+    tag: str | None = None
+    """Only ever a tag that exists, and only for predictions."""
+    version: int | None = None
+    result: Result | None = None
+    outcome: str = "ok"
+    error: Exception | None = None
+    claim: ReplyClaim | None = None
+
+    def release(self) -> None:
+        if self.claim:
+            self.claim.release()
+        self.claim = None
+
+    def fail(self, error: Exception) -> TagserveError:
+        """The error as its caller may see it: only the log learns the details of a bug."""
+        self.error = error
+        if not isinstance(error, TagserveError):
+            error = TagserveError("internal", f"The server failed on request {self.id}. Its log says why.")
+        self.outcome = error.code
+        return error
+
+    def server_timing(self) -> str:
+        total = f"total;dur={(time.monotonic() - self.start) * 1000:.2f}"
+        if self.result is None:
+            return total
+        stages = "".join(f"{stage};dur={value * 1000:.2f}, " for stage, value in self.result.seconds.items())
+        return f"{stages}{total}, batch;desc={self.result.batch_rows}"
+
+
+CURRENT: ContextVar[Trace] = ContextVar("trace")
+
+
+def current() -> Trace:
+    return CURRENT.get(None) or Trace("", "")
+
+
+def request_id(offered: bytes | None) -> str:
+    """The caller's own, if it is safe to repeat in a header and a log."""
+    return offered.decode() if offered and _SAFE_ID.fullmatch(offered) else f"{_PREFIX}-{next(_NUMBERS)}"

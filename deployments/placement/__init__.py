@@ -1,0 +1,1 @@
+"""Where models fit on the hardware. Imports no Ray."""

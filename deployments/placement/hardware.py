@@ -1,0 +1,44 @@
+"""The hardware that models are placed on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from deployments.contract.options import ServerOptions
+from deployments.machine import hardware
+from deployments.machine.cards import card_memory
+
+MB = 2**20
+
+# Ray, the routers and the prepare process need the rest.
+_MEMORY_FOR_MODELS = 0.75
+
+
+@dataclass(frozen=True)
+class Hardware:
+    cores: int
+    cards: tuple[str, ...] = ()
+    """On a joined cluster these only stand for its cards, since Ray picks among those."""
+    card_bytes: int = 16 * 2**30
+    cards_per_node: int = 1
+    nodes: int = 1
+    memory_bytes: float = math.inf
+    """What models may use in all."""
+    embedded: bool = True
+
+    @property
+    def is_predictable(self) -> bool:
+        """Whether replicas are sure to land where the plan says."""
+        return self.embedded or len(self.cards) <= self.cards_per_node
+
+
+def this_machine(options: ServerOptions, cards: Sequence[str]) -> Hardware:
+    """Describes this machine with those cards, which need not be there."""
+    usual = _MEMORY_FOR_MODELS * hardware.usable_memory()
+    return Hardware(
+        cores=hardware.usable_cores(),
+        cards=tuple(cards),
+        card_bytes=options.gpu_memory
+        or min(filter(None, map(card_memory, cards)), default=Hardware.card_bytes),
+        memory_bytes=options.memory_mb * MB if options.memory_mb else usual,
+    )

@@ -1,0 +1,1 @@
+"""Each protocol turns its messages into a `Request`, and a `Result` into its reply."""

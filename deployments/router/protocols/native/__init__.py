@@ -1,0 +1,1 @@
+"""tagserve's own API, over HTTP, TCP and handles."""

@@ -1,0 +1,378 @@
+"""Reads the models folder: which tags and versions it holds, with their files and settings."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from deployments.contract.errors import LoadError
+from deployments.contract.settings_file import merge_settings, read_settings
+from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
+from deployments.evaluation.photos import is_photo
+from deployments.machine.store import Entry, Store
+from deployments.prepare import companions
+from deployments.prepare.formats.names import may_be_a_model, stem_of
+from deployments.sources.finder import VERSION, Finder
+from deployments.sources.triton_config import TRITON_CONFIG, read_triton_config
+
+_SETTINGS_SUFFIXES = (".yaml", ".yml")
+_MOST_CALIBRATION_PHOTOS = 500
+_WORD_END = re.compile(r"[-_.]")
+
+
+class Scanner:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._finder = Finder(store)
+        self.root = store.root
+
+    @property
+    def unread(self) -> dict[str, str]:
+        """By path, why the last scan could not read it. What the scan says of those paths proves nothing."""
+        return self._finder.unread
+
+    def scan(self) -> dict[str, TagSources]:
+        """Raises when the folder itself can't be read."""
+        with self._finder.scanning():
+            return self._root()
+
+    def scan_one(self, tag: str | None = None) -> dict[str, TagSources]:
+        """Takes the root as one model: a file, a model's folder, or one version's folder."""
+        with self._finder.scanning():
+            return self._one(tag)
+
+    def _root(self) -> dict[str, TagSources]:
+        root = self._store.entry(self._store.root)
+        if not root.is_folder:
+            return self._one()
+        entries = self._finder.entries(root.path)
+        folders = [entry for entry in entries if entry.is_folder]
+        numbered = folders and all(VERSION.fullmatch(entry.name) for entry in folders)
+        loose = self._finder.loose_files(entries)
+        if self._finder.layout(loose) or (numbered and not loose):
+            return self._one()
+
+        tags = {each.name: found for each in folders if (found := self._folder(each.name, each.path))}
+        models: dict[str, list[Entry]] = defaultdict(list)
+        for entry in loose:
+            models[stem_of(entry.name)].append(entry)
+        for tag in tags.keys() & models.keys():
+            message = f"Both a folder and a file claim the tag {tag!r}. Rename one."
+            tags[tag] = broken(tag, message, *tags[tag].versions, folder=f"{root.path}/{tag}")
+        for entry in (each for each in entries if not each.is_folder and may_be_a_model(each.name)):
+            models.setdefault(stem_of(entry.name), [entry])
+        settings = [entry for entry in entries if entry.name.endswith(_SETTINGS_SUFFIXES)]
+        for entry in settings:
+            if (
+                (tag := stem_of(entry.name)) not in models
+                and tag not in tags
+                and self._finder.is_pipeline(entry)
+            ):
+                models[tag] = [entry]
+        tags = self._loose_models(models, root.path, entries) | tags
+        for folder in (
+            each for each in folders if each.name in tags and self._settings_file(settings, each.name)
+        ):
+            warning = f"{folder.name}.yaml is not read. A folder's settings are in {folder.name}/model.yaml."
+            tags[folder.name] = _warned(tags[folder.name], [warning])
+        return {tag: found for tag, found in sorted(tags.items()) if tag.isprintable()}
+
+    def _one(self, tag: str | None = None) -> dict[str, TagSources]:
+        root = self._store.entry(self._store.root)
+        parent = posixpath.dirname(root.path)
+        if not root.is_folder:
+            stem = stem_of(root.name)
+            beside = self._finder.entries(parent)
+            own = [entry for entry in beside if stem_of(entry.name) == stem]
+            files = self._finder.loose_files(own) or [root]
+            others = (each for each in beside if self._finder.is_model_file(each))
+            has_folder = any(
+                entry.name in ("model.yaml", *companions.LABEL_FILES) for entry in beside
+            ) and not may_be_a_model(root.name)
+            if has_folder and not self._settings_file(beside, stem) and all(each in files for each in others):
+                found = self._folder(tag or stem, parent)
+            else:
+                found = self._loose_models({tag or stem: files}, parent, beside)[tag or stem]
+            return {tag or stem: found} if found else {}
+        if VERSION.fullmatch(root.name) and not self._finder.versions(self._finder.entries(root.path)):
+            tag = tag or posixpath.basename(parent)
+            found = self._folder(tag, parent)
+            version = int(root.name)
+            if found and version in found.versions:
+                found = TagSources({version: found.versions[version]}, found.policy)
+            return {tag: found} if found else {}
+        found = self._folder(tag or root.name, root.path)
+        return {tag or root.name: found} if found else {}
+
+    def _loose_models(
+        self, models: dict[str, list[Entry]], folder: str, beside: list[Entry]
+    ) -> dict[str, TagSources]:
+        """`models` are each tag's files. The folder may be large, so it is walked once for them all."""
+        if not models:
+            return {}
+        parts = list(
+            self._finder.parts([each for files in models.values() for each in files], beside).values()
+        )
+        stems = {stem_of(each.name) for each in beside if self._finder.is_model_file(each)}
+        is_flat = not any(each.is_folder for each in beside)
+        # Where several models lie together, a file belongs to the one whose name it starts with.
+        own: dict[str, list[Entry]] = {stem_of(files[0].name): [] for files in models.values()}
+        for entry in beside:
+            for mark in _WORD_END.finditer(name := entry.name):
+                own.get(name[: mark.start()], []).append(entry)
+        tags = {}
+        for tag, files in models.items():
+            stem = stem_of(files[0].name)
+            model = {entry.name: entry for entry in files} | self._finder.parts(files, parts)
+            near = beside if is_flat and stems <= {stem} else own[stem]
+            tags[tag] = self._loose_model(tag, stem, folder, model, near)
+        return tags
+
+    def _loose_model(
+        self, tag: str, stem: str, folder: str, model: dict[str, Entry], near: list[Entry]
+    ) -> TagSources:
+        try:
+            values = self._settings(self._settings_file(near, stem))
+            policy = merge_settings(values).versions
+        except (LoadError, OSError) as error:
+            return broken(tag, self._describe(error))
+        source = _with_companions(self._source(tag, 1, model, [values], [folder]), near)
+        return TagSources({1: self._editable_in(source, folder, near, stem)}, policy)
+
+    def _folder(self, tag: str, folder: str) -> TagSources | None:
+        """None for a folder that nobody meant as a model."""
+        versions: dict[int, list[Entry]] = {}
+        try:
+            entries = [
+                each for each in self._finder.entries(folder) if not self._finder.is_being_deployed(each)
+            ]
+            versions = self._finder.versions(entries)
+            settings_file = self._settings_file(entries, "model")
+            model = {} if versions else self._finder.model(entries)
+            served = [f"{entry.path}/" for entry in model.values()]
+            others = [
+                each for each in entries if not any(path.startswith(f"{each.path}/") for path in served)
+            ]
+            warnings = self._finder.passed_over(others, has_model=bool(versions or model))
+            if warnings and not (versions or model):
+                raise LoadError(warnings[0])
+            if not (versions or model or settings_file):
+                return None
+            values = _with_found_labels(self._settings(settings_file), entries, {})
+            values, labels = self._with_triton_config(values, entries, warnings)
+            policy = merge_settings(values).versions
+        except (LoadError, OSError) as error:
+            return broken(tag, self._describe(error, folder), *versions, folder=folder)
+        if not settings_file and self._settings_file(entries, tag):
+            warnings.append(f"{tag}/{tag}.yaml is not read. Rename it to model.yaml.")
+        if versions:
+            sources = {
+                number: self._version(tag, number, found, values) for number, found in versions.items()
+            }
+        else:
+            source = self._source(tag, 1, model, [values], [folder], entries)
+            sources = {1: self._editable_in(source, folder, entries)}
+        sources = {number: _with_companions(each, entries, labels) for number, each in sources.items()}
+        return _warned(TagSources(sources, policy), warnings)
+
+    def _with_triton_config(
+        self, values: dict[str, Any], entries: list[Entry], warnings: list[str]
+    ) -> tuple[dict[str, Any], str | None]:
+        """Also gives the name of its labels file, and adds to `warnings`. The settings win over it."""
+        names = {entry.name: entry for entry in entries if not entry.is_folder}
+        if TRITON_CONFIG not in names:
+            return values, None
+        config = self._finder.read("triton", names[TRITON_CONFIG], read_triton_config)
+        warnings += config.warnings
+        if config.labels_file and config.labels_file not in names:
+            warnings.append(
+                f"{TRITON_CONFIG} names {config.labels_file!r}, which is not beside it. Copy it there."
+            )
+        if config.serve and isinstance(own := values.get("versions", {}), dict):
+            values = values | {"versions": {"serve": config.serve} | own}
+        return values, config.labels_file
+
+    def _version(self, tag: str, number: int, folders: list[Entry], inherited: dict[str, Any]) -> Source:
+        path = folders[0].path
+        try:
+            if len(folders) > 1:
+                names = " and ".join(folder.name for folder in folders)
+                raise LoadError(f"The folders {names} are both version {number}. Remove one.")
+            entries = self._finder.entries(path)
+            values = _with_found_labels(
+                self._settings(self._settings_file(entries, "model")), entries, inherited
+            )
+            model = self._finder.model(entries)
+        except (LoadError, OSError) as error:
+            return broken(tag, self._describe(error, path), number, folder=path).versions[number]
+        source = self._source(
+            tag, number, model, [inherited, values], [path, posixpath.dirname(path)], entries
+        )
+        if "versions" in values:
+            source = replace(
+                source, warnings=("`versions` has no effect in a version's settings. Move it to the tag's.",)
+            )
+        source = self._editable_in(_with_companions(source, entries), path, entries)
+        return replace(source, inherits_settings="image" in inherited)
+
+    def _editable_in(self, source: Source, folder: str, entries: list[Entry], stem: str = "model") -> Source:
+        found = self._settings_file(entries, stem)
+        return replace(source, settings_file=found.path if found else f"{folder}/{stem}.yaml")
+
+    def _source(
+        self,
+        tag: str,
+        version: int,
+        model: dict[str, Entry],
+        values: list[dict[str, Any]],
+        folders: list[str],
+        beside: list[Entry] | None = None,
+    ) -> Source:
+        """Files that the settings name are looked for in `folders`, in that order."""
+        files = {f"model/{name}": SourceFile(entry.path, entry.stamp) for name, entry in model.items()}
+
+        def take(key: str, name: str, place: str) -> str:
+            entry = self._find(key, name, folders)
+            files[f"extra/{place}/{entry.name}"] = SourceFile(entry.path, entry.stamp)
+            return f"extra/{place}/{entry.name}"
+
+        try:
+            settings = merge_settings(*values)
+            changes: dict[str, Any] = {
+                "examples": {
+                    take("examples", name, f"example-{number}"): expected
+                    for number, (name, expected) in enumerate(settings.examples.items())
+                }
+            }
+            if isinstance(labels := settings.output.labels, str):
+                update = {"labels": take("output.labels", labels, "labels")}
+                changes["output"] = settings.output.model_copy(update=update)
+            if name := settings.module:
+                changes["module"] = take("module", name if "." in name else f"{name}.py", "module")
+            changes["calibration"] = CALIBRATION if settings.precision == "int8" else None
+            if changes["calibration"]:
+                files |= calibration_files(self._calibration_photos(settings.calibration, folders))
+            if gate := settings.evaluation:
+                places = {key: self._located(folders[-1], getattr(gate, key)) for key in ("photos", "labels")}
+                changes["evaluation"] = gate.model_copy(update=places)
+            changes["steps"] = list(settings.steps)
+            for at, step in enumerate(settings.steps):
+                if step.python:
+                    name, _, function = step.python.rpartition(":")
+                    python = f"{take(f'Step {at + 1}', name, 'module')}:{function}"
+                    changes["steps"][at] = step.model_copy(update={"python": python})
+            # Code may import or read whatever lies beside it in the model's folder.
+            for entry in (
+                (beside or []) if settings.module or any(step.python for step in settings.steps) else ()
+            ):
+                if not (
+                    entry.is_folder or entry in model.values() or entry.name.endswith(_SETTINGS_SUFFIXES)
+                ):
+                    take("module", entry.name, "module")
+            if settings.steps and (own := [name for name in model if not name.endswith(_SETTINGS_SUFFIXES)]):
+                raise LoadError(f"A pipeline has no model file, but {own[0]} has its tag. Give that another.")
+            if not settings.steps and model and all(name.endswith(_SETTINGS_SUFFIXES) for name in model):
+                raise LoadError(
+                    "The pipeline has no steps. List them, as in `steps: [{model: faces}, crop]`."
+                )
+        except (LoadError, OSError) as error:
+            return Source(tag, version, files, problem=self._describe(error))
+        empty = None if model or settings.steps else "There is no model in this folder yet. Copy one in."
+        settings = settings.model_copy(update=changes)
+        return Source(tag, version, files, settings, empty, store=self._store.location)
+
+    def _calibration_photos(self, name: str | None, folders: list[str]) -> list[Entry]:
+        def walk(folder: str) -> Iterator[Entry]:
+            for entry in self._finder.entries(folder):
+                yield from walk(entry.path) if entry.is_folder else [entry] * is_photo(entry.name)
+
+        if name is None:
+            raise LoadError("`precision: int8` needs photos like your callers'. Add `calibration: photos/`.")
+        return list(walk(self._find("calibration", name, folders, is_folder=True).path))
+
+    def _located(self, folder: str, name: str | None) -> str | None:
+        """As `open_store` takes it."""
+        if name is None or "://" in name:
+            return name
+        scheme, is_uri, _ = self._store.location.partition("://")
+        path = posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
+        return f"{scheme}://{path}" if is_uri and not name.startswith("/") else path
+
+    def _find(self, key: str, name: str, folders: list[str], is_folder: bool = False) -> Entry:
+        for folder in folders:
+            try:
+                entry = self._store.entry(posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if entry.is_folder == is_folder:
+                return entry
+        what = "folder" if is_folder else "file"
+        raise LoadError(f"{key}: there is no {what} {name!r} beside the settings. Copy it there.")
+
+    def _describe(self, error: LoadError | OSError, folder: str | None = None) -> str:
+        """A failed read leaves open what `folder` holds, or else only that file."""
+        if isinstance(error, LoadError):
+            return error.message
+        return self._finder.failed(folder or str(error.filename or "A file"), error)
+
+    def _settings_file(self, entries: list[Entry], stem: str) -> Entry | None:
+        names = [stem + suffix for suffix in _SETTINGS_SUFFIXES]
+        return next((entry for entry in entries if entry.name in names), None)
+
+    def _settings(self, entry: Entry | None) -> dict[str, Any]:
+        if entry is None:
+            return {}
+        name = entry.path.removeprefix(self._store.root + "/")
+        return self._finder.read(
+            "settings", entry, lambda data: read_settings(data, name if name != entry.path else entry.name)
+        )
+
+
+def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:
+    """Of many, some from all along the list, because sorted photos come class by class."""
+    count = min(len(photos), _MOST_CALIBRATION_PHOTOS)
+    chosen = (photos[at * len(photos) // count] for at in range(count))
+    return {f"{CALIBRATION}/{at:03}": SourceFile(each.path, each.stamp) for at, each in enumerate(chosen)}
+
+
+def _with_found_labels(
+    values: dict[str, Any], entries: list[Entry], inherited: dict[str, Any]
+) -> dict[str, Any]:
+    """A labels file in the folder counts as named, unless the settings beside it say otherwise."""
+    output = values.get("output", {})
+    names = {entry.name for entry in entries}
+    named = inherited.get("output", {}).get("labels")
+    found = next(
+        (name for name in (named, *companions.LABEL_FILES) if isinstance(name, str) and name in names), None
+    )
+    return values | {"output": {"labels": found} | output} if found else values
+
+
+def _with_companions(source: Source, entries: list[Entry], labels_file: str | None = None) -> Source:
+    """Only those that could tell what the settings don't, since a change to any of them reloads the model."""
+    if source.settings.steps:
+        return source
+    image, output = source.settings.image, source.settings.output
+    lacks_labels = not (output.labels or output.alphabet)
+    files = {entry.name: entry for entry in entries if not entry.is_folder}
+    names = companions.choose_companions(files, lacks_labels and not labels_file, not image.states_scale)
+    names += [labels_file] if labels_file in files and labels_file and lacks_labels else []
+    found = {f"{companions.FOLDER}/{name}": SourceFile(files[name].path, files[name].stamp) for name in names}
+    return replace(source, files=found | source.files)
+
+
+def _warned(found: TagSources, warnings: list[str]) -> TagSources:
+    versions = {
+        number: replace(each, warnings=(*each.warnings, *warnings)) for number, each in found.versions.items()
+    }
+    return replace(found, versions=versions)
+
+
+def broken(tag: str, problem: str, *versions: int, folder: str = "") -> TagSources:
+    """With its `folder`, a later failure to read that is known to concern it."""
+    place = folder and f"{folder}/model.yaml"
+    return TagSources(
+        {n: Source(tag, n, problem=problem, settings_file=place) for n in versions or (1,)}, None
+    )
