@@ -5,7 +5,7 @@ from typing import Any
 
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.signature import TensorSpec
-from deployments.contract.table import Figures, ModelEntry, VersionStatus
+from deployments.contract.table import Metrics, ModelEntry, VersionStatus
 
 _REPLICA_FACTS = (
     "node",
@@ -20,14 +20,14 @@ _REPLICA_FACTS = (
 )
 
 
-def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Figures] = ()) -> dict[str, Any]:
+def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Metrics] = ()) -> dict[str, Any]:
     """On top, the version that takes most traffic; under `versions`, each of them."""
     versions = [_version(status) for status in entry.versions]
     leading = max(entry.traffic, key=lambda number: (entry.traffic[number], number), default=None)
     answering = (
         described
         for described, status in zip(versions, entry.versions, strict=True)
-        if status.version == leading and status.routed
+        if status.version == leading and status.admitted
     )
     total = sum(entry.traffic.values())
     return {
@@ -44,7 +44,7 @@ def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Figures] = ())
     }
 
 
-def _shadow(tag: str, version: int, routers: list[Figures]) -> dict[str, Any]:
+def _shadow(tag: str, version: int, routers: list[Metrics]) -> dict[str, Any]:
     labels = ("model", tag), ("version", str(version))
     counts = {
         outcome: sum(
@@ -89,7 +89,7 @@ def _version(status: VersionStatus) -> dict[str, Any]:
         "state": status.state,
         "reason": status.reason,
         "app": status.app,
-        "revision": status.revision if status.routed else None,
+        "revision": status.revision if status.admitted else None,
         "settings_file": status.settings_file,
         "engine": status.engine,
         "engine_reason": status.engine_reason,

@@ -114,7 +114,7 @@ class Manifest(Frozen):
     digest: str = ""
     """Names the contents of the model's files, and the settings that shape its answers."""
     opened_by: str = ""
-    """The name of the `Format` that opens the snapshot's model files."""
+    """The name of the `ModelFormat` that opens the snapshot's model files."""
     reference_engine: str = ""
     """The engine whose answers count as the model's own."""
     stateful: bool = False

@@ -27,7 +27,7 @@ class ReplicaSpec:
     card_bytes: int
     embedded: bool
     """Then the Supervisor picks its card. Otherwise Ray does."""
-    leaves_siblings: bool
+    may_change_card: bool
 
 
 def mark_reason(reason: str) -> str:

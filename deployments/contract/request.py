@@ -15,6 +15,7 @@ from deployments.contract.tensors import join_rows
 Image = bytes | np.ndarray
 """An encoded file, or uint8 pixels."""
 Prediction = dict[str, Any]
+PredictionOrError = Prediction | TagserveError
 Preview = bool | Literal["all"]
 
 Best = tuple[str, float]
@@ -42,7 +43,7 @@ class Request:
     timeout: float | None = None
     preview: Preview = False
     """Add each image as the model received it, and with `all` its original too."""
-    others: dict[str, Any] = field(default_factory=dict)
+    extra_inputs: dict[str, Any] = field(default_factory=dict)
     """Values for the inputs beside the image: one for all of the images, or a row for each."""
     as_json: bool = False
     """Whether its reply's arrays will be written as JSON, which takes more memory."""
@@ -74,7 +75,7 @@ class Item:
     seconds_left: float = math.inf
     """Until its deadline, when it is sent. Nodes' clocks differ, so this is no point in time."""
     preview: Preview = False
-    others: Tensors | None = None
+    extra_inputs: Tensors | None = None
     """One row of each input beside its image."""
     threshold: float | None = None
     pinned: Pinned | None = None
@@ -87,7 +88,7 @@ class Item:
 
 
 @dataclass(slots=True)
-class Needs:
+class MemoryRequest:
     """A replica's reply to an item that it may not run until memory is set aside."""
 
     size: float
@@ -102,7 +103,7 @@ class Retired:
 
 
 @dataclass(slots=True)
-class Answer:
+class ItemResult:
     """What a replica made of one item."""
 
     predictions: list[Prediction]
@@ -116,13 +117,16 @@ class Answer:
     """Rows that its replica has run again in float32 since its last answer, whoever's they were."""
 
 
+Outcome = ItemResult | TagserveError
+
+
 @dataclass(slots=True)
 class Result:
     tag: str
     version: int
     signature: str
     endpoint: Endpoint
-    predictions: list[Prediction | TagserveError]
+    predictions: list[PredictionOrError]
     from_images: bool
     rows: int
     seconds: dict[str, float]

@@ -6,7 +6,7 @@ from typing import Any
 from deployments.contract.manifest import Manifest
 from deployments.contract.states import State
 
-Figures = dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]
+Metrics = dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]
 """A router's metrics, by name and labels: one value, or a histogram's buckets and then its sum."""
 
 MODEL_DEPLOYMENT = "Model"
@@ -60,7 +60,7 @@ class VersionStatus:
     engine_reason: str | None = None
     replicas: tuple[dict[str, Any], ...] = ()
     app: str | None = None
-    routed: bool = False
+    admitted: bool = False
     warnings: tuple[str, ...] = ()
     """About its folder."""
     evaluation: dict[str, Any] | None = None
@@ -128,7 +128,7 @@ class RouterReport:
     """Apps that it may still send to, or has calls open to."""
     idle_seconds: dict[str, float] = field(default_factory=dict)
     """By revision: how long since its last request; 0 while any waits or runs."""
-    figures: Figures = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=dict)
 
     @property
     def is_idle(self) -> bool:

@@ -26,7 +26,7 @@ class _Node:
     """In order of arrival, with the time at which each goes ahead regardless."""
 
 
-class CpuScheduler:
+class CpuSlots:
     def __init__(self) -> None:
         self._nodes: dict[Cpu, _Node] = defaultdict(_Node)
         self._places: dict[Wake, Cpu] = {}

@@ -7,7 +7,7 @@ from collections import deque
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Item
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 
 _REMEMBERED = 256
 
@@ -19,7 +19,7 @@ class Killers:
 
     def add(self, item: Item) -> asyncio.Future[None]:
         async def add() -> None:
-            self._digests.append((item.size, await sized(item.size, _digest, item)))
+            self._digests.append((item.size, await offload_if_large(item.size, _digest, item)))
 
         self._adding = asyncio.ensure_future(add())
         return self._adding
@@ -31,7 +31,7 @@ class Killers:
         known = set(self._digests)
         sizes = {size for size, _ in known}
         alike = {place: item for place, item in enumerate(items) if item.size in sizes}
-        return await sized(
+        return await offload_if_large(
             sum(item.size for item in alike.values()),
             lambda: {place for place, item in alike.items() if (item.size, _digest(item)) in known},
         )

@@ -8,20 +8,29 @@ from itertools import chain, islice
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.options import ServerOptions
-from deployments.contract.request import MOST_BEST, Answer, Item, Pinned, Request, Result, Retired
-from deployments.contract.table import Figures, Route, RouterReport, Table
+from deployments.contract.request import (
+    MOST_BEST,
+    Item,
+    ItemResult,
+    Outcome,
+    Pinned,
+    Request,
+    Result,
+    Retired,
+)
+from deployments.contract.table import Metrics, Route, RouterReport, Table
 from deployments.dispatch.admission import Intake, Receipt
 from deployments.dispatch.budget import Budget
-from deployments.dispatch.cpu_slots import CpuScheduler
+from deployments.dispatch.cpu_slots import CpuSlots
 from deployments.dispatch.items import assemble, find_signature, split, work_to_split
 from deployments.dispatch.lane import Lane, Send
 from deployments.dispatch.node_limits import sharing
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.dispatch.reply_memory import ReplyMemory
 from deployments.dispatch.resolve import Resolver, find_model
 from deployments.dispatch.shadows import Shadows
 from deployments.monitoring import trace
-from deployments.monitoring.metrics import Tally, labels_of
+from deployments.monitoring.metrics import MetricsRecorder, labels_of
 
 Read = Callable[[Manifest], None]
 """Completes a request whose message can only be read once its model's signatures are known."""
@@ -31,7 +40,11 @@ _TABLE_ARRIVES_SECONDS = 0.02
 
 class Dispatcher:
     def __init__(
-        self, options: ServerOptions, send: Send, want_model: Callable[[], None], tally: Tally | None = None
+        self,
+        options: ServerOptions,
+        send: Send,
+        want_model: Callable[[], None],
+        recorder: MetricsRecorder | None = None,
     ) -> None:
         """`want_model` is called when a request starts to wait for an unloaded model."""
         self.resolver = Resolver()
@@ -40,11 +53,11 @@ class Dispatcher:
         self._send = send
         self._want_model = want_model
         self._intake = Intake(self.limits, options.max_queue_mb * 2**20)
-        self._scheduler = CpuScheduler()
+        self._scheduler = CpuSlots()
         # Two, because a request holds the memory of its reply while its images wait for theirs.
         self._for_inputs, self._for_replies = Budget(options), Budget(options)
         self._lanes: dict[str, Lane] = {}
-        self._shadows = Shadows(self.dispatch, tally or Tally())
+        self._shadows = Shadows(self.dispatch, recorder or MetricsRecorder())
 
     @property
     def table(self) -> Table:
@@ -62,7 +75,7 @@ class Dispatcher:
             lane.update(routes.get(name))
         self.resolver.update(table)
 
-    def report(self, router: str, figures: Figures) -> RouterReport:
+    def report(self, router: str, metrics: Metrics) -> RouterReport:
         routes = _routes(self.table)
         self._lanes = {
             name: lane
@@ -74,10 +87,10 @@ class Dispatcher:
             table_number=self.table.number,
             apps_in_use=frozenset(app for lane in self._lanes.values() for app in lane.apps_in_use),
             idle_seconds={name: lane.idle_seconds for name, lane in self._lanes.items()},
-            figures=figures,
+            metrics=metrics,
         )
 
-    def queue_depths(self) -> Figures:
+    def queue_depths(self) -> Metrics:
         return {
             ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].depth]
             for tag, entry in self.table.models.items()
@@ -129,7 +142,9 @@ class Dispatcher:
         traced.version, lane = version, self._lanes[route.revision]
         if lane.full:
             raise self._overloaded(request.tag, lane)
-        name, endpoint, items = await sized(size + work_to_split(request), self._items, request, read, route)
+        name, endpoint, items = await offload_if_large(
+            size + work_to_split(request), self._items, request, read, route
+        )
         start, row_size = time.monotonic(), memory.expected(endpoint)
         for item in items:
             item.reply_size = row_size * item.rows
@@ -146,7 +161,7 @@ class Dispatcher:
             self._want_model()
         versions = self._pin(request, route, items, traced.id) if route.manifest.steps else {}
         tickets = lane.submit(items, deadline, killers)
-        outcomes: list[Answer | TagserveError] = []
+        outcomes: list[Outcome] = []
         try:
             for ticket in tickets:
                 outcome = await ticket.future
@@ -155,13 +170,13 @@ class Dispatcher:
                         await asyncio.sleep(_TABLE_ARRIVES_SECONDS)
                     return None
                 # To run a model with state again would change that state twice.
-                if isinstance(outcome, Answer) and not (memory.add(outcome) or route.manifest.stateful):
+                if isinstance(outcome, ItemResult) and not (memory.add(outcome) or route.manifest.stateful):
                     return None
                 outcomes.append(outcome)
         finally:
             lane.withdraw(tickets)
 
-        answers = [outcome for outcome in outcomes if isinstance(outcome, Answer)]
+        answers = [outcome for outcome in outcomes if isinstance(outcome, ItemResult)]
         decode = max((answer.decode_seconds for answer in answers), default=0)
         engine = max((answer.engine_seconds for answer in answers), default=0)
         queue = max(0, time.monotonic() - start - decode - engine)
@@ -173,7 +188,7 @@ class Dispatcher:
             predictions=assemble(request, endpoint, outcomes),
             from_images=request.tensors is None,
             rows=sum(
-                item.rows for item, each in zip(items, outcomes, strict=True) if isinstance(each, Answer)
+                item.rows for item, each in zip(items, outcomes, strict=True) if isinstance(each, ItemResult)
             ),
             seconds={
                 "read": max(0, start - traced.start),

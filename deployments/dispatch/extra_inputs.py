@@ -16,27 +16,27 @@ from deployments.contract.tensors import as_tensors, cast
 from deployments.dispatch.parameters import unknown_parameter
 
 
-def others_for_each_image(request: Request, endpoint: Endpoint) -> list[Tensors | None]:
+def extra_inputs_by_image(request: Request, endpoint: Endpoint) -> list[Tensors | None]:
     recipe, specs, count = endpoint.recipe, endpoint.signature.inputs, len(request.images)
     needed = recipe.others if recipe and request.tensors is None else ()
-    if not (needed or request.others):
+    if not (needed or request.extra_inputs):
         return [None] * count
-    for name in request.others:
+    for name in request.extra_inputs:
         if name not in (*needed, "threshold") and not (recipe and name in recipe.fillers):
             raise unknown_parameter(name, ("threshold", *needed))
-    if missing := [f"{name!r} ({specs[name]})" for name in needed if name not in request.others]:
+    if missing := [f"{name!r} ({specs[name]})" for name in needed if name not in request.extra_inputs]:
         raise TagserveError(
             "bad_request",
             f"{request.tag} needs {listing(missing)} beside each image. Send it as a parameter of that "
             "name, or give it a value under `graph.constants` in the model's settings.",
         )
-    rows = {name: _rows(name, request.others[name], specs[name], count) for name in needed}
+    rows = {name: _rows(name, request.extra_inputs[name], specs[name], count) for name in needed}
     return [{name: each[at : at + 1] for name, each in rows.items()} or None for at in range(count)]
 
 
 def threshold_of(request: Request, endpoint: Endpoint) -> float | None:
     """It travels with the inputs, because a model that has one of this name gets it as that."""
-    given = request.others.get("threshold")
+    given = request.extra_inputs.get("threshold")
     if given is None or (endpoint.recipe and "threshold" in endpoint.recipe.others):
         return None
     with suppress(ValueError, TypeError):

@@ -7,7 +7,7 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.manifest import Endpoint, Manifest
-from deployments.contract.request import Answer, Item, Prediction, Request
+from deployments.contract.request import Item, ItemResult, Outcome, Prediction, PredictionOrError, Request
 from deployments.contract.table import Route
 from deployments.contract.tensors import (
     check_tensors,
@@ -16,7 +16,7 @@ from deployments.contract.tensors import (
     join_rows,
     take_rows,
 )
-from deployments.dispatch.extra_inputs import others_for_each_image, threshold_of
+from deployments.dispatch.extra_inputs import extra_inputs_by_image, threshold_of
 
 # A table of small rows would make far more items than it is worth tracking.
 _MOST_TENSOR_ITEMS = 256
@@ -31,7 +31,7 @@ def find_signature(manifest: Manifest, request: Request) -> tuple[str, Endpoint]
 
 
 def work_to_split(request: Request) -> int:
-    """In the measure of `sized`. Tensors may have to be cast, and strings are checked one by one."""
+    """Estimates it in bytes. Tensors may have to be cast, and strings are checked one by one."""
     tensors = (request.tensors or {}).values()
     return 64 * len(request.images) + sum(
         each.size * (64 if each.dtype.kind in "OSU" else 1) for each in tensors
@@ -40,7 +40,7 @@ def work_to_split(request: Request) -> int:
 
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
     signature = endpoint.signature
-    others, threshold = others_for_each_image(request, endpoint), threshold_of(request, endpoint)
+    extra_inputs, threshold = extra_inputs_by_image(request, endpoint), threshold_of(request, endpoint)
     item = partial(Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold)
     if request.tensors is None:
         if endpoint.recipe is None:
@@ -51,8 +51,8 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
                 "its image under `image`, and its other inputs under `graph.constants`, in its settings.",
             )
         return [
-            item(image, rows=1, size=_size(image), preview=request.preview, others=own)
-            for image, own in zip(request.images, others, strict=True)
+            item(image, rows=1, size=_size(image), preview=request.preview, extra_inputs=own)
+            for image, own in zip(request.images, extra_inputs, strict=True)
             if not isinstance(image, TagserveError)
         ]
     if route.manifest.steps:
@@ -71,12 +71,10 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
     ]
 
 
-def assemble(
-    request: Request, endpoint: Endpoint, outcomes: list[Answer | TagserveError]
-) -> list[Prediction | TagserveError]:
+def assemble(request: Request, endpoint: Endpoint, outcomes: list[Outcome]) -> list[PredictionOrError]:
     """A bad image's error takes its place. Tensors are one input, and fail as one."""
     if request.tensors is None:
-        answered = (each.predictions[0] if isinstance(each, Answer) else each for each in outcomes)
+        answered = (each.predictions[0] if isinstance(each, ItemResult) else each for each in outcomes)
         return [image if isinstance(image, TagserveError) else next(answered) for image in request.images]
     predictions: list[Prediction] = []
     for outcome in outcomes:

@@ -14,16 +14,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.request import Answer, Item, Needs, Retired
+from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome, Retired
 from deployments.contract.table import CALLS_PER_PIPELINE_REPLICA, Route
 from deployments.dispatch.budget import Budget, Claim
-from deployments.dispatch.cpu_slots import CpuScheduler
+from deployments.dispatch.cpu_slots import CpuSlots
 from deployments.dispatch.crashes import Killers, killer_error
 
 logger = logging.getLogger(__name__)
 
-Outcome = Answer | TagserveError
-Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome | Needs]]]
+Send = Callable[[str, list[Item], int], Coroutine[None, None, list[Outcome | MemoryRequest]]]
 """Calls an app with a group and the lane's backlog in rows."""
 
 # One group runs, one is being decoded, and one is on its way.
@@ -63,7 +62,7 @@ class Ticket:
 class _Call:
     app: str
     tickets: list[Ticket]
-    task: asyncio.Task[list[Outcome | Needs]]
+    task: asyncio.Task[list[Outcome | MemoryRequest]]
 
 
 class Lane:
@@ -72,7 +71,7 @@ class Lane:
         tag: str,
         route: Route,
         send: Send,
-        scheduler: CpuScheduler,
+        scheduler: CpuSlots,
         budget: Budget,
         max_rows: int,
         max_bytes: float,
@@ -273,11 +272,11 @@ class Lane:
         error = AppUnavailable() if call.task.cancelled() else call.task.exception()
         if error is None:
             for ticket, outcome in zip(call.tickets, call.task.result(), strict=True):
-                if isinstance(outcome, Needs):
+                if isinstance(outcome, MemoryRequest):
                     self._wait_for_memory(ticket, outcome)
                 else:
                     self._settle(ticket, outcome)
-            if isinstance(last := call.task.result()[-1], Answer):
+            if isinstance(last := call.task.result()[-1], ItemResult):
                 seconds = last.engine_seconds / max(1, last.batch_rows)
                 self._best_row_seconds = min(seconds, self._best_row_seconds or seconds)
         elif isinstance(error, ReplicaDied):
@@ -297,7 +296,7 @@ class Lane:
             self._pump_soon(_PAUSE_SECONDS * 1.1)
         self._pump_soon()
 
-    def _wait_for_memory(self, ticket: Ticket, needs: Needs) -> None:
+    def _wait_for_memory(self, ticket: Ticket, needs: MemoryRequest) -> None:
         def send_again() -> None:
             self._queue.append(ticket)
             self._pump_soon()

@@ -12,10 +12,10 @@ from ray.serve.exceptions import RayServeException
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
-from deployments.contract.request import Item, Needs
-from deployments.contract.table import Figures, deployment_in
+from deployments.contract.request import Item, MemoryRequest, Outcome
+from deployments.contract.table import Metrics, deployment_in
 from deployments.dispatch.dispatcher import Dispatcher
-from deployments.dispatch.lane import AppUnavailable, Outcome, ReplicaDied
+from deployments.dispatch.lane import AppUnavailable, ReplicaDied
 from deployments.monitoring.monitor import Monitor
 from deployments.ray_compat import internals
 
@@ -26,7 +26,7 @@ _WATCH_SECONDS = 1.0
 _IDLE_WATCH_SECONDS = 3.0
 _DRAINING_WATCH_SECONDS = 0.1
 _ANSWER_WITHIN_SECONDS = 5
-_FIGURES_WITHIN_SECONDS = 2
+_METRICS_WITHIN_SECONDS = 2
 _CONTROL_SECONDS = 900
 
 
@@ -35,14 +35,14 @@ class ModelLinks:
         self._router = router
         self._handles: dict[str, tuple[Any, Any]] = {}
 
-    async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome | Needs]:
+    async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome | MemoryRequest]:
         if app not in self._handles:
             handle = internals.new_handle(deployment_in(app), app).options(method_name="run")
             self._handles[app] = internals.over_grpc(handle), handle
         large = sum(item.size for item in items) > _BY_REFERENCE_BYTES
         response = self._handles[app][large].remote(items, self._router, backlog)
         try:
-            outcomes: list[Outcome | Needs] = await response
+            outcomes: list[Outcome | MemoryRequest] = await response
         except asyncio.CancelledError:
             response.cancel()
             raise
@@ -69,22 +69,22 @@ class SupervisorLink:
         self._dispatcher = dispatcher
         self._monitor = monitor
         self._news = asyncio.Event()
-        self._heard: dict[str, Figures] = {}
+        self._heard: dict[str, Metrics] = {}
         self.has_table = asyncio.Event()
 
     def report_now(self) -> None:
         self._news.set()
 
-    def own_figures(self) -> Figures:
-        counted = {key: list(values) for key, values in self._monitor.tally.figures.items()}
+    def own_metrics(self) -> Metrics:
+        counted = {key: list(values) for key, values in self._monitor.recorder.metrics.items()}
         return counted | self._dispatcher.queue_depths()
 
-    async def figures(self) -> dict[str, Figures]:
-        report = self._dispatcher.report(self._router, self.own_figures())
+    async def metrics(self) -> dict[str, Metrics]:
+        report = self._dispatcher.report(self._router, self.own_metrics())
         with suppress(Exception):  # the last that we heard are still worth having
-            async with asyncio.timeout(_FIGURES_WITHIN_SECONDS):
-                self._heard = await self._supervisor.figures.remote(report)
-        return self._heard | {self._router: report.figures}
+            async with asyncio.timeout(_METRICS_WITHIN_SECONDS):
+                self._heard = await self._supervisor.metrics.remote(report)
+        return self._heard | {self._router: report.metrics}
 
     async def control(self, change: Change) -> None:
         await self._until_shown(self._supervisor.control.remote(change))
@@ -116,7 +116,7 @@ class SupervisorLink:
 
     async def _ask(self, models: ModelLinks) -> None:
         dispatcher = self._dispatcher
-        report = dispatcher.report(self._router, self.own_figures())
+        report = dispatcher.report(self._router, self.own_metrics())
         await models.keep_only(report.apps_in_use)
         routed = {route.app for entry in dispatcher.table.models.values() for route in entry.routes.values()}
         wait = _IDLE_WATCH_SECONDS if report.is_idle else _WATCH_SECONDS

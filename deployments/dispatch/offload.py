@@ -9,6 +9,6 @@ Value = TypeVar("Value")
 _INLINE_BYTES = 128 * 1024
 
 
-async def sized(size: float, work: Callable[..., Value], *arguments: Any) -> Value:
+async def offload_if_large(size: float, work: Callable[..., Value], *arguments: Any) -> Value:
     """Small work is done sooner than a thread could be woken for it."""
     return work(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(work, *arguments)

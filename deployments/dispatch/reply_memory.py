@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from deployments.contract.manifest import Endpoint
-from deployments.contract.request import Answer, Request
+from deployments.contract.request import ItemResult, Request
 from deployments.contract.tensors import count_bytes
 from deployments.dispatch.budget import Budget, Claim
 
@@ -54,7 +54,7 @@ class ReplyMemory:
             self.claim = self._budget.claim(self._request.tag, size, self.granted.set)
         return self.granted.is_set()
 
-    def add(self, answer: Answer) -> bool:
+    def add(self, answer: ItemResult) -> bool:
         """False if the reply has outgrown its claim while others hold the rest: it must then start again."""
         self.size += _weight(answer.predictions, self._copies)
         if self.size <= (self.claim.size if self.claim else _NEGLIGIBLE_BYTES):

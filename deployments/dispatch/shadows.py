@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.request import MOST_BEST, Prediction, Request, Result
+from deployments.contract.request import MOST_BEST, PredictionOrError, Request, Result
 from deployments.evaluation.agreement import agree
 from deployments.monitoring import trace
-from deployments.monitoring.metrics import Tally, labels_of
+from deployments.monitoring.metrics import MetricsRecorder, labels_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ _REST, _LONGEST_REST_SECONDS = 9, 30
 
 
 class Shadows:
-    def __init__(self, dispatch: Callable[[Request], Awaitable[Result]], tally: Tally) -> None:
-        self._dispatch, self._tally = dispatch, tally
+    def __init__(self, dispatch: Callable[[Request], Awaitable[Result]], recorder: MetricsRecorder) -> None:
+        self._dispatch, self._recorder = dispatch, recorder
         self._copies: dict[str, set[asyncio.Task[None]]] = {}
         self._rested_at: dict[str, float] = {}
 
@@ -35,7 +35,7 @@ class Shadows:
         rests = bool(copies) or time.monotonic() < self._rested_at.get(request.tag, 0)
         is_large = result.rows > MOST_BEST or size + result.size > _MOST_BYTES
         if is_large or len(copies) >= _COPIES_AT_ONCE or (others_wait and rests):
-            self._tally.count_shadow(labels_of(request.tag, shadow), "dropped", result.rows)
+            self._recorder.count_shadow(labels_of(request.tag, shadow), "dropped", result.rows)
             return
         copy = replace(request, version=shadow, version_label=None, timeout=_TIMEOUT_SECONDS, versions={})
         # In a context of its own, so that nothing of it reaches the caller's trace.
@@ -47,7 +47,7 @@ class Shadows:
         trace.CURRENT.set(own := trace.Trace("shadow", ""))
         try:
             result = await self._dispatch(copy)
-            self._tally.count_classes(labels, result.best)
+            self._recorder.count_classes(labels, result.best)
             outcomes = await asyncio.to_thread(_outcomes, served, result)
         except TagserveError as error:
             outcomes = Counter({"dropped" if error.code == "overloaded" else "failed": served.rows})
@@ -55,7 +55,7 @@ class Shadows:
         finally:
             own.release()
         for outcome, images in outcomes.items():
-            self._tally.count_shadow(labels, outcome, images)
+            self._recorder.count_shadow(labels, outcome, images)
         now = time.monotonic()
         self._rested_at[copy.tag] = now + min(_REST * (now - start), _LONGEST_REST_SECONDS)
 
@@ -76,7 +76,7 @@ def _outcomes(served: Result, shadowed: Result) -> Counter[str]:
     return outcomes
 
 
-def _best_only(result: Result) -> list[Prediction | TagserveError]:
+def _best_only(result: Result) -> list[PredictionOrError]:
     best = ({"classes": [{"label": label}]} for label, _ in result.best)
     if not result.from_images:
         return list(best)

@@ -40,36 +40,36 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     # int8 is made from the winner at full precision, which also checks its close calls.
     precision: Precision = "full" if settings.precision == "int8" else settings.precision
 
-    trial = _Trial(snapshot, device, folder)
+    comparison = EngineComparison(snapshot, device, folder)
     if crashed:
-        trial.reasons.append(f"{named.title if named else 'another engine'} crashed on it")
+        comparison.reasons.append(f"{named.title if named else 'another engine'} crashed on it")
     else:
-        trial.enter(engines, precision)
+        comparison.enter(engines, precision)
     tried_reference = not crashed and reference in engines and precision == "full"
     may_fall_back = (named is None or named.falls_back) and reference.runs(manifest, settings, device.is_gpu)
-    if may_fall_back and not (trial.survivors or tried_reference):
-        trial.enter([reference], "full")
-    if not trial.survivors:
+    if may_fall_back and not (comparison.survivors or tried_reference):
+        comparison.enter([reference], "full")
+    if not comparison.survivors:
         advice = " Use `engine: auto`." if named and not named.falls_back else ""
-        return Choice(engine="", reason=f"No engine may serve it: {'; '.join(trial.reasons)}.{advice}")
+        return Choice(engine="", reason=f"No engine may serve it: {'; '.join(comparison.reasons)}.{advice}")
 
-    winner = trial.fastest()
+    winner = comparison.fastest()
     for built in folder.iterdir():
         if built.name != winner.engine:
             shutil.rmtree(built)
-    if not trial.reasons:
-        trial.reasons.append("the settings name it" if named else "no other engine runs it here")
+    if not comparison.reasons:
+        comparison.reasons.append("the settings name it" if named else "no other engine runs it here")
     if winner.precision != precision:
-        trial.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
-    executor = next(executor for candidate, executor in trial.survivors if candidate is winner)
+        comparison.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
+    executor = next(executor for candidate, executor in comparison.survivors if candidate is winner)
     # On a card such an input fills the card, which refuses it by itself.
     footprint = 0 if device.is_gpu else bytes_per_element(executor, snapshot)
     if settings.precision == "int8":
-        winner = trial.lowered(winner)
-    return Choice(**winner.model_dump(), reason="; ".join(trial.reasons), bytes_per_element=footprint)
+        winner = comparison.lowered(winner)
+    return Choice(**winner.model_dump(), reason="; ".join(comparison.reasons), bytes_per_element=footprint)
 
 
-class _Trial:
+class EngineComparison:
     def __init__(self, snapshot: Snapshot, device: Device, folder: Path) -> None:
         self._snapshot = snapshot
         self._device = device

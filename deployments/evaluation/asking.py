@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from deployments.contract.errors import LoadError, TagserveError
-from deployments.contract.request import Prediction, Request, Result
+from deployments.contract.request import PredictionOrError, Request, Result
 from deployments.evaluation.photos import NoImage, Photos
 from deployments.evaluation.truth import Classes
 from deployments.images.decode import is_image
 
-Answer = Prediction | TagserveError
-Ask = Callable[[list[bytes], int, float | None], Awaitable[list[Answer]]]
+Ask = Callable[[list[bytes], int, float | None], Awaitable[list[PredictionOrError]]]
 """Sends images to one version, with a `top_k` and a `threshold`."""
 
 TOP_K = 5
@@ -26,7 +25,7 @@ _MOST_TRIES = 50
 
 
 @dataclass(frozen=True)
-class Contestant:
+class ScoredVersion:
     version: int
     kind: str
     """Of its answers."""
@@ -37,9 +36,9 @@ class Contestant:
 
 
 def ask_through(dispatch: Callable[[Request], Awaitable[Result]], tag: str, version: int) -> Ask:
-    async def ask(images: list[bytes], top_k: int, threshold: float | None) -> list[Answer]:
+    async def ask(images: list[bytes], top_k: int, threshold: float | None) -> list[PredictionOrError]:
         request = Request(tag, list(images), version=version, top_k=top_k, timeout=TIMEOUT_SECONDS)
-        request.others = {} if threshold is None else {"threshold": threshold}
+        request.extra_inputs = {} if threshold is None else {"threshold": threshold}
         return (await dispatch(request)).predictions
 
     return ask
@@ -51,10 +50,10 @@ async def answers(
     asks: Sequence[Ask],
     clients: int,
     options: tuple[int, float | None] = (TOP_K, None),
-) -> AsyncGenerator[tuple[str, list[Answer]], None]:
+) -> AsyncGenerator[tuple[str, list[PredictionOrError]], None]:
     """Each photo in order, with each version's answer."""
 
-    async def answer(ask: Ask, files: list[bytes | TagserveError]) -> list[Answer]:
+    async def answer(ask: Ask, files: list[bytes | TagserveError]) -> list[PredictionOrError]:
         images = [each for each in files if isinstance(each, bytes)]
         try:
             found = iter(await ask(images, *options) if images else ())
@@ -64,12 +63,12 @@ async def answers(
             return [error] if len(files) == 1 else [(await answer(ask, [each]))[0] for each in files]
         return [await _blamed(next(found), each) if isinstance(each, bytes) else each for each in files]
 
-    async def answer_part(part: list[str]) -> list[tuple[str, list[Answer]]]:
+    async def answer_part(part: list[str]) -> list[tuple[str, list[PredictionOrError]]]:
         files = await asyncio.to_thread(lambda: list(map(photos.read, part)))
         by_version = [await answer(ask, files) for ask in asks]
         return [(name, [each[at] for each in by_version]) for at, name in enumerate(part)]
 
-    rest, pending = iter(names), deque[asyncio.Task[list[tuple[str, list[Answer]]]]]()
+    rest, pending = iter(names), deque[asyncio.Task[list[tuple[str, list[PredictionOrError]]]]]()
     try:
         while (part := await asyncio.to_thread(lambda: list(islice(rest, _REQUEST_PHOTOS)))) or pending:
             if part:
@@ -83,23 +82,23 @@ async def answers(
         await asyncio.gather(*pending, return_exceptions=True)
 
 
-async def _blamed(answer: Answer, file: bytes) -> Answer:
+async def _blamed(answer: PredictionOrError, file: bytes) -> PredictionOrError:
     """Looks at the file itself, because an engine that fails on a good photo says `bad_image` too."""
     if isinstance(answer, TagserveError) and not await asyncio.to_thread(is_image, file):
         return NoImage(answer.code, answer.message)
     return answer
 
 
-async def classes_of(contestant: Contestant, photos: Photos) -> Classes:
+async def classes_of(scored: ScoredVersion, photos: Photos) -> Classes:
     """As a classifier itself lists them, for the first photo that it answers."""
     problem = f"There is no image in {photos.name}. Check its path."
     async with aclosing(
-        answers(photos, islice(photos, _MOST_TRIES), [contestant.ask], 1, _EVERY_CLASS)
+        answers(photos, islice(photos, _MOST_TRIES), [scored.ask], 1, _EVERY_CLASS)
     ) as answered:
         async for name, (answer,) in answered:
             if isinstance(answer, TagserveError):
                 problem = f"None of the first photos in {photos.name} could be answered. {name}: {answer}"
                 continue
             labels = {each["index"]: each["label"] for each in answer.get("classes", ())}
-            return Classes(labels if contestant.has_labels else {}, max(labels, default=0) + 1)
+            return Classes(labels if scored.has_labels else {}, max(labels, default=0) + 1)
     raise LoadError(problem)

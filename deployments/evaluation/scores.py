@@ -10,7 +10,8 @@ from typing import Any, Self
 from rapidfuzz.distance import Levenshtein
 
 from deployments.contract.errors import TagserveError
-from deployments.evaluation.asking import Answer, Contestant, classes_of
+from deployments.contract.request import PredictionOrError
+from deployments.evaluation.asking import ScoredVersion, classes_of
 from deployments.evaluation.photos import Photos
 from deployments.evaluation.truth import Classes, Truth, read_truth
 
@@ -34,16 +35,16 @@ class Scores:
     """By the right label and the one given."""
 
     @classmethod
-    async def start(cls, contestant: Contestant, photos: Photos, strict: bool) -> Self:
+    async def start(cls, scored: ScoredVersion, photos: Photos, strict: bool) -> Self:
         """Not `strict` is for a version that is compared with: it may lack a class that is new."""
-        classes = await classes_of(contestant, photos) if contestant.kind == "classes" else None
+        classes = await classes_of(scored, photos) if scored.kind == "classes" else None
         return cls(await asyncio.to_thread(read_truth, photos, classes, strict), classes)
 
     @property
     def accuracy(self) -> float:
         return self.right / self.photos
 
-    def said(self, answer: Answer) -> list[str]:
+    def said(self, answer: PredictionOrError) -> list[str]:
         """Best first."""
         if isinstance(answer, TagserveError):
             return [NO_ANSWER if self.classes else ""]
@@ -51,7 +52,7 @@ class Scores:
             return [self.classes.label(each["index"]) for each in answer.get("classes", ())] or [NO_ANSWER]
         return [_as_typed(answer.get("text", ""))]
 
-    def add(self, photo: str, answer: Answer) -> bool:
+    def add(self, photo: str, answer: PredictionOrError) -> bool:
         """Whether it is right. The photo must be labelled."""
         truth, said = self.truth(photo) or "", self.said(answer)
         if self.classes:

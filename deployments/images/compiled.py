@@ -13,7 +13,7 @@ from deployments.snapshots.cache import Cache
 
 logger = logging.getLogger(__name__)
 
-Box = tuple[float, float, float, float]
+CropBox = tuple[float, float, float, float]
 """Left, top, right, bottom."""
 
 _FILTERS = ("bilinear", "bicubic")
@@ -45,7 +45,7 @@ def load_for(recipe: Recipe) -> None:
         logger.exception("The resizing kernels can't be compiled, so Pillow does the resizing.")
 
 
-def resize(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
+def resize(image: Pillow.Image, box: CropBox, size: tuple[int, int], name: str) -> np.ndarray:
     if _kernels and name in _FILTERS and image.mode == "RGB" and min(image.size) >= _LEAST_SIDE:
         return _with_kernels(_kernels, image, box, size, name)
     return _with_pillow(image, box, size, name)
@@ -60,12 +60,12 @@ def _as_rgbx(image: Pillow.Image) -> np.ndarray:
 
 
 def _with_kernels(
-    kernels: Any, image: Pillow.Image, box: Box, size: tuple[int, int], name: str
+    kernels: Any, image: Pillow.Image, box: CropBox, size: tuple[int, int], name: str
 ) -> np.ndarray:
     return np.asarray(kernels.resize(_as_rgbx(image), tuple(map(float, box)), *size, name == "bicubic"))
 
 
-def _with_pillow(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
+def _with_pillow(image: Pillow.Image, box: CropBox, size: tuple[int, int], name: str) -> np.ndarray:
     return np.asarray(image.resize(size, Pillow.Resampling[name.upper()], box))
 
 

@@ -8,7 +8,7 @@ from PIL import ImageColor
 
 from deployments.contract.manifest import Recipe
 from deployments.images import compiled
-from deployments.images.compiled import Box
+from deployments.images.compiled import CropBox
 from deployments.images.decode import Decoded, check_pixels
 
 
@@ -17,7 +17,7 @@ class Frame:
     """Which part of the upright original lies where in the model's input."""
 
     original: tuple[int, int]
-    kept: Box
+    kept: CropBox
     target: tuple[int, int]
     placed: tuple[int, int, int, int]
 
@@ -40,7 +40,7 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
         fixed = (None, None) if recipe.resize == "none" else recipe.size
         want_height = fixed[0] or step * max(1, round(want_height / step))
         want_width = fixed[1] or step * max(1, round(want_width / step))
-    kept: Box = (0, 0, width, height)
+    kept: CropBox = (0, 0, width, height)
     placed = (0, 0, want_width, want_height)
     if recipe.resize == "crop":
         shrink = min(width / want_width, height / want_height) * recipe.crop_fraction
@@ -77,7 +77,7 @@ def fit(decoded: Decoded, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray
     return pixels, frame
 
 
-def _resample(image: Pillow.Image, box: Box, size: tuple[int, int], name: str) -> np.ndarray:
+def _resample(image: Pillow.Image, box: CropBox, size: tuple[int, int], name: str) -> np.ndarray:
     if size == image.size and box == (0, 0, *size):
         return np.asarray(image)
     library, _, method = name.partition("-")

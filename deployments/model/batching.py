@@ -11,10 +11,10 @@ from typing import Any
 from ray import serve
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.request import Item, Needs
+from deployments.contract.request import Item, MemoryRequest, Outcome
 from deployments.contract.tensors import count_bytes
 from deployments.machine import memory
-from deployments.model.runner import Feed, Outcome, Runner
+from deployments.model.runner import Feed, Runner
 from deployments.model.startup import Started
 from deployments.model.threads import Threads
 from deployments.ray_compat import internals
@@ -60,7 +60,7 @@ class Batcher:
 
         self._run_batch: Any = run_batch
 
-    async def run(self, items: list[Item]) -> list[Outcome | Needs]:
+    async def run(self, items: list[Item]) -> list[Outcome | MemoryRequest]:
         if not any(item.granted for item in items):
             return await self._run(items)
         self._large_begun += 1
@@ -90,7 +90,7 @@ class Batcher:
                 await asyncio.to_thread(tidier.tidy, let_go if before > tidied else None)
                 tidied = before
 
-    async def _run(self, items: list[Item]) -> list[Outcome | Needs]:
+    async def _run(self, items: list[Item]) -> list[Outcome | MemoryRequest]:
         decoded = self._decode_light(items) if self._is_light else []
         decoded += await self._decode(items[len(decoded) :])
         feeds = [feed for feed in decoded if isinstance(feed, Feed)]
@@ -110,15 +110,15 @@ class Batcher:
             return f"The model has not returned for {hang_seconds:g} s."
         return None
 
-    def _decode_light(self, items: list[Item]) -> list[Feed | Needs | TagserveError]:
+    def _decode_light(self, items: list[Item]) -> list[Feed | MemoryRequest | TagserveError]:
         """Those before the first that is large. A small file may be, which its header tells."""
         if sum(item.size + item.granted for item in items) > _WORTH_A_THREAD_BYTES:
             return []
         feeds = (self._runner.decode(replace(item, allowance=_LIGHT_ALLOWANCE)) for item in items)
-        return list(takewhile(lambda feed: not isinstance(feed, Needs), feeds))
+        return list(takewhile(lambda feed: not isinstance(feed, MemoryRequest), feeds))
 
-    async def _decode(self, items: list[Item]) -> list[Feed | Needs | TagserveError]:
-        def decode(part: list[Item]) -> list[Feed | Needs | TagserveError]:
+    async def _decode(self, items: list[Item]) -> list[Feed | MemoryRequest | TagserveError]:
+        def decode(part: list[Item]) -> list[Feed | MemoryRequest | TagserveError]:
             return [self._runner.decode(item) for item in part]
 
         size = sum(item.size for item in items if _is_encoded(item))

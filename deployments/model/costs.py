@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest
-from deployments.contract.request import Item, Needs
+from deployments.contract.request import Item, MemoryRequest
 from deployments.contract.signature import Tensors
 from deployments.contract.tensors import count_rows
 from deployments.engines.footprint import open_axes
@@ -36,7 +36,7 @@ class Costs:
 
     def of_image(
         self, item: Item, endpoint: Endpoint, size: tuple[int, int], fed: Tensors | None = None
-    ) -> Needs | None:
+    ) -> MemoryRequest | None:
         """From its header, and again once `preprocess` has shown what it is `fed` as."""
         recipe, running = endpoint.recipe, self.running(item.signature, fed or {})
         if recipe and recipe.feed == "pixels" and (recipe.resize == "none" or None in recipe.size):
@@ -44,7 +44,9 @@ class Costs:
             running = max(across * down for across, down in targets) * recipe.channels * self._element_bytes
         return self._needs(item, decoding_bytes(size), running, 1, "An image of {}x{}".format(*size))
 
-    def of_tensors(self, item: Item, endpoint: Endpoint, tensors: Tensors, max_pixels: float) -> Needs | None:
+    def of_tensors(
+        self, item: Item, endpoint: Endpoint, tensors: Tensors, max_pixels: float
+    ) -> MemoryRequest | None:
         recipe, decoding = endpoint.recipe, 0
         if recipe and recipe.feed in ("bytes", "base64"):  # the model decodes these itself
             for data in tensors[recipe.input].flat:
@@ -55,13 +57,15 @@ class Costs:
     def running(self, signature: str, inputs: Tensors) -> float:
         return self._element_bytes * sum(inputs[key].size for key in self._open[signature] if key in inputs)
 
-    def _needs(self, item: Item, decoding: float, running: float, rows: int, what: str) -> Needs | None:
+    def _needs(
+        self, item: Item, decoding: float, running: float, rows: int, what: str
+    ) -> MemoryRequest | None:
         least = max(decoding, running / rows)
         if least <= item.granted:
             return None
         if max(decoding * self._decoders, running / rows * self._max_batch) <= item.allowance:
             return None
-        return Needs(max(decoding, running), least, what)
+        return MemoryRequest(max(decoding, running), least, what)
 
 
 def decoding_bytes(size: tuple[int, int]) -> int:

@@ -11,7 +11,7 @@ import ray
 from ray import serve
 
 from deployments.contract.replica import ReplicaSpec
-from deployments.contract.request import Item, Needs
+from deployments.contract.request import Item, MemoryRequest, Outcome
 from deployments.engines.base import EngineBroken
 from deployments.engines.selection import STAYS_FULL
 from deployments.machine import hardware, logs
@@ -20,8 +20,7 @@ from deployments.machine.devices import Device
 from deployments.model import startup
 from deployments.model.batching import Batcher
 from deployments.model.replica import Replica
-from deployments.model.runner import Outcome
-from deployments.ray_compat.spreading import card_without_sibling
+from deployments.ray_compat.spreading import unshared_card
 from deployments.snapshots.fetch import fetch_snapshot
 
 logger = logging.getLogger(__name__)
@@ -73,7 +72,7 @@ class Model(Replica):
             started.choice.reason,
         )
 
-    async def run(self, items: list[Item], router: str, backlog: int) -> list[Outcome | Needs]:
+    async def run(self, items: list[Item], router: str, backlog: int) -> list[Outcome | MemoryRequest]:
         try:
             with self._called(router, backlog):
                 return await self._batcher.run(items)
@@ -98,6 +97,6 @@ class Model(Replica):
             return leased, []
         card = given = str(ray.get_gpu_ids()[0])
         await supervisor.lease_card.remote(app, os.getpid(), f"{node}/{given}")
-        if spec.leaves_siblings:
-            card = await asyncio.to_thread(card_without_sibling, app, spec.share, given)
+        if spec.may_change_card:
+            card = await asyncio.to_thread(unshared_card, app, spec.share, given)
         return card, sorted(f"{node}/{each}" for each in {given, card})

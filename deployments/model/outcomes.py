@@ -10,7 +10,7 @@ from PIL import Image as Pillow
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.manifest import Readout
-from deployments.contract.request import Answer, Item, Prediction
+from deployments.contract.request import Item, ItemResult, Outcome, Prediction, PredictionOrError
 from deployments.outputs.original import original
 from deployments.outputs.png import as_png
 
@@ -29,10 +29,10 @@ def as_outcome(error: Exception) -> TagserveError:
     return TagserveError("model_error", f"{message} The replica's log says why.")
 
 
-def with_original(item: Item, outcome: Answer | TagserveError, readout: Readout) -> Answer | TagserveError:
+def with_original(item: Item, outcome: Outcome, readout: Readout) -> Outcome:
     """For `preview=all`. It decodes the image again, so it belongs on no event loop and in no batch."""
     try:
-        if isinstance(outcome, Answer) and not isinstance(item.payload, dict):
+        if isinstance(outcome, ItemResult) and not isinstance(item.payload, dict):
             outcome.predictions[0]["original"] = original(item.payload, outcome.predictions[0], readout)
     except Exception as error:
         return as_outcome(error)
@@ -53,7 +53,7 @@ def _plain(value: Any) -> Any:
     return as_png(value) if isinstance(value, Pillow.Image) else np.asarray(value).tolist()
 
 
-def check_example(file: str, expected: str, outcome: Prediction | TagserveError) -> None:
+def check_example(file: str, expected: str, outcome: PredictionOrError) -> None:
     about = f"The example {file.rsplit('/')[-1]} should give {expected!r}"
     if isinstance(outcome, TagserveError):
         raise LoadError(f"{about}, but fails. {outcome}")

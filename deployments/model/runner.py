@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.manifest import Endpoint, Manifest
-from deployments.contract.request import Answer, Item, Needs, Prediction
+from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome, Prediction
 from deployments.contract.signature import Tensors
 from deployments.contract.tensors import (
     check_rows,
@@ -30,8 +30,6 @@ from deployments.outputs import best_classes, has_no_numbers, read_row, row_of, 
 from deployments.outputs.preview import preview
 from deployments.snapshots import hooks
 from deployments.snapshots.snapshot import Probe
-
-Outcome = Answer | TagserveError
 
 _MOST_PROBES_OUT_OF_MEMORY = 3
 
@@ -88,13 +86,13 @@ class Runner:
         self._max_pixels = max_pixels
         self.max_batch = max_batch
 
-    def decode(self, item: Item) -> Feed | Needs | TagserveError:
+    def decode(self, item: Item) -> Feed | MemoryRequest | TagserveError:
         try:
             return self._decode(item)
         except Exception as error:
             return as_outcome(error)
 
-    def _decode(self, item: Item) -> Feed | Needs:
+    def _decode(self, item: Item) -> Feed | MemoryRequest:
         start = time.perf_counter()
         deadline = start + item.seconds_left
         endpoint, most = self._endpoints[item.signature], self._max_pixels
@@ -118,7 +116,7 @@ class Runner:
         seconds = time.perf_counter() - start
         return Feed(
             item,
-            fed.inputs | (item.others or {}),
+            fed.inputs | (item.extra_inputs or {}),
             signature.rowwise,
             fed.frame,
             fed.pixels,
@@ -141,13 +139,13 @@ class Runner:
         late = TagserveError("deadline_exceeded", "The deadline passed before the model was free.")
         return [outcomes.get(id(feed), late) for feed in feeds]
 
-    def answer(self, item: Item) -> Answer:
+    def answer(self, item: Item) -> ItemResult:
         """One item, start to end, whatever memory it takes."""
         feed = self.decode(item)
         outcome = self.run([feed])[0] if isinstance(feed, Feed) else feed
         if isinstance(outcome, TagserveError):
             raise outcome
-        assert isinstance(outcome, Answer)
+        assert isinstance(outcome, ItemResult)
         return outcome
 
     def add_original(self, item: Item, outcome: Outcome) -> Outcome:
@@ -177,7 +175,7 @@ class Runner:
                 best = best_classes(predictions, own, self._endpoints[feed.item.signature], feed.rows)
                 rechecked = self._executor.take_rechecked()
                 outcomes.append(
-                    Answer(predictions, feed.decode_seconds, seconds, batch_rows, best, rechecked)
+                    ItemResult(predictions, feed.decode_seconds, seconds, batch_rows, best, rechecked)
                 )
             except Exception as error:
                 outcomes.append(as_outcome(error))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from deployments.contract.errors import LoadError, TagserveError, listing
-from deployments.contract.request import Item, Prediction
+from deployments.contract.request import Item, PredictionOrError
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Executor
 from deployments.engines.int8 import load_rechecking
@@ -15,7 +15,7 @@ from deployments.model.costs import Costs
 from deployments.model.outcomes import check_example
 from deployments.model.runner import Feed, Runner
 from deployments.prepare.launch import select_once
-from deployments.prepare.samples import sample_image, sample_others
+from deployments.prepare.samples import sample_extra_inputs, sample_image
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Choice, Probe, Snapshot
@@ -103,7 +103,7 @@ def _warm_up(snapshot: Snapshot, runner: Runner, executor: Executor) -> None:
             executor.run(name, probe.inputs)
         tensors = {key: probe.inputs[key] for key in endpoint.signature.required}
         payload = sample_image(0, *endpoint.probe_size) if endpoint.recipe else tensors
-        item = Item(name, payload, 1, False, rows=1, size=0, others=sample_others(0, endpoint))
+        item = Item(name, payload, 1, False, rows=1, size=0, extra_inputs=sample_extra_inputs(0, endpoint))
         if isinstance(feed := runner.decode(item), TagserveError):
             raise feed
         assert isinstance(feed, Feed)
@@ -139,7 +139,7 @@ def _check_examples(snapshot: Snapshot, runner: Runner) -> None:
         if others := manifest.default.recipe.others:
             raise LoadError(f"{about}, but the model also needs {listing(others)}. Remove `examples`.")
         image = (snapshot.folder / file).read_bytes()
-        outcome: Prediction | TagserveError
+        outcome: PredictionOrError
         try:
             item = Item(manifest.default_signature, image, 1, raw=False, rows=1, size=len(image))
             outcome = runner.answer(item).predictions[0]

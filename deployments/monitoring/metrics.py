@@ -8,7 +8,7 @@ from itertools import accumulate
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from deployments.contract.request import Best
-from deployments.contract.table import Figures, Table
+from deployments.contract.table import Metrics, Table
 from deployments.monitoring.trace import Trace
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -16,7 +16,7 @@ _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES, _LONGEST_LABEL, _OTHER_CLASSES = 50, 100, "(other)"
 
-Labels = tuple[tuple[str, str], ...]
+MetricLabels = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ FAMILIES = {
 }
 
 
-def labels_of(tag: str | None, version: int | None) -> Labels:
+def labels_of(tag: str | None, version: int | None) -> MetricLabels:
     return ("model", tag or ""), ("version", "" if version is None else str(version))
 
 
-class Tally:
+class MetricsRecorder:
     def __init__(self) -> None:
-        self.figures: Figures = {}
-        self._classes: dict[Labels, set[str]] = {}
+        self.metrics: Metrics = {}
+        self._classes: dict[MetricLabels, set[str]] = {}
 
     def count(self, trace: Trace, seconds: float) -> None:
         labels = labels_of(trace.tag, trace.version)
@@ -69,7 +69,7 @@ class Tally:
             if result.rechecked:
                 self._add("rechecked_images", labels, result.rechecked)
 
-    def count_classes(self, labels: Labels, best: Sequence[Best]) -> None:
+    def count_classes(self, labels: MetricLabels, best: Sequence[Best]) -> None:
         """Only the first classes that a version answers with get a series each."""
         for label, score in best:
             known, label = self._classes.setdefault(labels, set()), label[:_LONGEST_LABEL]
@@ -78,43 +78,43 @@ class Tally:
             self._add("answers", (*labels, ("label", label if label in known else _OTHER_CLASSES)), 1)
             self._observe("top_score", labels, score)
 
-    def count_shadow(self, labels: Labels, outcome: str, images: int) -> None:
+    def count_shadow(self, labels: MetricLabels, outcome: str, images: int) -> None:
         self._add("shadow_images", (*labels, ("outcome", outcome)), images)
 
-    def forget(self, keep: set[Labels]) -> None:
-        self.figures = {key: values for key, values in self.figures.items() if key[1][:2] in keep}
+    def forget(self, keep: set[MetricLabels]) -> None:
+        self.metrics = {key: values for key, values in self.metrics.items() if key[1][:2] in keep}
         self._classes = {labels: known for labels, known in self._classes.items() if labels in keep}
 
-    def _add(self, name: str, labels: Labels, amount: int) -> None:
-        self.figures.setdefault((name, labels), [0])[0] += amount
+    def _add(self, name: str, labels: MetricLabels, amount: int) -> None:
+        self.metrics.setdefault((name, labels), [0])[0] += amount
 
-    def _observe(self, name: str, labels: Labels, value: float) -> None:
+    def _observe(self, name: str, labels: MetricLabels, value: float) -> None:
         bounds = FAMILIES[name].bounds
-        values = self.figures.get((name, labels)) or self.figures.setdefault(
+        values = self.metrics.get((name, labels)) or self.metrics.setdefault(
             (name, labels), [0] * (len(bounds) + 2)
         )
         values[bisect_left(bounds, value)] += 1
         values[-1] += value
 
 
-def table_figures(table: Table) -> Figures:
+def table_metrics(table: Table) -> Metrics:
     """What is the same for every router."""
-    figures: Figures = {}
+    metrics: Metrics = {}
     for tag, entry in table.models.items():
         for status in entry.versions:
             labels = labels_of(tag, status.version)
-            figures.setdefault(("replicas", labels), [0])[0] += len(status.replicas)
-            figures["load_failures", labels] = [0]
+            metrics.setdefault(("replicas", labels), [0])[0] += len(status.replicas)
+            metrics["load_failures", labels] = [0]
             if status.int8:
-                figures["int8_agreement", labels] = [status.int8["agreement"]]
+                metrics["int8_agreement", labels] = [status.int8["agreement"]]
         for version, count in entry.load_failures.items():
-            figures["load_failures", labels_of(tag, version)] = [count]
-    return figures
+            metrics["load_failures", labels_of(tag, version)] = [count]
+    return metrics
 
 
-def samples(figures: Figures) -> Iterator[tuple[str, str, dict[str, str], float]]:
+def samples(metrics: Metrics) -> Iterator[tuple[str, str, dict[str, str], float]]:
     """Each with its family, its name's ending and its labels."""
-    for (name, pairs), values in figures.items():
+    for (name, pairs), values in metrics.items():
         family, labels = FAMILIES[name], dict(pairs)
         if family.kind != "histogram":
             yield name, "_total" if family.kind == "counter" else "", labels, values[0]
@@ -126,16 +126,16 @@ def samples(figures: Figures) -> Iterator[tuple[str, str, dict[str, str], float]
         yield name, "_sum", labels, values[-1]
 
 
-def exposition(routers: dict[str, Figures], table: Table) -> bytes:
+def exposition(routers: dict[str, Metrics], table: Table) -> bytes:
     """Each router's series stand apart, so that one's restart is a reset and not a dip in a sum."""
-    metrics = {name: Metric(f"tagserve_{name}", each.help, each.kind) for name, each in FAMILIES.items()}
-    sources = [({"router": name}, figures) for name, figures in routers.items()]
-    for origin, figures in (({}, table_figures(table)), *sources):
-        for name, ending, labels, value in samples(figures):
-            metrics[name].add_sample(f"tagserve_{name}{ending}", labels | origin, value)
+    families = {name: Metric(f"tagserve_{name}", each.help, each.kind) for name, each in FAMILIES.items()}
+    sources = [({"router": name}, metrics) for name, metrics in routers.items()]
+    for origin, metrics in (({}, table_metrics(table)), *sources):
+        for name, ending, labels, value in samples(metrics):
+            families[name].add_sample(f"tagserve_{name}{ending}", labels | origin, value)
 
     class Collected(CollectorRegistry):
         def collect(self) -> Iterator[Metric]:
-            yield from metrics.values()
+            yield from families.values()
 
     return generate_latest(Collected())

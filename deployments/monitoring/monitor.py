@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from deployments.contract.errors import HTTP_STATUS, TagserveError, cause_of
 from deployments.contract.table import Table
 from deployments.machine.logs import Background
-from deployments.monitoring.metrics import Labels, Tally, labels_of
+from deployments.monitoring.metrics import MetricLabels, MetricsRecorder, labels_of
 from deployments.monitoring.trace import CURRENT, Trace, request_id
 
 logger = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ class _AccessFile(logging.handlers.WatchedFileHandler):
 
 class Monitor:
     def __init__(self, access_log: str | None = None) -> None:
-        self.tally = Tally()
-        self._seen: dict[Labels, float] = {}
+        self.recorder = MetricsRecorder()
+        self._seen: dict[MetricLabels, float] = {}
         try:
             self._log = Background(_AccessFile(access_log)) if access_log else None
         except OSError as error:
@@ -55,7 +55,7 @@ class Monitor:
     def end(self, trace: Trace) -> None:
         seconds = time.monotonic() - trace.start
         if trace.tag or trace.outcome in ("unknown_model", "unauthenticated"):
-            self.tally.count(trace, seconds)
+            self.recorder.count(trace, seconds)
         if self._log:
             self._log.handle(logging.makeLogRecord({"msg": _log_line(trace, seconds)}))
         _log_failure(trace)
@@ -72,10 +72,10 @@ class Monitor:
         for tag, entry in table.models.items():
             present += [labels_of(tag, None), *(labels_of(tag, each.version) for each in entry.versions)]
         self._seen = (
-            {key[1][:2]: now for key in self.tally.figures} | self._seen | dict.fromkeys(present, now)
+            {key[1][:2]: now for key in self.recorder.metrics} | self._seen | dict.fromkeys(present, now)
         )
         self._seen = {labels: at for labels, at in self._seen.items() if now - at < _FORGET_AFTER_SECONDS}
-        self.tally.forget(set(self._seen))
+        self.recorder.forget(set(self._seen))
 
 
 def _log_failure(trace: Trace) -> None:

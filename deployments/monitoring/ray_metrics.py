@@ -2,7 +2,7 @@
 
 from ray.util.metrics import Counter, Gauge
 
-from deployments.contract.table import Figures
+from deployments.contract.table import Metrics
 from deployments.monitoring.metrics import FAMILIES, samples
 
 
@@ -12,9 +12,9 @@ class RayMetrics:
         self._metrics: dict[str, Counter | Gauge] = {}
         self._counted: dict[tuple[str, ...], float] = {}
 
-    def export(self, figures: Figures) -> None:
+    def export(self, metrics: Metrics) -> None:
         counted = {}
-        for family, ending, labels, value in samples(figures):
+        for family, ending, labels, value in samples(metrics):
             # Ray takes only ASCII.
             tags = {key: text.encode("ascii", "backslashreplace").decode() for key, text in labels.items()}
             name, tags = f"tagserve_{family}{ending}", tags | {"router": self._router}

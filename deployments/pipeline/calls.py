@@ -26,7 +26,7 @@ def for_steps(options: ServerOptions) -> ServerOptions:
 
 
 @dataclass
-class Calls:
+class StepCalls:
     dispatcher: Dispatcher
     monitor: Monitor
     pipeline: str
@@ -44,7 +44,10 @@ class Calls:
     ) -> Result:
         versions, left = self.pinned.versions, min(max(self.deadline - time.monotonic(), 1e-3), 1e8)
         request = Request(tag, images, version=versions[tag], top_k=top_k, raw=raw, timeout=left)
-        request.versions, request.others = versions, {} if threshold is None else {"threshold": threshold}
+        request.versions, request.extra_inputs = (
+            versions,
+            {} if threshold is None else {"threshold": threshold},
+        )
         trace = self.monitor.begin(
             "pipeline", f"A step of {self.pipeline}", None, self.pinned.request_id.encode()
         )

@@ -10,19 +10,18 @@ import numpy as np
 from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError, listing
-from deployments.contract.request import Item, Prediction, Result
+from deployments.contract.request import Item, Prediction, PredictionOrError, Result
 from deployments.contract.settings import MOST_CROPS, CropSettings, Step, TileSettings
 from deployments.model.outcomes import as_prediction
 from deployments.model.threads import Threads
 from deployments.outputs import dequantized, with_threshold
 from deployments.outputs.classes import class_scores, read_classes
-from deployments.pipeline.calls import Calls
+from deployments.pipeline.calls import StepCalls
 from deployments.pipeline.reading import in_lines
 from deployments.pipeline.regions import Box, Region, box_lists, corners_of, to_send
 from deployments.pipeline.tiles import Tiles
 
 Value = TypeVar("Value")
-Answers = dict[str, Prediction | TagserveError]
 """For one region, by tag."""
 
 # Regions are cut only when their turn comes, so that memory does not grow with their number.
@@ -46,7 +45,7 @@ class Chain:
         self,
         pixels: np.ndarray,
         item: Item,
-        calls: Calls,
+        calls: StepCalls,
         threads: Threads,
         functions: Mapping[str, Callable[..., Any]],
     ) -> None:
@@ -133,7 +132,7 @@ class Chain:
 
     async def _ask_tiles(
         self, step: Step, threshold: float | None, region: Region, settings: TileSettings
-    ) -> Answers:
+    ) -> dict[str, PredictionOrError]:
         tiles, (tag,) = Tiles(region.size, settings), step.tags
         regions = [
             region.within(int(each.origin[0]), int(each.origin[1]), each.size) for each in tiles.regions
@@ -142,11 +141,13 @@ class Chain:
         error = next((each for each in answers if isinstance(each, TagserveError)), None)
         return {tag: error or await self._threads.run(tiles.join, answers)}
 
-    async def _ask_regions(self, step: Step, threshold: float | None, regions: list[Region]) -> list[Answers]:
-        top_k, turns = step.top_k or self._item.top_k, asyncio.Semaphore(2)
+    async def _ask_regions(
+        self, step: Step, threshold: float | None, regions: list[Region]
+    ) -> list[dict[str, PredictionOrError]]:
+        top_k, at_once = step.top_k or self._item.top_k, asyncio.Semaphore(2)
 
-        async def ask(some: list[Region]) -> list[Answers]:
-            async with turns:
+        async def ask(some: list[Region]) -> list[dict[str, PredictionOrError]]:
+            async with at_once:
                 images = await self._threads.run(lambda: [to_send(each.cut(self._pixels)) for each in some])
                 results = await _together(
                     self._calls.ask(tag, images, top_k, threshold, bool(step.combine)) for tag in step.tags
@@ -227,7 +228,9 @@ def _labels(answer: Prediction) -> set[str]:
     return {str(each.get("label", each.get("text"))) for each in inner if isinstance(each, dict)}
 
 
-def _mean(results: list[Result], at: int, top_k: int, threshold: float | None) -> Answers:
+def _mean(
+    results: list[Result], at: int, top_k: int, threshold: float | None
+) -> dict[str, PredictionOrError]:
     readouts, scores = [result.endpoint.readout for result in results], []
     if any(each.kind != "classes" or each.labels != readouts[0].labels for each in readouts):
         versions = listing(f"{result.tag} v{result.version}" for result in results)  # one may be new

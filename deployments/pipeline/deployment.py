@@ -6,10 +6,9 @@ import time
 
 from ray import serve
 
-from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.contract.replica import ReplicaSpec
-from deployments.contract.request import Answer, Item, Needs, Retired
+from deployments.contract.request import Item, MemoryRequest, Outcome, Retired
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.dispatch.links import ModelLinks, SupervisorLink
 from deployments.machine import memory
@@ -30,7 +29,9 @@ class Pipeline(Replica):
             await fetch_snapshot(cache, spec.snapshot, supervisor)
             snapshot, device = cache.snapshot(spec.snapshot), Device.cpu()
             models, monitor = ModelLinks(name), Monitor()
-            dispatcher = Dispatcher(for_steps(options), models.send, lambda: link.report_now(), monitor.tally)
+            dispatcher = Dispatcher(
+                for_steps(options), models.send, lambda: link.report_now(), monitor.recorder
+            )
             link: SupervisorLink = SupervisorLink(name, supervisor, dispatcher, monitor)
             self._tasks = [
                 asyncio.create_task(loop, context=contextvars.Context())
@@ -46,7 +47,7 @@ class Pipeline(Replica):
 
     async def run(
         self, items: list[Item], router: str, backlog: int
-    ) -> list[Answer | Needs | Retired | TagserveError]:
+    ) -> list[Outcome | MemoryRequest | Retired]:
         with self._called(router, backlog):
             return [await self._runner.run(item) for item in items]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from deployments.codecs.json_writer import to_json
 from deployments.contract.errors import LoadError, TagserveError
-from deployments.contract.request import Answer, Item, Needs, Pinned, Retired
+from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome, Pinned, Retired
 from deployments.contract.table import CALLS_PER_PIPELINE_REPLICA, Route
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.images.decode import opened, upright_pixels
@@ -18,7 +18,7 @@ from deployments.model.costs import decoding_bytes
 from deployments.model.outcomes import as_outcome, check_example, with_original
 from deployments.model.threads import Threads
 from deployments.monitoring.monitor import Monitor
-from deployments.pipeline.calls import Calls, VersionGone
+from deployments.pipeline.calls import StepCalls, VersionGone
 from deployments.pipeline.chain import Chain
 from deployments.snapshots.hooks import guarded, import_module
 from deployments.snapshots.snapshot import Snapshot
@@ -43,7 +43,7 @@ class PipelineRunner:
         self.threads = Threads(cores + 1, "steps")  # so that one slow function does not hold up all cutting
         self._functions = _functions(snapshot)
 
-    async def run(self, item: Item) -> Answer | Needs | Retired | TagserveError:
+    async def run(self, item: Item) -> Outcome | MemoryRequest | Retired:
         try:
             return await self._run(item)
         except VersionGone:
@@ -51,29 +51,29 @@ class PipelineRunner:
         except Exception as error:
             return as_outcome(error)
 
-    async def _run(self, item: Item) -> Answer | Needs | TagserveError:
+    async def _run(self, item: Item) -> ItemResult | MemoryRequest | TagserveError:
         assert item.pinned and not isinstance(item.payload, dict)
         start = time.monotonic()
         header = await self.threads.run(opened, item.payload, self._max_pixels)
         size = _HELD_PER_DECODED_BYTE * decoding_bytes(header.size)
         if size > max(item.granted, item.allowance / CALLS_PER_PIPELINE_REPLICA):
-            return Needs(size, size, "An image of {}x{}".format(*header.size))
+            return MemoryRequest(size, size, "An image of {}x{}".format(*header.size))
         pixels = await self.threads.run(upright_pixels, header)
         decoded = time.monotonic()
         while self._dispatcher.table.number < item.pinned.table_number:
             await asyncio.sleep(_POLL_SECONDS)
-        calls = Calls(self._dispatcher, self._monitor, self._tag, item.pinned, start + item.seconds_left)
+        calls = StepCalls(self._dispatcher, self._monitor, self._tag, item.pinned, start + item.seconds_left)
         prediction = await Chain(pixels, item, calls, self.threads, self._functions).run(self._steps)
         if item.raw:
             prediction = {"outputs": {"prediction": np.array(to_json(prediction), object)}}
-        answer = Answer([prediction], decoded - start, time.monotonic() - decoded, 1)
+        answer = ItemResult([prediction], decoded - start, time.monotonic() - decoded, 1)
         if item.preview == "all":
             return await self.threads.run(
                 with_original, item, answer, self._snapshot.manifest.default.readout
             )
         return answer
 
-    async def answer(self, image: bytes) -> Answer | TagserveError:
+    async def answer(self, image: bytes) -> Outcome:
         """With the versions that serve now, whatever memory it takes."""
         route = Route("", None, self._snapshot.manifest, 1)
         while True:
@@ -82,13 +82,15 @@ class PipelineRunner:
                 item.pinned = Pinned(self._dispatcher.resolver.pin(route, {}), 0, "")
             except TagserveError as error:
                 return error
-            if isinstance(outcome := await self.run(item), Answer | TagserveError):
+            if isinstance(outcome := await self.run(item), Outcome):
                 return outcome
 
     async def check_examples(self) -> None:
         for file, expected in self._snapshot.settings.examples.items():
             outcome = await self.answer((self._snapshot.folder / file).read_bytes())
-            check_example(file, expected, outcome.predictions[0] if isinstance(outcome, Answer) else outcome)
+            check_example(
+                file, expected, outcome.predictions[0] if isinstance(outcome, ItemResult) else outcome
+            )
 
 
 def _functions(snapshot: Snapshot) -> dict[str, Callable[..., Any]]:

@@ -40,11 +40,11 @@ class Placement:
     """Its share is our estimate of the least that it needs."""
     per_node: int | None = None
     cards: tuple[str, ...] = ()
-    leaves_siblings: bool = False
+    may_change_card: bool = False
     """A replica that Ray puts on a sibling's card may reserve its share on another."""
 
     @property
-    def is_ray_s_choice(self) -> bool:
+    def ray_picks_cards(self) -> bool:
         """On a joined cluster, where `cards` are only what we expect."""
         return self.per_node is not None
 
@@ -120,7 +120,7 @@ def lay_out(
         return None
     cards = dict(zip(order, found, strict=True))
     leaves = not hardware.embedded and hardware.cards_per_node > 1 and packed(2) is not None
-    return [replace(each, cards=cards[at], leaves_siblings=leaves) for at, each in enumerate(demands)]
+    return [replace(each, cards=cards[at], may_change_card=leaves) for at, each in enumerate(demands)]
 
 
 def has_room_for(placement: Placement, hardware: Hardware, others: Sequence[Placement]) -> bool:

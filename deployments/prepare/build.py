@@ -14,9 +14,9 @@ from deployments.engines import find_engine
 from deployments.outputs import has_no_numbers
 from deployments.prepare import formats
 from deployments.prepare.companions import FOLDER, Companions
-from deployments.prepare.formats.base import Converted, Facts
+from deployments.prepare.formats.base import Converted, ModelFacts
 from deployments.prepare.probing import probe_signature
-from deployments.prepare.probing.behaviour import Findings
+from deployments.prepare.probing.behaviour import ProbeResult
 from deployments.prepare.unused import check_unused
 from deployments.snapshots.hooks import Hooks, import_module
 from deployments.snapshots.snapshot import Probe, Snapshot, files
@@ -48,7 +48,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     facts = {name: model.facts(each) for name, each in signatures.items()}
     default = _default_signature(settings, signatures, facts)
 
-    def probe(name: str, settings: Settings, user: Hooks) -> Findings:
+    def probe(name: str, settings: Settings, user: Hooks) -> ProbeResult:
         return probe_signature(model, facts[name], signatures[name], settings, user, folder, companions)
 
     found = {default: probe(default, settings, user)}
@@ -57,7 +57,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     bare = settings.model_copy(update={"output": OutputSettings()})
     attempts = (settings, bare, bare.model_copy(update={"image": ImageSettings()}))
     for name in (name for name in signatures if name != default):
-        found[name] = Findings(Endpoint(signature=signatures[name]))
+        found[name] = ProbeResult(Endpoint(signature=signatures[name]))
         for attempt in attempts:
             try:
                 found[name] = probe(
@@ -139,7 +139,7 @@ def _check_constants(settings: Settings, signatures: dict[str, Signature], conve
             raise LoadError(f"graph.constants: the model needs no value for {name!r}.{advice}")
 
 
-def _check_numbers(findings: Findings) -> None:
+def _check_numbers(findings: ProbeResult) -> None:
     """Only for images, since made-up tensors may lie outside what a model is meant for."""
     if findings.endpoint.recipe is None:
         return
@@ -150,7 +150,9 @@ def _check_numbers(findings: Findings) -> None:
         )
 
 
-def _default_signature(settings: Settings, signatures: dict[str, Signature], facts: dict[str, Facts]) -> str:
+def _default_signature(
+    settings: Settings, signatures: dict[str, Signature], facts: dict[str, ModelFacts]
+) -> str:
     if not signatures:
         raise LoadError("The model has no signature of dense tensors. Export it with one.")
     if settings.signature and settings.signature not in signatures:
@@ -166,7 +168,7 @@ def _default_signature(settings: Settings, signatures: dict[str, Signature], fac
     return settings.signature or min(signatures, key=rank)
 
 
-def _has_switch(converted: Converted, findings: Findings) -> bool:
+def _has_switch(converted: Converted, findings: ProbeResult) -> bool:
     constants = findings.endpoint.signature.constants.values()
     values = [*converted.fixed.values(), *(constant.value for constant in constants)]
     return any(value is False for value in values)
@@ -181,7 +183,9 @@ def _as_served(endpoint: Endpoint, stateful: bool) -> Endpoint:
     return endpoint.model_copy(update={"signature": signature, "warnings": warnings})
 
 
-def _why_unverifiable(found: dict[str, Findings], facts: dict[str, Facts], stateful: bool) -> str | None:
+def _why_unverifiable(
+    found: dict[str, ProbeResult], facts: dict[str, ModelFacts], stateful: bool
+) -> str | None:
     if stateful:
         return "the model has state"
     for name, findings in found.items():

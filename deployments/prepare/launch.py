@@ -17,7 +17,7 @@ from deployments.contract.settings import Settings
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.prepare.pipeline import build_pipeline
-from deployments.snapshots.cache import POLL_SECONDS, Cache, Heed, publish, size_of, writing
+from deployments.snapshots.cache import POLL_SECONDS, Cache, CancelCheck, publish, size_of, writing
 from deployments.snapshots.snapshot import Snapshot, is_whole
 
 logger = logging.getLogger(__name__)
@@ -32,33 +32,39 @@ def snapshot_key(digests: dict[str, str], settings: Settings) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def prepare(cache: Cache, key: str, staged: Path, settings: Settings, heed: Heed | None = None) -> Snapshot:
+def prepare(
+    cache: Cache, key: str, staged: Path, settings: Settings, check_cancelled: CancelCheck | None = None
+) -> Snapshot:
     """`staged` is a scratch folder of the cache with a copy of the files, which may be used up."""
     snapshot = cache.snapshot(key)
-    with writing(), cache.building(key, heed):
+    with writing(), cache.building(key, check_cancelled):
         if settings.steps:
             if not is_whole(snapshot.folder):
                 publish(build_pipeline(staged, settings, staged / "snapshot").folder, snapshot.folder)
             return snapshot
         if not is_whole(snapshot.folder):
             (staged / "settings.json").write_text(settings.shaping_answers(), "utf-8")
-            _run(cache, staged, snapshot, Device.cpu(), heed)
-    select_once(cache, snapshot, Device.cpu(), heed)
+            _run(cache, staged, snapshot, Device.cpu(), check_cancelled)
+    select_once(cache, snapshot, Device.cpu(), check_cancelled)
     return snapshot
 
 
-def select_once(cache: Cache, snapshot: Snapshot, device: Device, heed: Heed | None = None) -> None:
+def select_once(
+    cache: Cache, snapshot: Snapshot, device: Device, check_cancelled: CancelCheck | None = None
+) -> None:
     """Has the engine selected, unless this kind of device has done so."""
-    with writing(), cache.building(snapshot.key, heed):
+    with writing(), cache.building(snapshot.key, check_cancelled):
         if is_whole(snapshot.engine_folder(device)):
             with suppress(LoadError):  # what made a card fail may have passed, so it is tried again
                 if not device.is_gpu or snapshot.choice(device):
                     return
         with cache.scratch() as scratch:
-            _run(cache, scratch, snapshot, device, heed)
+            _run(cache, scratch, snapshot, device, check_cancelled)
 
 
-def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device, heed: Heed | None) -> None:
+def _run(
+    cache: Cache, scratch: Path, snapshot: Snapshot, device: Device, check_cancelled: CancelCheck | None
+) -> None:
     arguments = str(scratch), str(snapshot.folder), json.dumps(asdict(device))
     command, environment = python_command(__package__ or "", *arguments)
     environment.pop("OMP_NUM_THREADS", None)
@@ -72,7 +78,7 @@ def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device, heed: 
         ) as process,
     ):
         try:
-            status = _wait(process, heed)
+            status = _wait(process, check_cancelled)
         finally:
             process.kill()
     if status == 0:
@@ -86,18 +92,18 @@ def _run(cache: Cache, scratch: Path, snapshot: Snapshot, device: Device, heed: 
     if -status in _CRASHES and is_whole(snapshot.folder) and not (scratch / "crashed").exists():
         with cache.scratch() as again:
             (again / "crashed").touch()
-            return _run(cache, again, snapshot, device, heed)
+            return _run(cache, again, snapshot, device, check_cancelled)
     advice = "It may need more memory." if status == -signal.SIGKILL else "Its files may be damaged."
     raise LoadError(f"The process that opens the model ended with status {status}. {advice}")
 
 
-def _wait(process: subprocess.Popen[bytes], heed: Heed | None) -> int:
+def _wait(process: subprocess.Popen[bytes], check_cancelled: CancelCheck | None) -> int:
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         with suppress(subprocess.TimeoutExpired):
             return process.wait(POLL_SECONDS)
-        if heed:
-            heed()
+        if check_cancelled:
+            check_cancelled()
     message = f"Preparing the model took over {_TIMEOUT_SECONDS} s."
     raise LoadError(f"{message} Check that it answers a call outside the server.")
 

@@ -68,12 +68,12 @@ class Preparer:
             return file.read(CHUNK_BYTES)
 
     def _prepare(self, source: Source, unwanted: threading.Event) -> tuple[Snapshot, IO[bytes]]:
-        def heed() -> None:
+        def check_cancelled() -> None:
             if unwanted.is_set():
                 raise CancelledError
 
         try:
-            return prepare_source(source, self._cache, heed)
+            return prepare_source(source, self._cache, check_cancelled)
         finally:
             with suppress(CacheError, OSError):  # after a failure too, since it may make room
                 self._cache.trim(self._max_bytes)

@@ -11,7 +11,7 @@ from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Recipe
 from deployments.contract.settings import ImageSettings, Layout
 from deployments.contract.signature import Shape, Signature, TensorSpec
-from deployments.prepare.formats.base import Facts
+from deployments.prepare.formats.base import ModelFacts
 from deployments.prepare.integers import numbers_for_integers, quantization_for
 from deployments.prepare.presets import preset, recognise
 
@@ -25,7 +25,7 @@ _IMAGE_NAME = re.compile(r"(?i)image|img|photo|jpe?g|png|bytes|b64")
 class Clues:
     """What the model and its files give away about its image."""
 
-    facts: Facts
+    facts: ModelFacts
     stated: dict[str, Any]
     """The `image` settings that its author's files state."""
     reads_text: bool

@@ -40,7 +40,7 @@ def sample_tensors(seed: int, specs: dict[str, TensorSpec], open_side: int = OPE
     return tensors
 
 
-def sample_others(seed: int, endpoint: Endpoint) -> Tensors:
+def sample_extra_inputs(seed: int, endpoint: Endpoint) -> Tensors:
     """For the inputs that callers send beside an image."""
     names = endpoint.recipe.others if endpoint.recipe else ()
     return sample_tensors(seed, {name: endpoint.signature.inputs[name] for name in names})

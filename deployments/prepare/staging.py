@@ -9,7 +9,7 @@ from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import Source, SourceFile
 from deployments.machine.store import Store, open_store
 from deployments.prepare.launch import prepare, snapshot_key
-from deployments.snapshots.cache import Cache, Heed, writing
+from deployments.snapshots.cache import Cache, CancelCheck, writing
 from deployments.snapshots.snapshot import Snapshot
 
 _CHUNK_BYTES = 8 * 2**20
@@ -19,21 +19,23 @@ class CopyError(LoadError):
     """The files could not be copied as they were scanned. Trying again may work."""
 
 
-def prepare_source(source: Source, cache: Cache, heed: Heed | None = None) -> tuple[Snapshot, IO[bytes]]:
+def prepare_source(
+    source: Source, cache: Cache, check_cancelled: CancelCheck | None = None
+) -> tuple[Snapshot, IO[bytes]]:
     """The snapshot, and the pin that keeps it in the cache."""
     if source.problem:
         raise LoadError(source.problem)
     with writing(), cache.scratch() as staged:
-        key = snapshot_key(stage(source, staged, heed), source.settings)
+        key = snapshot_key(stage(source, staged, check_cancelled), source.settings)
         pin = cache.pin(key)
         try:
-            return prepare(cache, key, staged, source.settings, heed), pin
+            return prepare(cache, key, staged, source.settings, check_cancelled), pin
         except BaseException:
             pin.close()
             raise
 
 
-def stage(source: Source, folder: Path, heed: Heed | None = None) -> dict[str, str]:
+def stage(source: Source, folder: Path, check_cancelled: CancelCheck | None = None) -> dict[str, str]:
     """Copies the source's files, and returns the digest of each."""
     store, digests = open_store(source.store), {}
     for name, file in source.files.items():
@@ -41,8 +43,8 @@ def stage(source: Source, folder: Path, heed: Heed | None = None) -> dict[str, s
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / name).open("wb") as copy:
             for chunk in _chunks(store, file):
-                if heed:
-                    heed()
+                if check_cancelled:
+                    check_cancelled()
                 digest.update(chunk)
                 copy.write(chunk)
         digests[name] = digest.hexdigest()

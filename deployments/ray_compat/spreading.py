@@ -16,7 +16,7 @@ _RESERVE_SECONDS = 3
 _held: list[IO[str]] = []
 
 
-def card_without_sibling(app: str, share: float, given: str) -> str:
+def unshared_card(app: str, share: float, given: str) -> str:
     """Ray always gives the fullest card that fits. So this reserves the share again and again, until the
     cards with siblings are full and Ray gives another. That last reservation ends with this process.
     """

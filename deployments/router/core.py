@@ -7,7 +7,7 @@ from deployments.contract.access import Access
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
 from deployments.contract.options import ServerOptions
-from deployments.contract.table import Figures
+from deployments.contract.table import Metrics
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.monitoring.monitor import Monitor
 
@@ -19,7 +19,7 @@ class SupervisorCalls(Protocol):
     async def catch_up(self) -> None:
         """Returns once this router's table shows all that is in the models folder now."""
 
-    async def figures(self) -> dict[str, Figures]:
+    async def metrics(self) -> dict[str, Metrics]:
         """Of every router, by its name."""
 
 

@@ -21,7 +21,7 @@ from deployments.dispatch.links import ModelLinks, SupervisorLink
 from deployments.dispatch.node_limits import own_part
 from deployments.machine import logs, memory, signals
 from deployments.machine.sockets import Ports, bind
-from deployments.monitoring.metrics import table_figures
+from deployments.monitoring.metrics import table_metrics
 from deployments.monitoring.monitor import Monitor
 from deployments.monitoring.ray_metrics import RayMetrics
 from deployments.ray_compat import internals
@@ -92,7 +92,7 @@ class Router(HandleApi):
             access.check_listener(host, "Ray Serve's proxy", cure)
         name = context.replica_id.unique_id
         models, monitor = ModelLinks(name), Monitor(options.access_log)
-        dispatcher = Dispatcher(own_part(options), models.send, lambda: link.report_now(), monitor.tally)
+        dispatcher = Dispatcher(own_part(options), models.send, lambda: link.report_now(), monitor.recorder)
         link: SupervisorLink = SupervisorLink(name, supervisor, dispatcher, monitor)
         self._core = core = Core(options, access, dispatcher, monitor, link, site.dashboard)
         self._app = HttpApp(core)
@@ -101,7 +101,7 @@ class Router(HandleApi):
         # A router that listened before it had the table would refuse what its siblings answer.
         with suppress(TimeoutError):
             await asyncio.wait_for(link.has_table.wait(), _FIRST_TABLE_SECONDS)
-        if not await asyncio.to_thread(_has_siblings, context.app_name):
+        if not await asyncio.to_thread(_has_other_routers, context.app_name):
             for port in filter(None, [options.grpc_port] if site.launcher else options.ports):
                 bind(options.host, port, shared=False).close()
         self._ports = Ports(options.host, site.launcher)
@@ -122,18 +122,18 @@ class Router(HandleApi):
         self._tasks.append(http.task)
 
     async def _keep_exporting(self, name: str, link: SupervisorLink) -> None:
-        metrics, tidier = RayMetrics(name), memory.Tidier()
+        exporter, tidier = RayMetrics(name), memory.Tidier()
         while True:
             await asyncio.sleep(_EXPORT_SECONDS)
             table = self._core.dispatcher.table
             self._core.monitor.forget_old_versions(table, time.monotonic())
             await asyncio.to_thread(tidier.tidy)
             try:
-                await asyncio.to_thread(metrics.export, link.own_figures() | table_figures(table))
+                await asyncio.to_thread(exporter.export, link.own_metrics() | table_metrics(table))
             except Exception:  # which is no reason to stop serving
                 logger.exception("The figures could not be given to Ray.")
 
 
-def _has_siblings(app: str) -> bool:
+def _has_other_routers(app: str) -> bool:
     states = serve.status().applications[app].deployments[ROUTER_DEPLOYMENT].replica_states
     return sum(states.values()) > 1

@@ -22,7 +22,7 @@ _DISK_FULL = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT)))
 _LEAST_ROOM_BYTES = 2**20
 POLL_SECONDS = 0.05
 
-Heed = Callable[[], object]
+CancelCheck = Callable[[], object]
 """Called now and then during long work. It raises to end that work."""
 
 
@@ -86,15 +86,15 @@ class Cache:
         return pin
 
     @contextmanager
-    def building(self, key: str, heed: Heed | None = None) -> Iterator[None]:
+    def building(self, key: str, check_cancelled: CancelCheck | None = None) -> Iterator[None]:
         """Lets one process at a time write this snapshot."""
         with self._lock_file(f"{key}.build") as lock:
             while True:
                 with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if heed else 0))
+                    fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if check_cancelled else 0))
                     break
-                assert heed
-                heed()
+                assert check_cancelled
+                check_cancelled()
                 time.sleep(POLL_SECONDS)
             yield
 

@@ -11,7 +11,7 @@ from deployments.contract.errors import cause_of
 from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
 from deployments.machine.store import Entry, Store
 from deployments.prepare.formats import all_formats, is_lfs_pointer, recognise
-from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, Format
+from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, ModelFormat
 from deployments.prepare.formats.names import is_meant_as_a_model, may_be_a_model
 
 Value = TypeVar("Value")
@@ -160,7 +160,7 @@ class Finder:
             self.failed(entry.path, error)
             return False
 
-    def _identify(self, entry: Entry) -> tuple[Format | None, bool]:
+    def _identify(self, entry: Entry) -> tuple[ModelFormat | None, bool]:
         """Its format, and whether it is a Git LFS pointer."""
         if entry.path in self.unread or _DATA.search(entry.path[-5:]):
             return None, False

@@ -13,7 +13,7 @@ class Known:
 
     revision: str
     version: int
-    proven: bool = False
+    admitted: bool = False
     """It has loaded, answered its warm-up call and passed its examples."""
     failed: bool = False
     needs_baseline: bool = False
@@ -48,26 +48,26 @@ def decide(
     failed = {current[each.revision] for each in known if each.failed and each.revision in current}
     failed |= {version for version, source in sources.versions.items() if source.problem}
     # Of a version's proven revisions, the one that is on disk wins, and then the newest.
-    ranked = sorted((each for each in known if each.proven), key=lambda each: each.revision in current)
-    proven = {each.version: each.revision for each in ranked}
+    ranked = sorted((each for each in known if each.admitted), key=lambda each: each.revision in current)
+    admitted = {each.version: each.revision for each in ranked}
 
     shadows = set() if policy.shadow is None else {policy.shadow}
-    unusable = (failed | {each.version for each in known if each.needs_baseline}) - proven.keys()
+    unusable = (failed | {each.version for each in known if each.needs_baseline}) - admitted.keys()
     served = _served(policy, sorted(sources.versions.keys() - shadows, reverse=True), unusable)
     named = {*served, *policy.labels.values(), *policy.traffic, *shadows}
     wanted = named & sources.versions.keys()
-    routes = {version: proven[version] for version in wanted if version in proven}
+    routes = {version: admitted[version] for version in wanted if version in admitted}
     if wanted - routes.keys() - failed or not routes.keys() & {*served, *policy.traffic}:
-        routes = proven
+        routes = admitted
 
     in_force = {}
     for label, version in policy.labels.items():
         stand_in = version_labels.get(label)
-        in_force[label] = stand_in if version not in proven and stand_in in proven else version
-        if in_force[label] in proven:
-            routes[in_force[label]] = proven[in_force[label]]
+        in_force[label] = stand_in if version not in admitted and stand_in in admitted else version
+        if in_force[label] in admitted:
+            routes[in_force[label]] = admitted[in_force[label]]
 
-    before = {version: weight for version, weight in (traffic or {}).items() if version in proven}
+    before = {version: weight for version, weight in (traffic or {}).items() if version in admitted}
     weights = {version: weight for version, weight in policy.traffic.items() if weight}
     traffic = {version: weight for version, weight in weights.items() if version in routes}
     # Or a canary would take all that was meant for a version which is loading, or has failed.
@@ -79,7 +79,7 @@ def decide(
         waits = weights and ((weights.keys() & wanted) - failed or before.keys() & sources.versions.keys())
         others = routes.keys() - shadows
         traffic = before if waits or not others else {max(others & set(served) or others): 1}
-        routes |= {version: proven[version] for version in traffic}
+        routes |= {version: admitted[version] for version in traffic}
 
     keep = {*routes.values(), *(sources.versions[version].revision for version in wanted)}
     taken = {each.revision for each in known}

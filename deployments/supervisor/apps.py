@@ -61,7 +61,7 @@ class ServeApps:
             share=placement.share,
             card_bytes=hardware.card_bytes,
             embedded=hardware.embedded,
-            leaves_siblings=placement.leaves_siblings,
+            may_change_card=placement.may_change_card,
         )
         environment = replica_environment() | self._site.environment
         deployment = serve.deployment(

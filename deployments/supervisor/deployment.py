@@ -14,7 +14,7 @@ from deployments.contract.model_config import Change
 from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.source import TagSources
 from deployments.contract.states import FAILED, ON_ITS_WAY
-from deployments.contract.table import ROUTER_DEPLOYMENT, Figures, RouterReport, Table, VersionStatus
+from deployments.contract.table import ROUTER_DEPLOYMENT, Metrics, RouterReport, Table, VersionStatus
 from deployments.machine import logs, signals
 from deployments.placement.hardware import MB
 from deployments.prepare.pool import Preparer
@@ -29,9 +29,9 @@ from deployments.supervisor.rollout import Rollout
 
 logger = logging.getLogger(__name__)
 
-_BUSY_STEP_SECONDS = 0.1
-_QUIET_STEP_SECONDS = 1.0
-_IDLE_STEP_SECONDS = 3.0
+_BUSY_ROUND_SECONDS = 0.1
+_QUIET_ROUND_SECONDS = 1.0
+_IDLE_ROUND_SECONDS = 3.0
 _ROUTERS_FOLLOW_SECONDS = 4
 _SCANS_TO_SETTLE = 2
 
@@ -55,20 +55,20 @@ class Supervisor:
         self._table = self._rollout.records.table
         self._wanted = self._rollout.records.wanted
         self._problem: str | None = None
-        self._steps = self._scans_begun = self._scans_ended = 0
+        self._rounds = self._scans_begun = self._scans_ended = 0
         self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
         self._catalog = Catalog(options, self._rollout.records.control)
         self._settler = Settler(self._wanted)
         self._scanning = asyncio.Lock()
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
-            for loop in (self._keep_scanning(), self._keep_stepping())
+            for loop in (self._keep_scanning(), self._keep_reconciling())
         ]
 
     async def watch(self, number: int, wait: float, report: RouterReport | None = None) -> Table | None:
         """The table, as soon as it differs from the numbered one; None if it still doesn't."""
         if report:
-            self._rollout.hear(report)
+            self._rollout.record_report(report)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait), self._published:
                 await self._published.wait_for(lambda: self._table.number != number)
@@ -85,16 +85,16 @@ class Supervisor:
         with suppress(TimeoutError):
             async with asyncio.timeout(_ROUTERS_FOLLOW_SECONDS):
                 while any(each.table_number < number for each in self._rollout.live_reports(time.time())):
-                    await asyncio.sleep(_BUSY_STEP_SECONDS / 10)
+                    await asyncio.sleep(_BUSY_ROUND_SECONDS / 10)
         return number
 
-    async def figures(self, report: RouterReport) -> dict[str, Figures]:
+    async def metrics(self, report: RouterReport) -> dict[str, Metrics]:
         """Each router's, as of its last report.
 
         The asker's own is kept too, or a counter would fall when the next scrape reaches another router.
         """
-        self._rollout.hear(report)
-        return {each.router: each.figures for each in self._rollout.live_reports(time.time())}
+        self._rollout.record_report(report)
+        return {each.router: each.metrics for each in self._rollout.live_reports(time.time())}
 
     async def control(self, change: Change) -> tuple[int, TagserveError | None]:
         """Returns once the change has taken effect or failed, with the number of the table that shows it."""
@@ -109,7 +109,7 @@ class Supervisor:
             models = self._table.models
             return [(tag, each) for tag in sorted(tags & models.keys()) for each in models[tag].versions]
 
-        await self._next_step(lambda: not any(each.state in ON_ITS_WAY for _, each in statuses()))
+        await self._next_round(lambda: not any(each.state in ON_ITS_WAY for _, each in statuses()))
         failed = [f"{tag} v{each.version}: {each.reason}" for tag, each in statuses() if each.state in FAILED]
         return await self._routed(self._table.number), LoadError(" ".join(failed)) if failed else None
 
@@ -117,15 +117,15 @@ class Supervisor:
         """Waits for a table that shows what is in the folder now, and returns its number."""
         enough = self._scans_begun + _SCANS_TO_SETTLE
         while self._options.poll_seconds and self._scans_ended < enough:
-            await asyncio.sleep(_BUSY_STEP_SECONDS)
-        await self._next_step(lambda: True)
+            await asyncio.sleep(_BUSY_ROUND_SECONDS)
+        await self._next_round(lambda: True)
         return await self._routed(self._table.number), None
 
-    async def _next_step(self, condition: Callable[[], bool]) -> None:
-        enough = self._steps + 2  # the step under way may have begun before the change
+    async def _next_round(self, condition: Callable[[], bool]) -> None:
+        enough = self._rounds + 2  # the step under way may have begun before the change
         async with self._published:
-            while self._steps < enough or not condition():
-                if self._steps < enough:
+            while self._rounds < enough or not condition():
+                if self._rounds < enough:
                     self._nudged.set()
                 await self._published.wait()
 
@@ -157,7 +157,7 @@ class Supervisor:
             if not (router and router.replica_states):  # until then, requests are being finished
                 await self._rollout.delete_everything()
                 return
-            await asyncio.sleep(_BUSY_STEP_SECONDS)
+            await asyncio.sleep(_BUSY_ROUND_SECONDS)
 
     async def _keep_scanning(self) -> None:
         options, first = self._options, True
@@ -170,7 +170,7 @@ class Supervisor:
                 # Neither waiting for a bucket nor the work of other threads is the scan's own.
                 cost = min(time.monotonic() - began, time.process_time() - cpu)
             first = self._wanted is None
-            await asyncio.sleep(pause_after_scan(options.poll_seconds or _QUIET_STEP_SECONDS, cost))
+            await asyncio.sleep(pause_after_scan(options.poll_seconds or _QUIET_ROUND_SECONDS, cost))
 
     async def _scan(self, at_once: set[str]) -> None:
         wanted: dict[str, TagSources] | None
@@ -191,11 +191,11 @@ class Supervisor:
             self._wanted, self._problem = wanted, problem
             self._nudged.set()
 
-    async def _keep_stepping(self) -> None:
+    async def _keep_reconciling(self) -> None:
         while True:
             self._nudged.clear()
             try:
-                await self._rollout.step(self._wanted, self._problem)
+                await self._rollout.reconcile(self._wanted, self._problem)
                 if self._controller_interval:
                     self._controller_interval.follow(
                         self._rollout.records.table, self._rollout.busy, self._is_idle(), time.monotonic()
@@ -204,16 +204,16 @@ class Supervisor:
                 logger.exception("A step failed, and will be tried again.")
             async with self._published:
                 self._table = self._rollout.records.table
-                self._steps += 1
+                self._rounds += 1
                 self._published.notify_all()
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._seconds_to_next_step()):
+                async with asyncio.timeout(self._seconds_to_next_round()):
                     await self._nudged.wait()
 
-    def _seconds_to_next_step(self) -> float:
+    def _seconds_to_next_round(self) -> float:
         if self._rollout.busy:
-            return _BUSY_STEP_SECONDS
-        return _IDLE_STEP_SECONDS if self._is_idle() else _QUIET_STEP_SECONDS
+            return _BUSY_ROUND_SECONDS
+        return _IDLE_ROUND_SECONDS if self._is_idle() else _QUIET_ROUND_SECONDS
 
     def _is_idle(self) -> bool:
         reports = list(self._rollout.live_reports(time.time()))

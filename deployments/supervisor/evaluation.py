@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.settings import EvaluationSettings
-from deployments.evaluation.asking import Contestant, answers
+from deployments.evaluation.asking import ScoredVersion, answers
 from deployments.evaluation.photos import NoImage, Photos
 from deployments.evaluation.scores import SCORED_KINDS, Scores
 from deployments.supervisor.verdicts import Verdict
@@ -14,8 +14,11 @@ _CLIENTS = 2  # few, since callers use the same replicas
 _MOST_UNUSABLE = 0.1
 
 
-async def hold_trial(
-    settings: EvaluationSettings, new: Contestant, baseline: Contestant | None, let_load: Callable[[], None]
+async def evaluate(
+    settings: EvaluationSettings,
+    new: ScoredVersion,
+    baseline: ScoredVersion | None,
+    let_load: Callable[[], None],
 ) -> Verdict:
     """The baseline goes first, because it may have to stop to make room for the new one."""
     if new.kind not in SCORED_KINDS:
@@ -35,10 +38,10 @@ async def hold_trial(
     return Verdict.of(settings, scores.accuracy, scores.photos, before)
 
 
-async def _score(contestant: Contestant, photos: Photos, strict: bool) -> Scores:
-    scores = await Scores.start(contestant, photos, strict)
+async def _score(scored: ScoredVersion, photos: Photos, strict: bool) -> Scores:
+    scores = await Scores.start(scored, photos, strict)
     labelled, unusable, example = (name for name in photos if scores.truth(name) is not None), 0, ""
-    async with aclosing(answers(photos, labelled, [contestant.ask], _CLIENTS)) as answered:
+    async with aclosing(answers(photos, labelled, [scored.ask], _CLIENTS)) as answered:
         async for name, (answer,) in answered:
             if isinstance(answer, NoImage):
                 unusable, example = unusable + 1, f"{name}: {answer}"

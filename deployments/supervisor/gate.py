@@ -11,11 +11,11 @@ from deployments.contract.options import ServerOptions
 from deployments.contract.table import ModelEntry, RouterReport
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.dispatch.links import ModelLinks
-from deployments.evaluation.asking import Contestant, ask_through
+from deployments.evaluation.asking import ScoredVersion, ask_through
 from deployments.pipeline.calls import for_steps
 from deployments.snapshots.cache import Cache
 from deployments.sources.policy import Decision
-from deployments.supervisor.evaluation import hold_trial
+from deployments.supervisor.evaluation import evaluate
 from deployments.supervisor.revisions import Fail, Records, Revision
 from deployments.supervisor.tables import route_to
 from deployments.supervisor.verdicts import Verdict, Verdicts
@@ -26,20 +26,20 @@ GATE = "gate"
 
 
 @dataclass
-class _Trial:
+class _Evaluation:
     baseline: Revision | None
     task: asyncio.Task[Verdict]
 
 
 class Gate:
-    """It reaches the replicas as a router does, with a table in which a version on trial has a route."""
+    """Evaluates new versions. It reaches their replicas as a router does, with a table of its own."""
 
     def __init__(self, records: Records, fail: Fail, nudge: Callable[[], None]) -> None:
         self._records, self._fail, self._nudge = records, fail, nudge
         self._verdicts = Verdicts(Cache().folder / "verdicts")
         self._links = ModelLinks(GATE)
         self._dispatcher = Dispatcher(for_steps(ServerOptions(models=".")), self._links.send, nudge)
-        self._trials: dict[Revision, _Trial] = {}
+        self._evaluations: dict[Revision, _Evaluation] = {}
 
     def review(self, decisions: dict[str, Decision], now: float) -> None:
         due = set()
@@ -49,18 +49,20 @@ class Gate:
             revision.needs_baseline = self._needs_baseline(revision, decision)
             if revision.gate != "open" and revision.verdict is None and self._is_due(revision):
                 due.add(revision)
-                self._follow_trial(revision, self._baseline(revision, decision), now)
+                self._follow_evaluation(revision, self._baseline(revision, decision), now)
             if revision.gate != "open" and revision.verdict and revision.state != "failed":
                 self._stop(revision, revision.verdict.summary, again=False)
-        for revision in self._trials.keys() - due:
-            self._trials.pop(revision).task.cancel()
+        for revision in self._evaluations.keys() - due:
+            self._evaluations.pop(revision).task.cancel()
 
     async def follow_table(self) -> RouterReport | None:
         """What it has to report, while it has anything."""
-        taking_part = {each for new, trial in self._trials.items() for each in (new, trial.baseline) if each}
+        taking_part = {
+            each for new, running in self._evaluations.items() for each in (new, running.baseline) if each
+        }
         own = {}
         for each in taking_part:
-            route = replace(route_to(each), app=each.app) if each.is_being_tried else route_to(each)
+            route = replace(route_to(each), app=each.app) if each.is_being_evaluated else route_to(each)
             own[_tag(each)] = ModelEntry({each.source.version: route})
         table = self._records.table
         self._dispatcher.update(replace(table, models=table.models | own if own else {}))
@@ -77,10 +79,10 @@ class Gate:
             return
         if revision.gate != "open" and revision.state == "failed":
             revision.retry_at = now
-        if trial := self._trials.pop(revision, None):
-            trial.task.cancel()
+        if running := self._evaluations.pop(revision, None):
+            running.task.cancel()
         verdict = self._verdicts.find(source, settings) if settings else None
-        if settings and revision.proven and not (verdict and verdict.passed):
+        if settings and revision.admitted and not (verdict and verdict.passed):
             self._verdicts.remember(source, verdict := Verdict(settings=settings, passed=True))
         revision.evaluation, revision.verdict = settings, verdict
         revision.gate = "open" if settings is None or (verdict and verdict.passed) else "shut"
@@ -130,7 +132,7 @@ class Gate:
         ]
         if revision.needs_baseline:
             awaited += [each for each in self._others(revision) if each.source.version < version]
-        return all(each.proven or each.known.failed for each in awaited)
+        return all(each.admitted or each.known.failed for each in awaited)
 
     def _baseline(self, revision: Revision, decision: Decision) -> Revision | None:
         """The version with most traffic."""
@@ -141,21 +143,21 @@ class Gate:
         baseline = self._records.revisions[decision.routes[version]]
         return None if baseline.state == "failed" else baseline
 
-    def _follow_trial(self, revision: Revision, baseline: Revision | None, now: float) -> None:
-        trial = self._trials.get(revision)
-        if trial is None or trial.baseline is not baseline:
-            if trial:
-                trial.task.cancel()
+    def _follow_evaluation(self, revision: Revision, baseline: Revision | None, now: float) -> None:
+        running = self._evaluations.get(revision)
+        if running is None or running.baseline is not baseline:
+            if running:
+                running.task.cancel()
             self._records.release(revision)
             revision.gate = "shut"
             task = asyncio.create_task(self._judge(revision, baseline), context=contextvars.Context())
             task.add_done_callback(lambda _: self._nudge())
-            self._trials[revision] = trial = _Trial(baseline, task)
-        if not trial.task.done():
+            self._evaluations[revision] = running = _Evaluation(baseline, task)
+        if not running.task.done():
             revision.reason = revision.reason or "It is being evaluated."
             return
-        del self._trials[revision]
-        if error := trial.task.exception():
+        del self._evaluations[revision]
+        if error := running.task.exception():
             if not isinstance(error, TagserveError):
                 logger.error(
                     "Evaluating %s failed.", revision.name, exc_info=error, extra=revision.log_fields
@@ -164,7 +166,7 @@ class Gate:
             revision.attempts += 1
             self._stop(revision, f"It can't be evaluated. {cause}", again=True)
             return
-        revision.verdict = verdict = trial.task.result()
+        revision.verdict = verdict = running.task.result()
         self._verdicts.remember(revision.source, verdict)
         if verdict.passed:
             logger.info("%s: %s", revision.name, verdict.summary, extra=revision.log_fields)
@@ -172,14 +174,14 @@ class Gate:
             revision.enter("loading", now)
 
     async def _judge(self, revision: Revision, baseline: Revision | None) -> Verdict:
-        def contestant(each: Revision) -> Contestant:
+        def scored(each: Revision) -> ScoredVersion:
             assert each.manifest
             ask = ask_through(self._dispatcher.dispatch, _tag(each), each.source.version)
             readout = each.manifest.default.readout
-            return Contestant(each.source.version, readout.kind, bool(readout.labels), ask)
+            return ScoredVersion(each.source.version, readout.kind, bool(readout.labels), ask)
 
         def let_load() -> None:
-            revision.gate = "trial"
+            revision.gate = "evaluating"
             self._nudge()
 
         while _tag(revision) not in self._dispatcher.table.models or (
@@ -187,8 +189,8 @@ class Gate:
         ):
             await asyncio.sleep(0.01)  # until the end of this step
         assert revision.evaluation
-        before = contestant(baseline) if baseline else None
-        return await hold_trial(revision.evaluation, contestant(revision), before, let_load)
+        before = scored(baseline) if baseline else None
+        return await evaluate(revision.evaluation, scored(revision), before, let_load)
 
     def _stop(self, revision: Revision, reason: str, again: bool) -> None:
         self._records.release(revision)

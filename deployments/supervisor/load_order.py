@@ -8,18 +8,18 @@ from deployments.supervisor.revisions import Revision
 
 _FEWEST_AT_ONCE = 2
 # A start that takes longer may hang, or wait for a node.
-_TURN_SECONDS = 30
+_START_SECONDS = 30
 
 
 def asked_for(reports: Iterable[RouterReport]) -> set[str]:
     """Tags whose callers have been told that the model is still loading."""
-    counted = (labels for report in reports for _, labels in report.figures)
+    counted = (labels for report in reports for _, labels in report.metrics)
     return {dict(labels)["model"] for labels in counted if ("outcome", "not_ready") in labels}
 
 
 def is_urgent(revision: Revision, asked: Collection[str]) -> bool:
     """One that is proven loads again only because a request waits for it."""
-    return revision.proven or revision.source.tag in asked
+    return revision.admitted or revision.source.tag in asked
 
 
 def prepare_order(revisions: Iterable[Revision], asked: Collection[str]) -> list[Revision]:
@@ -34,7 +34,7 @@ def held_back(
     starting = Counter(
         is_urgent(each, asked)
         for each in loaded
-        if each.state == "loading" and now - each.since < _TURN_SECONDS
+        if each.state == "loading" and now - each.since < _START_SECONDS
     )
     held = []
     for each in (each for each in waiting if each.may_unload):

@@ -47,7 +47,7 @@ class Loads:
         return revision.made_way and any(
             other.source.tag == revision.source.tag
             and other.state == "loading"
-            and not (other.proven or other.gate == "shut")
+            and not (other.admitted or other.gate == "shut")
             for other in self._records.revisions.values()
         )
 
@@ -66,7 +66,7 @@ class Loads:
         early = preparing and not records.table.started and now - self._began < _PLAN_TOGETHER_SECONDS
         # An old version that has stopped first must find its room again if the new one fails.
         lent = any(map(self._successor_is_loading, records.revisions.values()))
-        serving = {each.source.tag for each in records.revisions.values() if each.proven}
+        serving = {each.source.tag for each in records.revisions.values() if each.admitted}
         waiting = [each for each in records.waiting if each.source.tag in serving or not lent]
         asked = asked_for(reports)
         for revision in held_back(waiting, records.loaded, asked, hardware.cores, now):
@@ -126,7 +126,7 @@ class Loads:
         """What the policy will retire once the newcomer is proven."""
         tag, records = newcomer.source.tag, self._records
         known = [
-            replace(each.known, proven=True) if each is newcomer else each.known
+            replace(each.known, admitted=True) if each is newcomer else each.known
             for each in records.revisions.values()
             if each.source.tag == tag
         ]
@@ -135,4 +135,4 @@ class Loads:
 
     def _unload(self, revision: Revision, now: float) -> None:
         self._records.release(revision)
-        revision.enter("idle" if revision.proven else "loading", now)
+        revision.enter("idle" if revision.admitted else "loading", now)

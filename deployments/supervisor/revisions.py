@@ -26,7 +26,7 @@ class Revision:
     source: Source
     state: State = "preparing"
     reason: str | None = None
-    proven: bool = False
+    admitted: bool = False
     snapshot: str | None = None
     manifest: Manifest | None = None
     engine: str | None = None
@@ -46,8 +46,8 @@ class Revision:
     """It was unloaded so that its successor could load."""
     lacks_models: bool = False
     """It is a pipeline whose models are not all there, or do not fit its steps."""
-    gate: Literal["open", "shut", "trial"] = "open"
-    """While it is shut the revision may not load, and on trial it loads but answers only the gate."""
+    gate: Literal["open", "shut", "evaluating"] = "open"
+    """With `shut` the revision may not load. With `evaluating` it loads, but answers only the gate."""
     evaluation: EvaluationSettings | None = None
     """As its settings say now, since a change to these loads nothing anew."""
     verdict: Verdict | None = None
@@ -63,11 +63,11 @@ class Revision:
         failed = self.state == "failed" or (
             self.attempts > 0 and (self.state == "preparing" or self.gate != "open")
         )
-        return Known(self.source.revision, self.source.version, self.proven, failed, self.needs_baseline)
+        return Known(self.source.revision, self.source.version, self.admitted, failed, self.needs_baseline)
 
     @property
-    def is_being_tried(self) -> bool:
-        return self.gate == "trial" and bool(self.replicas)
+    def is_being_evaluated(self) -> bool:
+        return self.gate == "evaluating" and bool(self.replicas)
 
     @property
     def log_fields(self) -> dict[str, object]:
@@ -90,7 +90,7 @@ class Revision:
         """Its placement, with what its replicas really hold."""
         assert self.placement
         planned = Counter(self.placement.cards)
-        if self.placement.is_ray_s_choice:
+        if self.placement.ray_picks_cards:
             held = [card for each in self.replicas for card in each["reserved"]] or list(self.leases.values())
             cards = (*held, *self.placement.cards[len(held) :])
         else:
@@ -142,7 +142,7 @@ class Records:
             for each in self.revisions.values()
             if each.state == "loading" and not (each.app or each.lacks_models or each.gate == "shut")
         )
-        return sorted(found, key=lambda each: (each.since * each.may_unload, not each.proven, each.name))
+        return sorted(found, key=lambda each: (each.since * each.may_unload, not each.admitted, each.name))
 
     @property
     def apps(self) -> list[str]:

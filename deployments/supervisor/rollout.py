@@ -35,11 +35,11 @@ _RETRY_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 60
 _START_ATTEMPTS = 3
 _START_TIMEOUT_SECONDS = 1800  # a cloud may take this long to bring up a node
-_SIBLINGS_TIMEOUT_SECONDS = 60
+_ALL_REPLICAS_SECONDS = 60
 
 
 class Rollout:
-    """Only `step` changes the records, apart from leases and what a finished prepare fills in."""
+    """Only `reconcile` changes the records, apart from leases and what a finished prepare fills in."""
 
     def __init__(
         self,
@@ -69,11 +69,12 @@ class Rollout:
     def busy(self) -> bool:
         """Whether something under way is worth checking on often."""
         loading = any(
-            each.state == "loading" and not each.is_being_tried for each in self.records.revisions.values()
+            each.state == "loading" and not each.is_being_evaluated
+            for each in self.records.revisions.values()
         )
         return loading or bool(self.records.draining)
 
-    def hear(self, report: RouterReport) -> None:
+    def record_report(self, report: RouterReport) -> None:
         now = self._clock()
         self._reports[report.router] = report, now
         for name, idle in report.idle_seconds.items():
@@ -99,12 +100,12 @@ class Rollout:
 
     def _forget_ended_replicas(self, revision: Revision) -> None:
         assert revision.placement
-        if not revision.placement.is_ray_s_choice:
+        if not revision.placement.ray_picks_cards:
             revision.leases = {pid: card for pid, card in revision.leases.items() if psutil.pid_exists(pid)}
         elif revision.state == "ready":  # they are on other nodes, and now report their own cards
             revision.leases = {}
 
-    async def step(self, wanted: dict[str, TagSources] | None, problem: str | None) -> None:
+    async def reconcile(self, wanted: dict[str, TagSources] | None, problem: str | None) -> None:
         """`wanted` is None until the folder has been read."""
         records = self.records
         records.wanted = wanted
@@ -117,7 +118,7 @@ class Rollout:
         self._preparer.keep_only({each.snapshot for each in records.revisions.values() if each.snapshot})
         await self._publish(decisions, problem)
         if report := await self._gate.follow_table():
-            self.hear(report)
+            self.record_report(report)
         else:
             self._reports.pop(GATE, None)
         await self._delete_drained(now)
@@ -166,15 +167,15 @@ class Rollout:
             records.release(revision)
             revision.attempts += 1
             unexplained = "Its replica died or never started; see its log in Ray's dashboard."
-            again = revision.proven or (status.reason is None and revision.attempts < _START_ATTEMPTS)
+            again = revision.admitted or (status.reason is None and revision.attempts < _START_ATTEMPTS)
             self._fail(
                 revision, status.reason or unexplained, again or CacheError.explains(status.reason or "")
             )
         elif len(revision.replicas) >= (
-            1 if now - revision.since > _SIBLINGS_TIMEOUT_SECONDS else revision.placement.min_replicas
+            1 if now - revision.since > _ALL_REPLICAS_SECONDS else revision.placement.min_replicas
         ):
             revision.enter("ready", now)
-            revision.proven, revision.last_used, revision.attempts = True, now, 0
+            revision.admitted, revision.last_used, revision.attempts = True, now, 0
         elif "resources" in status.message.lower():
             revision.reason = f"It is waiting for the cluster. {status.message.split('. ')[0]}."
 

@@ -20,7 +20,7 @@ def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
         decision.missing, (_DELETED,)
     )
     statuses = [_status(each, warnings.get(each.source.version, each.source.warnings)) for each in own]
-    unloading = {each.source.version for each in own if each.proven and not each.app}
+    unloading = {each.source.version for each in own if each.admitted and not each.app}
     statuses += [
         VersionStatus(each.version, "draining")
         for each in records.draining.values()
@@ -76,7 +76,7 @@ def _status(revision: Revision, warnings: tuple[str, ...]) -> VersionStatus:
         engine_reason=revision.engine_reason,
         replicas=tuple(revision.replicas),
         app=revision.app,
-        routed=revision.proven,
+        admitted=revision.admitted,
         warnings=warnings,
         revision=revision.source.revision,
         settings_file=_settings_file(revision.source),

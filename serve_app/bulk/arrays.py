@@ -10,11 +10,11 @@ from numpy.lib import format as npy
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
-from serve_app.bulk.formats import Answer, Csv, Row
-from serve_app.bulk.ledger import Ledger, Output, Run
+from serve_app.bulk.formats import Csv, PredictionOrError, Row
+from serve_app.bulk.ledger import Ledger, OutputFile, Run
 
 
-class ArrayOutput(Output):
+class ArrayOutput(OutputFile):
     """Bad files have a list of their own, so that the list of files lines up with the array."""
 
     def __init__(self, path: Path, outputs: dict[str, TensorSpec], run: Run) -> None:
@@ -37,7 +37,7 @@ class ArrayOutput(Output):
             self._read_header()
         self._array.truncate(self._write_header())
 
-    def add(self, file: Path, answer: Answer) -> None:
+    def add(self, file: Path, answer: PredictionOrError) -> None:
         if isinstance(answer, TagserveError):
             self._bad.add(file, answer)
             return

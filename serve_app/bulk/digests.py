@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 
 from deployments.contract.errors import TagserveError
-from serve_app.bulk.formats import Answer
-from serve_app.bulk.ledger import Output
+from serve_app.bulk.formats import PredictionOrError
+from serve_app.bulk.ledger import OutputFile
 from serve_app.client.results import Prediction
 
 
-class CheckingDigests(Output):
+class CheckingDigests(OutputFile):
     """An output, with a file beside it that holds the digest of each version that has rows in it."""
 
-    def __init__(self, output: Output, path: Path) -> None:
+    def __init__(self, output: OutputFile, path: Path) -> None:
         self._output, self._path, self._file = output, path, path.with_name(f"{path.name}.digests")
         self.seen = output.seen
         if not len(self.seen):
@@ -25,7 +25,7 @@ class CheckingDigests(Output):
             message = f"{path} can't be resumed: {self._file} is damaged."
             raise TagserveError("bad_request", f"{message} Pass --overwrite, or name a new file.") from None
 
-    def add(self, file: Path, answer: Answer) -> None:
+    def add(self, file: Path, answer: PredictionOrError) -> None:
         if isinstance(answer, Prediction) and answer.digest:  # a pipeline has none
             self._check(answer)
         self._output.add(file, answer)

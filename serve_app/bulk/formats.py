@@ -29,15 +29,15 @@ class Row:
     version: str = ""
 
 
-Answer = Prediction | TagserveError
+PredictionOrError = Prediction | TagserveError
 
 
-class Format(Protocol):
+class RowWriter(Protocol):
     header: str
     opening: str
     """How every file of this format starts."""
 
-    def write(self, file: str, answer: Answer) -> str: ...
+    def write(self, file: str, answer: PredictionOrError) -> str: ...
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         """None for a line that holds no answer. Raises `ValueError` for one that is not ours."""
@@ -54,7 +54,7 @@ class JsonLines:
     def __init__(self, tag: str) -> None:
         self._tag = tag
 
-    def write(self, file: str, answer: Answer) -> str:
+    def write(self, file: str, answer: PredictionOrError) -> str:
         rest: dict[str, Any]
         if isinstance(answer, TagserveError):
             rest = answer.to_dict()
@@ -85,13 +85,13 @@ class Columns:
         self._own = by_rank if kind == "classes" else [self._kind]
         self.names = ["file", "model", "version", *self._own, "error"]
 
-    def cells(self, file: str, tag: str, answer: Answer) -> list[object]:
+    def cells(self, file: str, tag: str, answer: PredictionOrError) -> list[object]:
         if isinstance(answer, TagserveError):
             return [file, tag, *[None] * (len(self.names) - 3), f"{answer.code}: {answer.message}"]
         cells = [file, tag, answer.version, *self._own_cells(answer)]
         return cells + [None] * (len(self.names) - len(cells))
 
-    def check(self, answer: Answer) -> None:
+    def check(self, answer: PredictionOrError) -> None:
         """Raises for an answer of another kind, as a canary may give. A pipeline may skip its last step."""
         if isinstance(answer, Prediction) and not (
             self._kind in (*answer.data, "prediction") or answer.versions
@@ -111,7 +111,7 @@ class Csv:
         self._columns = Columns(kind, top_k)
         self.header = self.opening = _line(self._columns.names)
 
-    def write(self, file: str, answer: Answer) -> str:
+    def write(self, file: str, answer: PredictionOrError) -> str:
         self._columns.check(answer)
         return _line(self._columns.cells(file, self._tag, answer))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from deployments.contract.errors import TagserveError
-from serve_app.bulk.formats import Answer, Format, Row, name_of
+from serve_app.bulk.formats import PredictionOrError, Row, RowWriter, name_of
 
 Note = Callable[[Row], object]
 """Is shown each row that is resumed. It raises `ValueError` for one that is wrong."""
@@ -51,24 +51,24 @@ class Run:
     """The files that any of them has as bad, from this run or an earlier one."""
 
 
-class Output:
+class OutputFile:
     """A place for answers, which a later run can go on with."""
 
     def __init__(self) -> None:
         self.seen = Seen()
         """The files that it had when it was opened."""
 
-    def add(self, file: Path, answer: Answer) -> None:
+    def add(self, file: Path, answer: PredictionOrError) -> None:
         raise NotImplementedError
 
     def finish(self) -> None:
         """After the last answer."""
 
 
-class Ledger(Output):
+class Ledger(OutputFile):
     """A text file, or standard output. Other outputs keep one too: an answer counts once it has its row."""
 
-    def __init__(self, path: Path | None, form: Format, run: Run, note: Note | None = None) -> None:
+    def __init__(self, path: Path | None, form: RowWriter, run: Run, note: Note | None = None) -> None:
         super().__init__()
         self._form = form
         self._file = (
@@ -82,7 +82,7 @@ class Ledger(Output):
         if not (is_file and self._file.tell()):
             self._write(form.header)
 
-    def add(self, file: Path, answer: Answer) -> None:
+    def add(self, file: Path, answer: PredictionOrError) -> None:
         self._write(self._form.write(name_of(file), answer))
 
     def _write(self, text: str) -> None:
@@ -119,7 +119,7 @@ def _in_the_way(path: Path) -> TagserveError:
     return TagserveError("bad_request", f"{path} exists. Pass --resume to go on with it, or --overwrite.")
 
 
-def recover(output: BinaryIO, form: Format, run: Run, seen: Seen, note: Note | None = None) -> None:
+def recover(output: BinaryIO, form: RowWriter, run: Run, seen: Seen, note: Note | None = None) -> None:
     """Notes the files that have a row and those that were bad, and drops a last row that was cut short."""
     offset = whole = number = whole_lines = 0
 

@@ -21,7 +21,7 @@ _WARM_UP_PART = 0.2
 
 
 @dataclass(frozen=True)
-class Measurement:
+class LoadResult:
     clients: int
     requests: int
     refused: int
@@ -35,7 +35,7 @@ class Measurement:
 
 async def measure(
     url: str, ca_file: str | None, tag: str, photos: list[bytes], clients: int, seconds: float
-) -> Measurement:
+) -> LoadResult:
     """With aiohttp, which takes far less than httpx of the cores that the server may share."""
     bodies = itertools.cycle(photos)
     start = time.perf_counter() + _WARM_UP_PART * seconds
@@ -67,7 +67,7 @@ async def measure(
         raise no_answer(url, error) from None
     latency, batch, *stages = np.array(samples).T
     means = {name: float(values.mean()) for name, values in zip(STAGES, stages, strict=True)}
-    return Measurement(
+    return LoadResult(
         clients=clients,
         requests=len(samples),
         refused=refused,

@@ -10,7 +10,7 @@ from serve_app.bulk.arrays import ArrayOutput
 from serve_app.bulk.digests import CheckingDigests
 from serve_app.bulk.drawing import DRAWN_KINDS, draw
 from serve_app.bulk.formats import Columns, Csv, JsonLines
-from serve_app.bulk.ledger import Ledger, Output, Run, refuse_existing
+from serve_app.bulk.ledger import Ledger, OutputFile, Run, refuse_existing
 from serve_app.bulk.pictures import PictureOutput, own_png, refuse_folder
 
 
@@ -49,7 +49,7 @@ def open_outputs(
     about: dict[str, Any],
     options: dict[str, Any],
     run: Run,
-) -> list[Output]:
+) -> list[OutputFile]:
     """`about` describes the version that answers. CSV and JSON Lines with no `path` go to standard output."""
     kind = "raw" if options["raw"] else about["output"]["kind"]
     if drawn and kind not in DRAWN_KINDS:
@@ -62,7 +62,7 @@ def open_outputs(
     specs = about["signatures"][about["signature"]]["outputs"] if gives_tensors else {}
     tensors = {name: TensorSpec(graph_name=name, **spec) for name, spec in specs.items()}
 
-    outputs: list[Output] = []
+    outputs: list[OutputFile] = []
     if path and form == "npy":
         outputs.append(ArrayOutput(path, tensors, run))
     elif path and form == "png":

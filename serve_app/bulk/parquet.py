@@ -13,15 +13,15 @@ from pyarrow import parquet
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from deployments.machine.libraries import first_line
-from serve_app.bulk.formats import Answer, Columns, JsonLines
-from serve_app.bulk.ledger import Ledger, Output, Run, Seen
+from serve_app.bulk.formats import Columns, JsonLines, PredictionOrError
+from serve_app.bulk.ledger import Ledger, OutputFile, Run, Seen
 from serve_app.client.results import Prediction
 
 _GROUP_BYTES = 8 * 2**20
 _READ_ROWS = 4096
 
 
-class ParquetOutput(Output):
+class ParquetOutput(OutputFile):
     def __init__(self, path: Path, columns: Columns, tensors: dict[str, TensorSpec], run: Run) -> None:
         """With `tensors`, each of them has a column in the place of the answer's."""
         self._path, self._columns, self._tensors, self._tag = path, columns, tensors, run.tag
@@ -44,7 +44,7 @@ class ParquetOutput(Output):
                 "bad_request", f"{message} Repeat the first command, or name a new file."
             ) from None
 
-    def add(self, file: Path, answer: Answer) -> None:
+    def add(self, file: Path, answer: PredictionOrError) -> None:
         if not self._tensors:
             self._columns.check(answer)
         elif (

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from deployments.contract.errors import TagserveError
-from serve_app.bulk.formats import Answer, Csv, name_of
-from serve_app.bulk.ledger import Ledger, Output, Run, Seen, open_output
+from serve_app.bulk.formats import Csv, PredictionOrError, name_of
+from serve_app.bulk.ledger import Ledger, OutputFile, Run, Seen, open_output
 from serve_app.bulk.photos import absolute
 from serve_app.client.results import Prediction
 
@@ -37,7 +37,7 @@ def refuse_folder(folder: Path, may_exist: bool, others: Iterable[Path] = ()) ->
         )
 
 
-class PictureOutput(Output):
+class PictureOutput(OutputFile):
     def __init__(self, folder: Path, root: Path, suffix: str, render: Render, run: Run) -> None:
         """`root` is the folder that holds all of the photos."""
         self._folder, self._root, self._suffix, self._render = folder, root, suffix, render
@@ -50,7 +50,7 @@ class PictureOutput(Output):
         )
         self.seen = self._index.seen
 
-    def add(self, file: Path, answer: Answer) -> None:
+    def add(self, file: Path, answer: PredictionOrError) -> None:
         if isinstance(answer, Prediction):
             picture, name = self._render(file, answer), self._free_name(file)
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)

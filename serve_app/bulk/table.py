@@ -3,7 +3,8 @@
 import json
 
 from deployments.contract.errors import TagserveError
-from serve_app.client.results import Box, Prediction
+from serve_app.bulk.formats import PredictionOrError
+from serve_app.client.results import Box
 
 _ANSWER_WIDTH = 40
 _MOST_CHARACTERS = 200
@@ -11,7 +12,7 @@ _MOST_CHARACTERS = 200
 HEADER = f"{'ANSWER':{_ANSWER_WIDTH}}  FILE"
 
 
-def table_line(file: str, answer: Prediction | TagserveError, kind: str) -> str:
+def table_line(file: str, answer: PredictionOrError, kind: str) -> str:
     """The file comes last, since no line can wait for the longest name to be known."""
     if isinstance(answer, TagserveError):
         text = f"({answer.code})"

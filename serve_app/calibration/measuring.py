@@ -8,7 +8,7 @@ from deployments.prepare.formats import find_format
 from deployments.prepare.scaling.meter import Meter
 from deployments.prepare.scaling.options import RecipeOption
 from deployments.snapshots.snapshot import Snapshot
-from serve_app.calibration.ranking import Measurement
+from serve_app.calibration.ranking import RecipeScore
 
 _LEAST_PROBABILITY = 1e-9
 
@@ -24,13 +24,13 @@ class Measurer:
         norm = self._meter.batch_norm
         self.trained = (norm.mean, norm.variance) if norm else None
 
-    def measure(self, option: RecipeOption, photos: list[np.ndarray], truth: list[int] | None) -> Measurement:
+    def measure(self, option: RecipeOption, photos: list[np.ndarray], truth: list[int] | None) -> RecipeScore:
         recipe, readout = option.applied(self._recipe), self._readout
         moments = np.array([self._meter.moments(each, recipe) for each in photos]) if self.trained else None
         if readout.kind != "classes":
-            return Measurement(option, moments, None)
+            return RecipeScore(option, moments, None)
         table = np.nan_to_num([class_scores(self._meter.outputs(each, recipe), readout) for each in photos])
         table = np.hstack([1 - table, table]) if table.shape[1] == 1 else table
         chosen = table[np.arange(len(table)), truth] if truth else table.max(axis=1)
         accuracy = float((table.argmax(axis=1) == truth).mean()) if truth else None
-        return Measurement(option, moments, np.log(np.maximum(chosen, _LEAST_PROBABILITY)), accuracy)
+        return RecipeScore(option, moments, np.log(np.maximum(chosen, _LEAST_PROBABILITY)), accuracy)

@@ -20,7 +20,7 @@ _STANDARD_ERRORS = 2
 
 
 @dataclass(frozen=True)
-class Measurement:
+class RecipeScore:
     candidate: RecipeOption
     moments: np.ndarray | None
     """[photo, (mean, mean square), channel] at the first batch norm."""
@@ -42,7 +42,7 @@ class Ranked:
 
 
 def rank(
-    measurements: list[Measurement], trained: tuple[np.ndarray, np.ndarray] | None, labelled: bool
+    measurements: list[RecipeScore], trained: tuple[np.ndarray, np.ndarray] | None, labelled: bool
 ) -> list[Ranked]:
     """`trained` is the batch norm's own mean and variance."""
     count = len(measurements)
@@ -89,7 +89,7 @@ def rank(
     ]
 
 
-def clearly_better(usual: Measurement, others: list[Measurement]) -> Measurement | None:
+def clearly_better(usual: RecipeScore, others: list[RecipeScore]) -> RecipeScore | None:
     """By the likelihood of the right classes."""
     scores = np.array([each.log_likelihoods for each in (usual, *others)], float)
     best = int(scores.mean(axis=1).argmax())

@@ -24,7 +24,7 @@ from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
 from serve_app.bulk.photos import find_photos
 from serve_app.calibration.measuring import Measurer
-from serve_app.calibration.ranking import Measurement, Ranked, clearly_better, rank
+from serve_app.calibration.ranking import Ranked, RecipeScore, clearly_better, rank
 
 # Whatever the settings said of these is what calibration replaces.
 REPLACED = ("scale", "mean", "std", "color", "invert")
@@ -42,7 +42,7 @@ class Calibration:
     labelled: bool
     has_batch_norm: bool
     notes: list[str] = field(default_factory=list)
-    filters: list[Measurement] = field(default_factory=list)
+    filters: list[RecipeScore] = field(default_factory=list)
     """With labels, the best recipe under each filter. The model's present one comes first."""
 
     @property

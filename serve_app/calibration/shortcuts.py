@@ -15,7 +15,7 @@ from deployments.engines.selection import STAYS_FULL
 from deployments.evaluation.agreement import agree
 from deployments.machine.devices import Device
 from deployments.machine.store import open_store
-from deployments.prepare.samples import sample_others
+from deployments.prepare.samples import sample_extra_inputs
 from deployments.sources.scan import calibration_files
 from serve_app import offline
 from serve_app.calibration.run import with_image_settings
@@ -67,7 +67,7 @@ def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]
             loaded = offline.start_on_cpu(snapshot, variant)
             signature, others = (
                 snapshot.manifest.default_signature,
-                sample_others(0, snapshot.manifest.default),
+                sample_extra_inputs(0, snapshot.manifest.default),
             )
         if loaded.choice.precision == precision:
             started[name] = loaded.runner
@@ -75,7 +75,7 @@ def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]
     answers: dict[str, list[Prediction]] = {name: [] for name in started}
     seconds = dict.fromkeys(started, 0.0)
     for photo in photos:
-        item = Item(signature, photo.read_bytes(), 1, raw=False, rows=1, size=0, others=others)
+        item = Item(signature, photo.read_bytes(), 1, raw=False, rows=1, size=0, extra_inputs=others)
         for name, runner in started.items():  # in turns, so that noise hits all alike
             times = []
             for _ in range(_ROUNDS):

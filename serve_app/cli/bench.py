@@ -12,7 +12,7 @@ from serve_app.cli import flags
 from serve_app.cli.terminal import say, table, warn
 
 if TYPE_CHECKING:
-    from serve_app.bulk.load import Measurement
+    from serve_app.bulk.load import LoadResult
 
 _MOST_PHOTOS = 256
 _NEARLY = 0.95
@@ -67,7 +67,7 @@ def command(
         say(f"\n{tag} v{about['version']} on {about['engine']}, {len(good)} photos\n\n{_report(found)}")
 
 
-def _report(found: list["Measurement"]) -> str:
+def _report(found: list["LoadResult"]) -> str:
     names = ["clients", "images/s", *found[0].latency_ms, "batch", *found[0].stage_ms]
     rows = [list(map(str.upper, names))]
     for each in found:

@@ -13,7 +13,7 @@ from serve_app.cli import flags
 from serve_app.cli.terminal import say, table, warn
 
 if TYPE_CHECKING:
-    from deployments.evaluation.asking import Contestant
+    from deployments.evaluation.asking import ScoredVersion
     from deployments.evaluation.photos import Photos
     from serve_app.evaluation.run import Evaluation
 
@@ -85,17 +85,17 @@ def command(
 
 
 async def _evaluate(
-    target: AbstractAsyncContextManager[list["Contestant"]], photos: "Photos", needs_accuracy: bool
+    target: AbstractAsyncContextManager[list["ScoredVersion"]], photos: "Photos", needs_accuracy: bool
 ) -> "Evaluation":
     from tqdm import tqdm
 
     from serve_app.evaluation.run import Evaluation
 
-    async with target as contestants:
-        evaluation = Evaluation(contestants, photos)
+    async with target as versions:
+        evaluation = Evaluation(versions, photos)
         total = await evaluation.read_labels()
         for text in dict.fromkeys(
-            [*(text for each in contestants for text in each.warnings), *evaluation.notes]
+            [*(text for each in versions for text in each.warnings), *evaluation.notes]
         ):
             warn(text)
         if needs_accuracy and not evaluation.scores:
@@ -114,7 +114,7 @@ def _print(evaluation: "Evaluation", figures: dict[str, Any]) -> None:
     for each in evaluation.examples("unusable")[:_MOST_NAMES]:
         warn(f"{each.photo}: {each.said[0]}")
     if rows := wording.headlines(figures):
-        say("\n" + table([("", *(f"v{each.version}" for each in evaluation.contestants)), *rows]))
+        say("\n" + table([("", *(f"v{each.version}" for each in evaluation.versions)), *rows]))
     if classes := wording.worst_first(figures):
         cells = [
             (

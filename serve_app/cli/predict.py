@@ -17,7 +17,7 @@ from serve_app.cli import flags
 from serve_app.cli.terminal import printable, say
 
 if TYPE_CHECKING:
-    from serve_app.bulk.ledger import Output, Run, Seen
+    from serve_app.bulk.ledger import OutputFile, Run, Seen
     from serve_app.bulk.stream import Answered
 
 _SOME_FAILED = 3
@@ -175,7 +175,11 @@ def _version_asked(about: dict[str, Any], number: int | None, label: str | None)
 
 
 def _write(
-    answers: Iterable["Answered"], outputs: list["Output"], failed: "Seen", shown: str | None, progress: Any
+    answers: Iterable["Answered"],
+    outputs: list["OutputFile"],
+    failed: "Seen",
+    shown: str | None,
+    progress: Any,
 ) -> tuple[int, int]:
     """`shown` is the kind of the answers, if they go into a terminal's table. Bad files join `failed`."""
     from serve_app.bulk import table

@@ -15,7 +15,7 @@ from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.placement.hardware import this_machine
 from serve_app import offline
-from serve_app.doctor.trial import Trial, run_trial
+from serve_app.doctor.device_run import DeviceReport, run_on_device
 from serve_app.doctor.visibility import Check
 from serve_app.offline.planning import plan_folder
 
@@ -33,16 +33,16 @@ def check_small_network(card: str | None) -> Iterator[Check]:
         )
         source = offline.find_source(path)
         for name, changes in _VARIANTS.items():
-            trial = run_trial(_with(source, changes), device)
-            as_asked = all(getattr(trial, key) == value for key, value in changes.items())
-            check = judge(name, trial, device)
+            report = run_on_device(_with(source, changes), device)
+            as_asked = all(getattr(report, key) == value for key, value in changes.items())
+            check = judge(name, report, device)
             yield replace(check, passed=check.passed and as_asked)
             if (
                 not changes
-                and trial.rows_per_second
-                and (on_cpu := run_trial(source, Device.cpu()).rows_per_second)
+                and report.rows_per_second
+                and (on_cpu := run_on_device(source, Device.cpu()).rows_per_second)
             ):
-                gain = trial.rows_per_second / on_cpu
+                gain = report.rows_per_second / on_cpu
                 yield Check("speed", gain > 1, f"{gain:.1f} times the CPU's {on_cpu:.0f} images/s")
 
 
@@ -63,21 +63,21 @@ def check_models(location: str, cards: tuple[str, ...]) -> Iterator[Check]:
             card = (placement.cards or cards)[0]
             device = Device.gpu(card, placement.share, card_memory(card) or hardware.card_bytes)
         for precision in ["int8"] if source.settings.precision == "int8" else ["full", "reduced"]:
-            trial = run_trial(_with(source, {"precision": precision}), device)
-            yield judge(f"{placement.name}, {precision}", trial, device)
+            report = run_on_device(_with(source, {"precision": precision}), device)
+            yield judge(f"{placement.name}, {precision}", report, device)
 
 
-def judge(name: str, trial: Trial, device: Device) -> Check:
-    if trial.problem:
-        return Check(name, False, trial.problem)
-    parts = [trial.agreement]
-    if trial.peak_mb is not None:
-        parts.append(f"peak memory {trial.peak_mb} of its {device.memory_limit_mb} MB")
-    if trial.rows_per_second:
-        parts.append(f"{trial.rows_per_second:.0f} images/s")
+def judge(name: str, report: DeviceReport, device: Device) -> Check:
+    if report.problem:
+        return Check(name, False, report.problem)
+    parts = [report.agreement]
+    if report.peak_mb is not None:
+        parts.append(f"peak memory {report.peak_mb} of its {device.memory_limit_mb} MB")
+    if report.rows_per_second:
+        parts.append(f"{report.rows_per_second:.0f} images/s")
     place = f"GPU {device.card}" if device.is_gpu else "the CPU"
-    parts.append(f"{trial.engine} at {trial.precision} precision on {place} ({trial.engine_reason})")
-    return Check(name, trial.agrees is not False, "; ".join(parts))
+    parts.append(f"{report.engine} at {report.precision} precision on {place} ({report.engine_reason})")
+    return Check(name, report.agrees is not False, "; ".join(parts))
 
 
 def _with(source: Source, changes: dict[str, Any]) -> Source:

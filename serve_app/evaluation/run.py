@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.request import PredictionOrError
 from deployments.evaluation.agreement import agree
-from deployments.evaluation.asking import Answer, Contestant, answers
+from deployments.evaluation.asking import ScoredVersion, answers
 from deployments.evaluation.photos import NoImage, Photos
 from deployments.evaluation.scores import SCORED_KINDS, Scores, difference_interval
 from deployments.evaluation.truth import UnknownFolders
@@ -31,7 +32,7 @@ class Example:
 
 @dataclass
 class Evaluation:
-    contestants: list[Contestant]
+    versions: list[ScoredVersion]
     photos: Photos
     scores: list[Scores] = field(default_factory=list)
     """For each version, if the photos are labelled."""
@@ -46,12 +47,10 @@ class Evaluation:
 
     async def read_labels(self) -> int:
         """Gives the number of photos to answer."""
-        new, *others = self.contestants
+        new, *others = self.versions
         if new.kind in SCORED_KINDS and all(each.kind == new.kind for each in others):
             try:
-                self.scores = [
-                    await Scores.start(each, self.photos, each is new) for each in self.contestants
-                ]
+                self.scores = [await Scores.start(each, self.photos, each is new) for each in self.versions]
             except UnknownFolders as error:
                 if not (others and error.every_one):
                     raise
@@ -77,7 +76,7 @@ class Evaluation:
 
     async def run(self, progress: Callable[[], object]) -> None:
         names = filter(self._is_labelled, self.photos) if self.scores else self.photos
-        asks = [each.ask for each in self.contestants]
+        asks = [each.ask for each in self.versions]
         async with aclosing(answers(self.photos, names, asks, _CLIENTS)) as answered:
             async for photo, by_version in answered:
                 for group in self._groups(photo, by_version):
@@ -88,7 +87,7 @@ class Evaluation:
 
     def figures(self) -> dict[str, Any]:
         """As `--json` prints them."""
-        counts, (new, *others) = self.counts, self.contestants
+        counts, (new, *others) = self.counts, self.versions
         own = [each.figures() for each in self.scores] or [{}, {}]
         figures = {"version": new.version, "kind": new.kind, "photos": counts["answered"]}
         figures |= {"unlabelled": counts["unlabelled"], "unusable": counts["unusable"], **own[0]}
@@ -115,7 +114,7 @@ class Evaluation:
     def _is_labelled(self, photo: str) -> bool:
         return bool(self.scores) and self.scores[0].truth(photo) is not None
 
-    def _groups(self, photo: str, by_version: list[Answer]) -> Iterator[str]:
+    def _groups(self, photo: str, by_version: list[PredictionOrError]) -> Iterator[str]:
         if any(isinstance(each, NoImage) for each in by_version):
             yield "unusable"
             return
@@ -130,7 +129,7 @@ class Evaluation:
             if isinstance(one, TagserveError) or isinstance(two, TagserveError) or not agree(one, two):
                 yield "differ"
 
-    def _note(self, group: str, photo: str, by_version: list[Answer]) -> None:
+    def _note(self, group: str, photo: str, by_version: list[PredictionOrError]) -> None:
         self.counts[group] += 1
         if group != "answered":
             words, sureness = zip(*map(self._in_words, range(len(by_version)), by_version), strict=True)
@@ -141,11 +140,11 @@ class Evaluation:
             if len(kept) > MOST_EXAMPLES:
                 heapq.heappop(kept)
 
-    def _in_words(self, at: int, answer: Answer) -> tuple[str, float]:
+    def _in_words(self, at: int, answer: PredictionOrError) -> tuple[str, float]:
         """With how sure the version is."""
         if isinstance(answer, TagserveError):
             return answer.message, 0
-        match self.contestants[at].kind:
+        match self.versions[at].kind:
             case "classes" if best := next(iter(answer.get("classes", ())), None):
                 label = self.scores[at].said(answer)[0] if self.scores else best["label"]
                 return f"{label} ({best['score']:.0%})", best["score"]

@@ -5,15 +5,16 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from deployments.contract.errors import TagserveError, listing
+from deployments.contract.request import PredictionOrError
 from deployments.contract.states import SERVING
-from deployments.evaluation.asking import TIMEOUT_SECONDS, Answer, Contestant, ask_through
+from deployments.evaluation.asking import TIMEOUT_SECONDS, ScoredVersion, ask_through
 from serve_app.client import AsyncClient, AsyncModel
 
 
 @asynccontextmanager
 async def on_server(
     url: str, ca_file: str | None, tag: str, version: int | None, against: int | None
-) -> AsyncIterator[list[Contestant]]:
+) -> AsyncIterator[list[ScoredVersion]]:
     async with AsyncClient(url, ca_file=ca_file) as client:
         about = await client[tag].describe()
         if version is None and (version := about["version"]) is None:
@@ -26,7 +27,7 @@ async def on_server(
 @asynccontextmanager
 async def in_folder(
     models: str, tag: str, version: int | None, against: int | None
-) -> AsyncIterator[list[Contestant]]:
+) -> AsyncIterator[list[ScoredVersion]]:
     """Whatever the gate or `versions` say of them."""
     from serve_app.offline import scan_for
     from serve_app.offline.folder import Folder
@@ -42,7 +43,7 @@ async def in_folder(
         dispatcher.update(folder.table)
         endpoints = {each: dispatcher.resolver.resolve(tag, each)[1].manifest.default for each in numbers}
         yield [
-            Contestant(
+            ScoredVersion(
                 number,
                 each.readout.kind,
                 bool(each.readout.labels),
@@ -62,7 +63,7 @@ def _numbers(version: int, against: int | None) -> list[int]:
     return [version] if against is None else [version, against]
 
 
-def _served(model: AsyncModel, about: dict[str, Any], version: int) -> Contestant:
+def _served(model: AsyncModel, about: dict[str, Any], version: int) -> ScoredVersion:
     loaded = {each["version"]: each for each in about["versions"] if each["state"] in SERVING}
     if version not in loaded:
         raise TagserveError(
@@ -71,13 +72,13 @@ def _served(model: AsyncModel, about: dict[str, Any], version: int) -> Contestan
             "Pass --models with its folder, which loads any version.",
         )
 
-    async def ask(images: list[bytes], top_k: int, threshold: float | None) -> list[Answer]:
+    async def ask(images: list[bytes], top_k: int, threshold: float | None) -> list[PredictionOrError]:
         answers = await model.predict_many(
             images, version=version, top_k=top_k, threshold=threshold, timeout=TIMEOUT_SECONDS
         )
         return [each if isinstance(each, TagserveError) else dict(each.data) for each in answers]
 
     output = loaded[version]["output"]
-    return Contestant(
+    return ScoredVersion(
         version, output["kind"], bool(output["labels"]), ask, tuple(loaded[version]["warnings"])
     )

@@ -29,7 +29,7 @@ from deployments.ray_compat.environment import (
     LOOPBACK_ONLY,
     NO_REPORTS_OR_UPLOADS,
 )
-from serve_app.launch.keeper import Keeper
+from serve_app.launch.services import LauncherServices
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool
         sweeper = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, start_new_session=True)
     with tempfile.TemporaryDirectory(prefix="tagserve-") as private_home:
         Path(private_home, BOOTSTRAP_FILE).write_text("{}")
-        keeper = Keeper(launcher := Launcher(private_home), options.host)
+        services = LauncherServices(launcher := Launcher(private_home), options.host)
 
         def give_up(reason: str) -> None:
             """Any call to Ray might now wait for ever, and so might this process's main thread."""
@@ -104,11 +104,11 @@ def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool
             os.environ["HOME"] = home
             # Models and their modules need the real one, for the cache and for credentials.
             site = Site(environment={"HOME": home}, embedded=True, cards=cards, launcher=launcher)
-            cluster = replace(_describe(context, site), begin_stopping=keeper.begin_stopping)
-            keeper.watch(internals.ended_vital_process, give_up)
+            cluster = replace(_describe(context, site), begin_stopping=services.begin_stopping)
+            services.watch(internals.ended_vital_process, give_up)
             yield cluster
         finally:
-            keeper.done.set()
+            services.done.set()
             os.environ["HOME"] = home
             ours = psutil.Process().children(recursive=True)
             internals.shut_down_at_once()

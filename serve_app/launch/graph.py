@@ -37,7 +37,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
     return build_graph(options, Site())
 
 
-class Gate:
+class Readiness:
     """Starts only when the server in another app is ready, as /readyz means it."""
 
     async def __init__(self, app: str) -> None:  # type: ignore[misc]
@@ -62,8 +62,8 @@ def build_gate(args: Mapping[str, Any]) -> serve.Application:
     """For KubeRay, which takes a cluster to be ready once its apps run: ours runs before any model."""
     # On the head, or it would keep the autoscaler from removing a worker.
     place = {"num_cpus": 0, "resources": {internals.HEAD_NODE_RESOURCE: 0.001}}
-    gate: serve.Application = serve.deployment(Gate, ray_actor_options=place).bind(args["app"])
-    return gate
+    readiness: serve.Application = serve.deployment(Readiness, ray_actor_options=place).bind(args["app"])
+    return readiness
 
 
 def build_graph(options: ServerOptions, site: Site) -> serve.Application:

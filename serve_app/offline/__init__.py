@@ -11,7 +11,7 @@ from deployments.machine.devices import Device
 from deployments.machine.libraries import quietly
 from deployments.machine.store import open_store
 from deployments.model import startup
-from deployments.prepare.samples import sample_others
+from deployments.prepare.samples import sample_extra_inputs
 from deployments.prepare.scaling.pictures import PHOTOS
 from deployments.prepare.staging import prepare_source
 from deployments.snapshots.cache import Cache
@@ -70,10 +70,10 @@ def try_photos(snapshot: Snapshot, started: startup.Started) -> None:
     """Raises if the model answers none of some real photos, of sizes that probing never tried."""
     manifest, failure = snapshot.manifest, None
     for path in PHOTOS if manifest.default.recipe else ():
-        others = sample_others(0, manifest.default)
+        others = sample_extra_inputs(0, manifest.default)
         try:
             started.runner.answer(
-                Item(manifest.default_signature, path.read_bytes(), 1, False, 1, 0, others=others)
+                Item(manifest.default_signature, path.read_bytes(), 1, False, 1, 0, extra_inputs=others)
             )
             return
         except TagserveError as error:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from deployments.contract.settings_file import merge_settings, read_settings
-from serve_app.calibration.ranking import Measurement, RecipeOption, rank
+from serve_app.calibration.ranking import RecipeOption, RecipeScore, rank
 from serve_app.calibration.run import REPLACED
 from serve_app.offline.editing import edited
 
@@ -11,7 +11,7 @@ def ranked(rows, batch_norm=True, labelled=False):
     """Rows of (scaling, colour, deviation at the batch norm, mean log-likelihood)."""
     random = np.random.default_rng(0)
     measurements = [
-        Measurement(
+        RecipeScore(
             RecipeOption(scaling, f"{scaling} {colour}", {}),
             np.stack([np.zeros((40, 4)), (deviation * random.uniform(0.9, 1.1, (40, 4))) ** 2], axis=1),
             likelihood + random.normal(0, 0.1, 40),

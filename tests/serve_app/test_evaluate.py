@@ -11,7 +11,7 @@ from PIL import Image
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import EvaluationSettings
-from deployments.supervisor.evaluation import hold_trial
+from deployments.supervisor import evaluation
 from serve_app.cli import main
 from serve_app.evaluation.targets import in_folder
 from tests.support import models
@@ -57,7 +57,7 @@ def gate(folder, holdout):
     async def judge():
         async with in_folder(str(folder), "m", None, None) as (new,):
             settings = EvaluationSettings(photos=str(holdout), min_accuracy=0.9)
-            return await hold_trial(settings, new, None, lambda: None)
+            return await evaluation.evaluate(settings, new, None, lambda: None)
 
     return asyncio.run(judge())
 

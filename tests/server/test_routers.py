@@ -9,7 +9,7 @@ from tests.support.images import png
 from tests.support.servers import Server, alive, wait_until
 
 
-def test_two_routers_share_callers_limits_and_figures_and_both_drain(gated):
+def test_two_routers_share_callers_limits_and_metrics_and_both_drain(gated):
     def ask(_=None):
         """On a new connection. A request's id starts with its router's own prefix."""
         reply = httpx.post(

@@ -7,7 +7,7 @@ import numpy as np
 
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.options import ServerOptions
-from deployments.contract.request import Answer
+from deployments.contract.request import ItemResult
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.contract.table import ModelEntry, Route, Table
 from deployments.dispatch.dispatcher import Dispatcher
@@ -43,7 +43,10 @@ async def _send(app, items, backlog):
     def outputs(payload):
         return payload if isinstance(payload, dict) else {"x": np.float32([len(payload)])}
 
-    return [Answer([{"outputs": outputs(item.payload) | (item.others or {})}], 0, 0, 1) for item in items]
+    return [
+        ItemResult([{"outputs": outputs(item.payload) | (item.extra_inputs or {})}], 0, 0, 1)
+        for item in items
+    ]
 
 
 class Echo:

@@ -63,11 +63,11 @@ class Loaded:
         self.said = " ".join([*self.manifest.warnings, *source.warnings])
         """At start, but not with each answer."""
 
-    def item(self, payload, raw=False, top_k=5, signature=None, others=None):
+    def item(self, payload, raw=False, top_k=5, signature=None, extra_inputs=None):
         name = signature or self.manifest.default_signature
         if isinstance(payload, dict):
             payload = check_tensors(payload, self.manifest.endpoints[name].signature)
-        return Item(name, payload, top_k, raw, 1, 0, others=others)
+        return Item(name, payload, top_k, raw, 1, 0, extra_inputs=extra_inputs)
 
     def predict(self, image, **options):
         return self.runner.answer(self.item(image, **options)).predictions[0]

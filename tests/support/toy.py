@@ -15,7 +15,7 @@ import numpy as np
 
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.engines.base import Engine, Executor
-from deployments.prepare.formats.base import Converted, Format, OpenModel, only
+from deployments.prepare.formats.base import Converted, ModelFormat, OpenModel, only
 
 ENVIRONMENT = {"TAGSERVE_PLUGINS": __name__, "PYTHONPATH": str(Path(__file__).parents[2])}
 MAGIC = "toy model\n"
@@ -53,7 +53,7 @@ class ToyModel(OpenModel, Executor):
         return {"output_0": means + self.offsets} | scores
 
 
-class ToyFormat(Format):
+class ToyFormat(ModelFormat):
     name = reference_engine = "toy"
 
     def recognises(self, head):

@@ -9,11 +9,11 @@ from deployments.machine.switches import plugged_in
 from deployments.prepare.companions import choose_companions
 from deployments.prepare.formats import keras, onnx, saved_model, tf1_graph, tfjs, tflite
 from deployments.prepare.formats.archives import unpack
-from deployments.prepare.formats.base import Converted, Format, Incomplete, head_of, only, several
+from deployments.prepare.formats.base import Converted, Incomplete, ModelFormat, head_of, only, several
 from deployments.prepare.formats.names import is_archive, why_nothing_opens
 
 # Export tools leave several forms of one model side by side, so the most complete comes first.
-_FORMATS: list[Format] = [
+_FORMATS: list[ModelFormat] = [
     saved_model.FORMAT,
     keras.FORMAT,
     tf1_graph.FORMAT,
@@ -23,15 +23,15 @@ _FORMATS: list[Format] = [
 ]
 
 
-def all_formats() -> list[Format]:
+def all_formats() -> list[ModelFormat]:
     return [*_FORMATS, *plugged_in("FORMATS")]
 
 
-def find_format(name: str) -> Format:
+def find_format(name: str) -> ModelFormat:
     return next(each for each in all_formats() if each.name == name)
 
 
-def recognise(head: bytes) -> Format | None:
+def recognise(head: bytes) -> ModelFormat | None:
     return next((each for each in all_formats() if each.recognises(head)), None)
 
 
@@ -41,8 +41,8 @@ def is_lfs_pointer(head: bytes) -> bool:
 
 def convert(
     folder: Path, settings: Settings, module: ModuleType | None, out: Path
-) -> tuple[Format, Converted]:
-    found: dict[Format | None, list[Path]] = {}
+) -> tuple[ModelFormat, Converted]:
+    found: dict[ModelFormat | None, list[Path]] = {}
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         if is_lfs_pointer(head := head_of(path)):
             raise LoadError(
@@ -73,7 +73,7 @@ def convert(
 
 def _convert_archive(
     path: Path, settings: Settings, module: ModuleType | None, out: Path
-) -> tuple[Format, Converted]:
+) -> tuple[ModelFormat, Converted]:
     unpack(path, root := path.with_name(".unpacked"))
     files = sorted(each for each in root.rglob("*") if each.is_file())
     homes = {each.parent for each in files if recognise(head_of(each))}

@@ -19,7 +19,7 @@ from deployments.snapshots.snapshot import Probe
 
 HEAD_BYTES = 4096
 
-LastStep = Literal["softmax", "sigmoid", "tanh", "relu"]
+LastOp = Literal["softmax", "sigmoid", "tanh", "relu"]
 Fetch = Callable[[Tensors], np.ndarray]
 """Gives an inner tensor, for these inputs of the signature."""
 
@@ -40,7 +40,7 @@ class BatchNorm:
     input_for: Fetch
 
 
-class Facts:
+class ModelFacts:
     """What a format can tell of one signature. The defaults mean that it can't tell."""
 
     has_state = False
@@ -59,10 +59,10 @@ class Facts:
     def is_sequence_length(self, name: str) -> bool:
         return False
 
-    def last_step(self, output: str) -> LastStep | None:
+    def last_op(self, output: str) -> LastOp | None:
         return None
 
-    def last_ops(self, output: str) -> set[str]:
+    def head_ops(self, output: str) -> set[str]:
         """The kinds of operation that make an output from the last layers with weights."""
         return set()
 
@@ -86,8 +86,8 @@ class OpenModel(Protocol):
     def run(self, signature: Signature, inputs: Tensors) -> Tensors:
         """Raises `TagserveError` when the model rejects the inputs."""
 
-    def facts(self, signature: Signature) -> Facts:
-        return Facts()
+    def facts(self, signature: Signature) -> ModelFacts:
+        return ModelFacts()
 
     def optimize(self, manifest: Manifest, probes: list[Probe]) -> None:
         """May add files that give the probes' answers with less work on any device."""
@@ -123,7 +123,7 @@ class FolderLayout:
     """The first holds the weights."""
 
 
-class Format(Protocol):
+class ModelFormat(Protocol):
     name: str
     reference_engine: str
     layout: FolderLayout | None = None

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from deployments.contract.signature import Signature, Tensors
-from deployments.prepare.formats.base import Facts, Fetch, LastStep
+from deployments.prepare.formats.base import Fetch, LastOp, ModelFacts
 
 _SHAPES = re.compile(r"shapen?|size|rank")
 _PASSES_ON = re.compile(
@@ -23,7 +23,7 @@ _MOVES_PIXELS = re.compile(
 )
 _ON_IMAGES = re.compile(r".*conv(2d.*)?|resize.*|(max|avg|average)pool(2d)?")
 _LAYERS = re.compile(r".*(matmul|conv[23]d|conv$|gemm|fullyconnected|einsum).*")
-_LAST_STEPS: dict[str, LastStep] = {
+_LAST_OPS: dict[str, LastOp] = {
     "softmax": "softmax",
     "sigmoid": "sigmoid",
     "logistic": "sigmoid",
@@ -34,62 +34,58 @@ _LAST_STEPS: dict[str, LastStep] = {
 
 
 @dataclass(frozen=True)
-class Step:
-    op: str
+class Op:
+    name: str
     inputs: Sequence[str]
     outputs: Sequence[str]
 
     @property
     def kind(self) -> str:
         """`ExpandDims` and `EXPAND_DIMS` are one kind."""
-        return self.op.replace("_", "").lower()
+        return self.name.replace("_", "").lower()
 
 
-class FlowFacts(Facts):
-    """A subclass says how to `fetch` a tensor, which is named as in the steps and the signature."""
+class FlowFacts(ModelFacts):
+    """A subclass says how to `fetch` a tensor, which is named as in the ops and the signature."""
 
-    def __init__(self, steps: Iterable[Step], signature: Signature) -> None:
+    def __init__(self, ops: Iterable[Op], signature: Signature) -> None:
         self._signature = signature
-        self._makers: dict[str, Step] = {}
-        self._readers: dict[str, list[Step]] = defaultdict(list)
-        for step in steps:
-            self._makers |= dict.fromkeys(step.outputs, step)
-            for tensor in step.inputs:
-                self._readers[tensor].append(step)
+        self._makers: dict[str, Op] = {}
+        self._readers: dict[str, list[Op]] = defaultdict(list)
+        for op in ops:
+            self._makers |= dict.fromkeys(op.outputs, op)
+            for tensor in op.inputs:
+                self._readers[tensor].append(op)
         self.layer_names = self._makers.keys()
-        self.works_on_images = any(_ON_IMAGES.fullmatch(step.kind) for step in self._makers.values())
+        self.works_on_images = any(_ON_IMAGES.fullmatch(op.kind) for op in self._makers.values())
 
     def fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:
         raise NotImplementedError
 
-    def last_step(self, output: str) -> LastStep | None:
-        step = self._makers.get(self._signature.outputs[output].graph_name)
-        while step and _PASSES_ON.fullmatch(step.kind):
-            step = self._makers.get(step.inputs[0])
-        return _LAST_STEPS.get(step.kind) if step else None
+    def last_op(self, output: str) -> LastOp | None:
+        op = self._makers.get(self._signature.outputs[output].graph_name)
+        while op and _PASSES_ON.fullmatch(op.kind):
+            op = self._makers.get(op.inputs[0])
+        return _LAST_OPS.get(op.kind) if op else None
 
-    def last_ops(self, output: str) -> set[str]:
+    def head_ops(self, output: str) -> set[str]:
         waiting, seen, kinds = [self._signature.outputs[output].graph_name], set(), set()
         while waiting:
-            step = self._makers.get(tensor := waiting.pop())
-            if (
-                step
-                and tensor not in seen
-                and not (_LAYERS.fullmatch(step.kind) or _SHAPES.fullmatch(step.kind))
-            ):
+            op = self._makers.get(tensor := waiting.pop())
+            if op and tensor not in seen and not (_LAYERS.fullmatch(op.kind) or _SHAPES.fullmatch(op.kind)):
                 seen.add(tensor)
-                kinds.add(step.kind)
-                waiting += step.inputs
+                kinds.add(op.kind)
+                waiting += op.inputs
         return kinds
 
     def first_arithmetic(self, name: str) -> list[Fetch]:
         reached, results = [self._signature.inputs[name].graph_name], list[Fetch]()
-        for step in (step for tensor in reached for step in self._readers[tensor]):
-            if _ARITHMETIC.fullmatch(step.kind):
-                results.append(partial(self.fetch, step.outputs[0]))
-            elif _SHAPES.fullmatch(step.kind):
+        for op in (op for tensor in reached for op in self._readers[tensor]):
+            if _ARITHMETIC.fullmatch(op.kind):
+                results.append(partial(self.fetch, op.outputs[0]))
+            elif _SHAPES.fullmatch(op.kind):
                 continue
-            elif not _MOVES_PIXELS.fullmatch(step.kind):
+            elif not _MOVES_PIXELS.fullmatch(op.kind):
                 break
-            reached += [each for each in step.outputs if each not in reached]
+            reached += [each for each in op.outputs if each not in reached]
         return results

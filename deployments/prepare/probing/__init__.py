@@ -7,12 +7,12 @@ from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature
 from deployments.outputs import dequantized, row_of
 from deployments.prepare.companions import Companions
-from deployments.prepare.formats.base import Facts, OpenModel
-from deployments.prepare.probing.behaviour import Findings, study
-from deployments.prepare.probing.calls import Calls, changed
+from deployments.prepare.formats.base import ModelFacts, OpenModel
+from deployments.prepare.probing.behaviour import ProbeResult, study
+from deployments.prepare.probing.calls import ProbeCalls, changed
 from deployments.prepare.probing.inputs import InputSearch
 from deployments.prepare.readouts import advice_for_raw, plan_readout
-from deployments.prepare.readouts.evidence import Evidence
+from deployments.prepare.readouts.evidence import OutputSample
 from deployments.prepare.recipes import Clues
 from deployments.prepare.scaling import settle_scale
 from deployments.snapshots.hooks import Hooks
@@ -20,23 +20,23 @@ from deployments.snapshots.hooks import Hooks
 
 def probe_signature(
     model: OpenModel,
-    facts: Facts,
+    facts: ModelFacts,
     signature: Signature,
     settings: Settings,
     user: Hooks,
     folder: Path,
     companions: Companions,
-) -> Findings:
+) -> ProbeResult:
     """`folder` holds the files that the settings name."""
-    calls, output = Calls(model, user), settings.output
+    calls, output = ProbeCalls(model, user), settings.output
 
-    def attempt(reads_text: bool) -> Findings:
+    def attempt(reads_text: bool) -> ProbeResult:
         notes: list[str] = []
         search = InputSearch(calls, facts, signature, settings, user)
         endpoint, has_run = search.find(Clues(facts, companions.recipe, reads_text), notes)
         if not has_run:
             warning = "No input could be made up for it, so it has never been run, and is not warmed up."
-            return Findings(endpoint, notes=notes, warnings=[warning])
+            return ProbeResult(endpoint, notes=notes, warnings=[warning])
         endpoint, assumed = settle_scale(model, facts, endpoint, settings.image, companions.pictures)
         findings = study(calls, facts, endpoint)
         findings.notes, findings.warnings, readout = notes, assumed, Readout(kind="hook")
@@ -54,14 +54,14 @@ def probe_signature(
     return attempt(output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc)
 
 
-def _evidence(calls: Calls, facts: Facts, findings: Findings) -> Evidence:
+def _evidence(calls: ProbeCalls, facts: ModelFacts, findings: ProbeResult) -> OutputSample:
     endpoint, (inputs, outputs) = findings.endpoint, findings.pairs[0]
     every = [*(each for _, each in findings.pairs), *calls.on_photos(endpoint)]
     scores = facts.ctc_scores(inputs)
-    return Evidence(
+    return OutputSample(
         rows=[dequantized(row_of(each, endpoint.signature, 0), endpoint.signature) for each in every],
-        last_steps={name: facts.last_step(name) for name in outputs},
-        last_ops={name: facts.last_ops(name) for name in outputs},
+        last_ops={name: facts.last_op(name) for name in outputs},
+        head_ops={name: facts.head_ops(name) for name in outputs},
         recipe=endpoint.recipe,
         size=endpoint.probe_size,
         classes_skip_background=facts.classes_skip_background,

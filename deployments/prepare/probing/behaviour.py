@@ -9,14 +9,14 @@ from deployments.contract.signature import Tensors
 from deployments.contract.tensors import join_rows
 from deployments.engines.compare import difference
 from deployments.outputs import row_of
-from deployments.prepare.formats.base import Facts
-from deployments.prepare.probing.calls import Calls, Pair, changed
+from deployments.prepare.formats.base import ModelFacts
+from deployments.prepare.probing.calls import Pair, ProbeCalls, changed
 
 _ROWS = 3
 
 
 @dataclass
-class Findings:
+class ProbeResult:
     endpoint: Endpoint
     pairs: list[Pair] = field(default_factory=list)
     random: bool = False
@@ -24,7 +24,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def study(calls: Calls, facts: Facts, endpoint: Endpoint) -> Findings:
+def study(calls: ProbeCalls, facts: ModelFacts, endpoint: Endpoint) -> ProbeResult:
     samples = [calls.sample(endpoint, seed) for seed in range(_ROWS)]
     pairs = [calls.run(endpoint, sample) for sample in samples]
     random = any(difference(calls.run(endpoint, samples[0])[1], pairs[0][1]) for _ in range(6))
@@ -43,11 +43,11 @@ def study(calls: Calls, facts: Facts, endpoint: Endpoint) -> Findings:
     endpoint = changed(endpoint, signature=changed(signature, **learned))
     if recipe and recipe.feed == "pixels" and None in recipe.size:
         pairs += filter(None, [calls.larger(endpoint)])
-    return Findings(endpoint, pairs, random)
+    return ProbeResult(endpoint, pairs, random)
 
 
 def _batching(
-    calls: Calls, facts: Facts, endpoint: Endpoint, samples: list[Tensors], pairs: list[Pair]
+    calls: ProbeCalls, facts: ModelFacts, endpoint: Endpoint, samples: list[Tensors], pairs: list[Pair]
 ) -> dict[str, Any]:
     """Compares a batch with its rows alone. A batch that agrees is added to `pairs`."""
     signature = endpoint.signature

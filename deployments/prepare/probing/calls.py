@@ -10,7 +10,7 @@ from deployments.contract.signature import Frozen, Tensors
 from deployments.contract.tensors import pad_rows
 from deployments.images.feeds import feed_image, with_constants
 from deployments.prepare.formats.base import OpenModel
-from deployments.prepare.samples import sample_image, sample_others, sample_tensors
+from deployments.prepare.samples import sample_extra_inputs, sample_image, sample_tensors
 from deployments.prepare.scaling.pictures import PHOTOS
 from deployments.snapshots.hooks import Hooks
 
@@ -23,7 +23,7 @@ def changed(model: Model, **changes: Any) -> Model:
     return model.model_copy(update=changes)
 
 
-class Calls:
+class ProbeCalls:
     def __init__(self, model: OpenModel, user: Hooks) -> None:
         self._model = model
         self._user = user
@@ -47,7 +47,7 @@ class Calls:
     def _inputs(self, endpoint: Endpoint, image: bytes, seed: int) -> Tensors:
         assert endpoint.recipe is not None
         fed = feed_image(image, endpoint.signature, endpoint.recipe, self._user, math.inf)
-        return fed.inputs | sample_others(seed, endpoint)
+        return fed.inputs | sample_extra_inputs(seed, endpoint)
 
     def run(self, endpoint: Endpoint, inputs: Tensors) -> Pair:
         fixed = endpoint.signature.fixed_rows

@@ -13,8 +13,8 @@ from deployments.contract.signature import Constant, Signature
 from deployments.engines.compare import difference
 from deployments.prepare import recipes
 from deployments.prepare.constants import find_sequence_length, given_constants
-from deployments.prepare.formats.base import Facts
-from deployments.prepare.probing.calls import Calls, changed
+from deployments.prepare.formats.base import ModelFacts
+from deployments.prepare.probing.calls import ProbeCalls, changed
 from deployments.prepare.samples import OPEN_SIDE
 from deployments.snapshots.hooks import Hooks
 
@@ -27,7 +27,7 @@ _FOR_TRAINING = re.compile(r"(?i)label|target|truth|y_true|length")
 
 class InputSearch:
     def __init__(
-        self, calls: Calls, facts: Facts, signature: Signature, settings: Settings, user: Hooks
+        self, calls: ProbeCalls, facts: ModelFacts, signature: Signature, settings: Settings, user: Hooks
     ) -> None:
         self._calls = calls
         self._facts = facts

@@ -9,7 +9,7 @@ from deployments.contract.settings import Kind, OutputSettings
 from deployments.prepare.companions import LABEL_FILES
 from deployments.prepare.labels import Labels, read_alphabet, read_labels
 from deployments.prepare.readouts.boxes import plan_boxes
-from deployments.prepare.readouts.evidence import Evidence, is_vector
+from deployments.prepare.readouts.evidence import OutputSample, is_vector
 from deployments.prepare.readouts.kinds import likely_kind, looks_like_text, shown_kind
 from deployments.prepare.readouts.plans import plan_classes, plan_planes, plan_text
 
@@ -23,7 +23,7 @@ _PLANS = {
 
 
 def plan_readout(
-    evidence: Evidence, settings: OutputSettings, folder: Path, found_labels: list[Path]
+    evidence: OutputSample, settings: OutputSettings, folder: Path, found_labels: list[Path]
 ) -> tuple[Readout, list[str]]:
     """Also gives warnings. `folder` holds the files that the settings name.
 
@@ -64,7 +64,7 @@ def _names_labels(settings: OutputSettings) -> bool:
 
 
 def _try(
-    shown: Kind, evidence: Evidence, settings: OutputSettings, folder: Path
+    shown: Kind, evidence: OutputSample, settings: OutputSettings, folder: Path
 ) -> tuple[Readout, list[str]]:
     kind = shown if shown != "raw" else shown_kind(evidence, settings)
     kind = kind if kind != "raw" else likely_kind(evidence, settings)
@@ -78,7 +78,7 @@ def _try(
     return readout, _assumptions(readout, evidence, settings)
 
 
-def advice_for_raw(evidence: Evidence) -> list[str]:
+def advice_for_raw(evidence: OutputSample) -> list[str]:
     if looks_like_text(evidence) or evidence.ctc_classes:
         return ["If it reads text, set `output.alphabet` to its characters, in training order."]
     if any(
@@ -91,7 +91,7 @@ def advice_for_raw(evidence: Evidence) -> list[str]:
     return []
 
 
-def _plan(kind: Kind, evidence: Evidence, settings: OutputSettings, folder: Path) -> Readout:
+def _plan(kind: Kind, evidence: OutputSample, settings: OutputSettings, folder: Path) -> Readout:
     if kind == "raw":
         return Readout()
     labels = _labels(settings, folder, kind, evidence)
@@ -99,7 +99,7 @@ def _plan(kind: Kind, evidence: Evidence, settings: OutputSettings, folder: Path
     return Readout(**common | _PLANS[kind](evidence, settings, labels, kind))
 
 
-def _labels(settings: OutputSettings, folder: Path, kind: Kind, evidence: Evidence) -> Labels:
+def _labels(settings: OutputSettings, folder: Path, kind: Kind, evidence: OutputSample) -> Labels:
     labels = settings.labels
     if not isinstance(labels, str):
         return dict(enumerate(labels)) if isinstance(labels, list) else labels or {}
@@ -113,13 +113,13 @@ def _labels(settings: OutputSettings, folder: Path, kind: Kind, evidence: Eviden
     return read_labels(data, name, sparse=kind == "boxes")
 
 
-def _why_no_classes(evidence: Evidence) -> str:
+def _why_no_classes(evidence: OutputSample) -> str:
     reasons = (evidence.why_no_scores(name) for name, values in evidence.row.items() if is_vector(values))
     why = next(filter(None, reasons), "none has their shape")
     return f"No output is read as classes: {why}. Set `output.kind` to `classes` if one is, or else to `raw`."
 
 
-def _assumptions(readout: Readout, evidence: Evidence, settings: OutputSettings) -> list[str]:
+def _assumptions(readout: Readout, evidence: OutputSample, settings: OutputSettings) -> list[str]:
     said = []
     if readout.inferred:
         lines = f"kind: {readout.kind}" + (

@@ -10,7 +10,7 @@ from deployments.contract.errors import LoadError
 from deployments.contract.settings import Activation, BoxLayout, BoxUnits, Kind, OutputSettings
 from deployments.outputs.boxes import LARGEST_FRACTION, coordinates
 from deployments.prepare.labels import Labels
-from deployments.prepare.readouts.evidence import Evidence, first_is_channels, pick
+from deployments.prepare.readouts.evidence import OutputSample, first_is_channels, pick
 
 _BACKGROUND = re.compile(r"(?i)_*(background|bg)_*|\?\?\?")
 # A detector that has done its own suppression returns fewer.
@@ -18,7 +18,7 @@ _FEWEST_ANCHORS = 500
 _USUAL_NMS = 0.45
 
 
-def yolo_layout(evidence: Evidence) -> BoxLayout | None:
+def yolo_layout(evidence: OutputSample) -> BoxLayout | None:
     """Version 8 gives a column for each cell of three grids, and version 5 gives three rows."""
     values = next(iter(evidence.row.values()))
     cells = sum(math.prod(math.ceil(side / stride) for side in evidence.size) for stride in (8, 16, 32))
@@ -31,7 +31,7 @@ def yolo_layout(evidence: Evidence) -> BoxLayout | None:
     )
 
 
-def has_anchors(evidence: Evidence) -> bool:
+def has_anchors(evidence: OutputSample) -> bool:
     """Two outputs: the corners of very many boxes, and the chances of their classes."""
     tables = sorted(evidence.row.values(), key=lambda each: not _are_corners(each))
     if len(tables) != 2 or not _are_corners(tables[0]):
@@ -51,7 +51,7 @@ def _are_chances(values: np.ndarray) -> bool:
     return bool(((values >= 0) & (values <= 1)).all())
 
 
-def _units(evidence: Evidence, name: str, layout: BoxLayout | None) -> BoxUnits:
+def _units(evidence: OutputSample, name: str, layout: BoxLayout | None) -> BoxUnits:
     """Decided once for the model, because one image's boxes may all be tiny and near the corner."""
     if name == "detection_boxes" or not evidence.recipe or evidence.recipe.feed == "hook":
         return "fraction"  # as that API has them; the others' boxes are not read
@@ -67,7 +67,9 @@ def _units(evidence: Evidence, name: str, layout: BoxLayout | None) -> BoxUnits:
     )
 
 
-def plan_boxes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+def plan_boxes(
+    evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind
+) -> dict[str, Any]:
     row = evidence.row
     if settings.layout == "db":
         name = pick(

@@ -10,11 +10,11 @@ from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Recipe
 from deployments.contract.settings import Activation, Kind, OutputSettings
 from deployments.contract.signature import Tensors
-from deployments.prepare.formats.base import LastStep
+from deployments.prepare.formats.base import LastOp
 
 _NO_SCORES = re.compile(r"(?i)(?<![a-z])(b?box(es)?|(embedding|landmark|keypoint|coord)s?)(?![a-z])")
 _SCORES = re.compile(r"(?i)logit|prob|score|class")
-# Operations, named as `Facts.last_ops` gives them.
+# Operations, named as `ModelFacts.head_ops` gives them.
 _BOUNDING = {
     "softmax",
     "sigmoid",
@@ -34,11 +34,11 @@ _LOOPS = {"while", "statelesswhile", "exit", "loop", "scan"}  # which may hide a
 
 
 @dataclass(frozen=True)
-class Evidence:
+class OutputSample:
     rows: list[Tensors]
     """The outputs for each probe and sample photo, without their batch axis."""
-    last_steps: dict[str, LastStep | None]
-    last_ops: dict[str, set[str]]
+    last_ops: dict[str, LastOp | None]
+    head_ops: dict[str, set[str]]
     recipe: Recipe | None
     size: tuple[int, int]
     """The height and width of the image that gave the first row."""
@@ -57,8 +57,8 @@ class Evidence:
 
     def activation(self, name: str) -> Activation:
         """The one that the model has already applied. Whatever always adds up to 1 counts as a softmax."""
-        if (step := self.last_steps[name]) in ("softmax", "sigmoid"):
-            return step
+        if (op := self.last_ops[name]) in ("softmax", "sigmoid"):
+            return op
         samples = self.samples(name)
         return "softmax" if samples and all(map(_add_up_to_one, samples)) else "none"
 
@@ -70,7 +70,7 @@ class Evidence:
         if done != "none" or self.row[name].dtype.kind != "f":
             return "none"
         samples = self.samples(name)
-        if samples and self.last_ops[name] & _BOUNDING and all(each.min() >= 0 for each in samples):
+        if samples and self.head_ops[name] & _BOUNDING and all(each.min() >= 0 for each in samples):
             if (most := max(each.max() for each in samples)) <= 1 + 1e-3:  # as the mean of two sigmoids
                 return "none"
             if not stated and usual != "none":
@@ -83,7 +83,7 @@ class Evidence:
 
     def is_ranked(self, name: str) -> bool:
         """Whether a vector holds scores in the order of their size, so that a place is no class number."""
-        ops, values = self.last_ops[name], self.row[name]
+        ops, values = self.head_ops[name], self.row[name]
         if not is_vector(values):
             return False
         steps = np.concatenate([[], *(np.diff(each.ravel()) for each in self.samples(name))])
@@ -92,7 +92,7 @@ class Evidence:
         if not self.classes_beside(name):  # a mean of the best few places in a picture is no ranking
             return bool(ops & _SORTING) and values.size > 1 and not ops & {"mean", "reducemean"}
         if values.size == 1:
-            return bool(ops & (_SORTING | _PICKING_ONE)) and self.last_steps[name] != "sigmoid"
+            return bool(ops & (_SORTING | _PICKING_ONE)) and self.last_ops[name] != "sigmoid"
         return bool(ops & (_SORTING | _LOOPS))
 
     def classes_beside(self, name: str) -> list[str]:
@@ -107,15 +107,15 @@ class Evidence:
 
     def why_no_scores(self, name: str) -> str | None:
         """What shows that a vector holds neither the chances of classes nor their logits."""
-        values, step = self.row[name], self.last_steps[name]
+        values, op = self.row[name], self.last_ops[name]
         if self.is_ranked(name) and not self.classes_beside(name):
             return "it is sorted, and no output says which class each score is for"
-        if step == "softmax":
+        if op == "softmax":
             return None
         if _NO_SCORES.search(name) and not _SCORES.search(name):
             return f"it is named {name!r}"
-        if step in ("relu", "tanh"):
-            return f"it ends in a {step}"
+        if op in ("relu", "tanh"):
+            return f"it ends in a {op}"
         is_unit = np.count_nonzero(values) > 1 and abs(np.linalg.norm(values) - 1) < 1e-5
         return (
             "it has unit length, as an embedding does"
@@ -138,7 +138,7 @@ def first_is_channels(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] < min(shape[1:])
 
 
-def pick(evidence: Evidence, settings: OutputSettings, kind: Kind, *tests: Callable[[str], bool]) -> str:
+def pick(evidence: OutputSample, settings: OutputSettings, kind: Kind, *tests: Callable[[str], bool]) -> str:
     """The output that passes the first test; the later tests only break ties."""
     names = [name for name in ([settings.tensor] if settings.tensor else evidence.row) if tests[0](name)]
     for test in tests[1:]:

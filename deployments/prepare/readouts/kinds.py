@@ -5,12 +5,12 @@ import numpy as np
 from deployments.contract.settings import Kind, OutputSettings
 from deployments.outputs.classes import activate
 from deployments.prepare.readouts.boxes import has_anchors, yolo_layout
-from deployments.prepare.readouts.evidence import Evidence, first_is_channels, is_vector
+from deployments.prepare.readouts.evidence import OutputSample, first_is_channels, is_vector
 
 _LEAST_SIDE = 8
 
 
-def shown_kind(evidence: Evidence, settings: OutputSettings) -> Kind:
+def shown_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
     """The one that the settings or the model's last activation leave no doubt of."""
     row = evidence.row
     if settings.alphabet:
@@ -43,7 +43,7 @@ def shown_kind(evidence: Evidence, settings: OutputSettings) -> Kind:
     return "mask" if activation == "softmax" and scores.ndim == 3 and min(scores.shape[:2]) >= 8 else "raw"
 
 
-def likely_kind(evidence: Evidence, settings: OutputSettings) -> Kind:
+def likely_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
     """By its outputs' shapes, for a model whose `shown_kind` is raw."""
     row = {settings.tensor: evidence.row[settings.tensor]} if settings.tensor else evidence.row
     if evidence.recipe is None:
@@ -62,26 +62,26 @@ def likely_kind(evidence: Evidence, settings: OutputSettings) -> Kind:
     down, across = height / evidence.size[0], width / evidence.size[1]
     if min(height, width) < _LEAST_SIDE or abs(down / across - 1) > 0.1:
         return "raw"
-    step, covers = evidence.last_steps[name], down > 0.9
+    op, covers = evidence.last_ops[name], down > 0.9
     if values.dtype.kind != "f":
         return (
             "mask" if channels == 1 and values.dtype != np.uint8 else "image" if channels in (3, 4) else "raw"
         )
-    if channels == 1 and down < 1.1 and step == "sigmoid":
+    if channels == 1 and down < 1.1 and op == "sigmoid":
         return "mask"
     if (
         channels > 1
-        and step not in ("relu", "tanh")
+        and op not in ("relu", "tanh")
         and (settings.labels or (covers and channels not in (3, 4)))
     ):
         return "mask"
-    if channels == 1 and covers and step == "relu" and evidence.recipe.channels > 1 and values.max() < 2:
+    if channels == 1 and covers and op == "relu" and evidence.recipe.channels > 1 and values.max() < 2:
         return "mask"
-    is_image = channels == evidence.recipe.channels or (channels in (1, 3) and step in ("sigmoid", "tanh"))
+    is_image = channels == evidence.recipe.channels or (channels in (1, 3) and op in ("sigmoid", "tanh"))
     return "image" if covers and is_image else "raw"
 
 
-def looks_like_text(evidence: Evidence) -> bool:
+def looks_like_text(evidence: OutputSample) -> bool:
     """One row of scores for each step along a line, of which there are fewer than it has pixels."""
     values, *others = evidence.row.values()
     is_table = not others and values.ndim == 2 and values.dtype.kind == "f"

@@ -9,10 +9,12 @@ from deployments.contract.errors import LoadError
 from deployments.contract.settings import Activation, Kind, OutputSettings
 from deployments.outputs.classes import in_class_order
 from deployments.prepare.labels import Labels
-from deployments.prepare.readouts.evidence import Evidence, first_is_channels, is_vector, pick
+from deployments.prepare.readouts.evidence import OutputSample, first_is_channels, is_vector, pick
 
 
-def plan_classes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+def plan_classes(
+    evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind
+) -> dict[str, Any]:
     row = evidence.row
     name = pick(
         evidence,
@@ -40,7 +42,7 @@ def plan_classes(evidence: Evidence, settings: OutputSettings, labels: Labels, k
     return {"tensor": name, "activation": activation, "labels": labels, "classes": classes}
 
 
-def _classes_of_ranks(evidence: Evidence, settings: OutputSettings, labels: Labels, name: str) -> str:
+def _classes_of_ranks(evidence: OutputSample, settings: OutputSettings, labels: Labels, name: str) -> str:
     """The output that says which class each of the sorted scores in `name` is for."""
     count, problem = evidence.row[name].size, "no output says which class each is for"
     if count < max(len(labels), 2):
@@ -72,7 +74,7 @@ def _check_count(labels: Labels, classes: int, settings: OutputSettings) -> None
         raise LoadError(f"{where} numbers its labels {min(labels)} to {max(labels)}. Number from 0.")
 
 
-def plan_text(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+def plan_text(evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
     row = evidence.row
     name = pick(
         evidence,
@@ -108,7 +110,9 @@ def plan_text(evidence: Evidence, settings: OutputSettings, labels: Labels, kind
     return {"tensor": name, "alphabet": alphabet, "labels": {}, "activation": activation}
 
 
-def plan_planes(evidence: Evidence, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+def plan_planes(
+    evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind
+) -> dict[str, Any]:
     row = evidence.row
     name = pick(
         evidence,
@@ -130,16 +134,16 @@ def plan_planes(evidence: Evidence, settings: OutputSettings, labels: Labels, ki
         if channels > 1:  # the best class is the same under any activation
             return values
         # A ReLU gives no logits.
-        usual: Activation = "none" if evidence.last_steps[name] == "relu" else "sigmoid"
+        usual: Activation = "none" if evidence.last_ops[name] == "relu" else "sigmoid"
         return values | {"activation": evidence.still_to_apply(name, settings.activation, usual)}
     if channels not in (1, 3, 4):
         raise LoadError(f"{name!r} has {channels} channels, so it is no image. Try `kind: mask`.")
-    by_step = {"sigmoid": "0..1", "tanh": "-1..1"}.get(evidence.last_steps[name] or "")
+    by_op = {"sigmoid": "0..1", "tanh": "-1..1"}.get(evidence.last_ops[name] or "")
     by_type = "0..255" if row[name].dtype.kind != "f" else None
-    return values | {"scale": settings.scale or by_type or by_step or _range_of_image(evidence, name)}
+    return values | {"scale": settings.scale or by_type or by_op or _range_of_image(evidence, name)}
 
 
-def _range_of_image(evidence: Evidence, name: str) -> str:
+def _range_of_image(evidence: OutputSample, name: str) -> str:
     """The range that its sample answers lie in and make use of. That of its input breaks a tie."""
     ends = np.array([np.quantile(each, (0.01, 0.99)) for each in evidence.samples(name)] or [np.zeros(2)])
     low, high = ends.min(), ends.max()

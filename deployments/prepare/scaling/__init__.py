@@ -8,8 +8,8 @@ import numpy as np
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Recipe
 from deployments.contract.settings import ImageSettings, Scale
-from deployments.prepare.formats.base import Facts, OpenModel
-from deployments.prepare.scaling.evidence import BY_SCORES, Verdict, by_batch_norm, by_scores
+from deployments.prepare.formats.base import ModelFacts, OpenModel
+from deployments.prepare.scaling.evidence import BY_SCORES, ScaleEstimate, by_batch_norm, by_scores
 from deployments.prepare.scaling.meter import Meter
 from deployments.prepare.scaling.options import RecipeOption, recipe_options
 from deployments.prepare.scaling.pictures import picture_sets
@@ -23,7 +23,7 @@ _OF_BACKBONES = ("-1..1", "0..1, ImageNet mean and std", "0..255 less ImageNet m
 
 
 def settle_scale(
-    model: OpenModel, facts: Facts, endpoint: Endpoint, settings: ImageSettings, pictures: list[Path]
+    model: OpenModel, facts: ModelFacts, endpoint: Endpoint, settings: ImageSettings, pictures: list[Path]
 ) -> tuple[Endpoint, list[str]]:
     """The endpoint with its recipe and the warnings for each answer; and what else was assumed."""
     recipe = endpoint.recipe
@@ -48,22 +48,22 @@ def settle_scale(
         sets = picture_sets(recipe, endpoint.probe_size, pictures)
         present = next((each for each in options if _numbers(each.applied(recipe)) == _numbers(recipe)), None)
         scores = next(
-            (name for name in endpoint.signature.outputs if facts.last_step(name) in ("softmax", "sigmoid")),
+            (name for name in endpoint.signature.outputs if facts.last_op(name) in ("softmax", "sigmoid")),
             None,
         )
-        verdict = None
+        estimate = None
         if present and meter.batch_norm:
-            verdict = by_batch_norm(meter, recipe, options, present, sets)
+            estimate = by_batch_norm(meter, recipe, options, present, sets)
         elif present and scores:
-            verdict = by_scores(meter, recipe, options, present, sets, scores)
-        if verdict and present:
-            recipe, is_doubted = _after(verdict, recipe, present, settings), verdict.option is None
+            estimate = by_scores(meter, recipe, options, present, sets, scores)
+        if estimate and present:
+            recipe, is_doubted = _after(estimate, recipe, present, settings), estimate.option is None
     if recipe.origin == _OWN_RESCALING and not is_doubted:
         return _with(endpoint, recipe, []), []
     return _said(endpoint, recipe, settings)
 
 
-def _own_scale(meter: Meter, facts: Facts, recipe: Recipe, size: tuple[int, int]) -> Scale | None:
+def _own_scale(meter: Meter, facts: ModelFacts, recipe: Recipe, size: tuple[int, int]) -> Scale | None:
     """The range of pixels implied by the arithmetic that the model starts with, measured on flat images."""
     plain = recipe.model_copy(update={"scale": "0..255", "mean": (0.0,), "std": (1.0,), "invert": False})
     flat = [meter.inputs(np.full((*size, recipe.channels), level, np.uint8), plain) for level in (0, 1)]
@@ -94,16 +94,16 @@ def _numbers(recipe: Recipe) -> tuple[object, ...]:
     return recipe.scale, recipe.mean, recipe.std
 
 
-def _after(verdict: Verdict, recipe: Recipe, present: RecipeOption, settings: ImageSettings) -> Recipe:
-    recipe = recipe.model_copy(update={"evidence": verdict.reason})
-    option = verdict.option
+def _after(estimate: ScaleEstimate, recipe: Recipe, present: RecipeOption, settings: ImageSettings) -> Recipe:
+    recipe = recipe.model_copy(update={"evidence": estimate.reason})
+    option = estimate.option
     # A family's batch norms agree with its recipe even where fine-tuning used another.
     if option is None or (option == present and recipe.confidence == "assumed"):
         return recipe
-    is_sure = verdict.is_sure and not (recipe.channels == 3 and option.scaling in _OF_BACKBONES)
+    is_sure = estimate.is_sure and not (recipe.channels == 3 and option.scaling in _OF_BACKBONES)
     if option != present or recipe.confidence == "guessed":
         given = settings.model_dump(exclude_none=True, include={"color", "invert"})
-        recipe = option.applied(recipe).model_copy(update=given | {"origin": verdict.origin})
+        recipe = option.applied(recipe).model_copy(update=given | {"origin": estimate.origin})
     return recipe.model_copy(update={"confidence": "sure" if is_sure else "likely"})
 
 

@@ -23,7 +23,7 @@ _LEAST_CHANCE = 1e-38
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ScaleEstimate:
     option: RecipeOption | None
     """None when the evidence is not clear."""
     origin: str
@@ -33,7 +33,7 @@ class Verdict:
 
 def by_batch_norm(
     meter: Meter, recipe: Recipe, options: list[RecipeOption], present: RecipeOption, sets: Pictures
-) -> Verdict:
+) -> ScaleEstimate:
     """A batch norm remembers the mean and the variance of what it was fed."""
     norm = meter.batch_norm
     assert norm is not None
@@ -56,10 +56,12 @@ def by_batch_norm(
     near = [each for each, fit in zip(options, fits, strict=True) if fit <= best * _CLEARLY_FARTHER + _NOISE]
     names = " and ".join(each.scaling for each in near)
     if best > _PLAUSIBLE:
-        return Verdict(None, BY_BATCH_NORM, "No usual scale fits what its first batch norm saw in training.")
+        return ScaleEstimate(
+            None, BY_BATCH_NORM, "No usual scale fits what its first batch norm saw in training."
+        )
     if len(near) > 1:
         reason = f"What its first batch norm saw in training fits {names} about equally."
-        return Verdict(None if present in near else near[0], BY_BATCH_NORM, reason)
+        return ScaleEstimate(None if present in near else near[0], BY_BATCH_NORM, reason)
     runner_up = sorted(fits)[1]
     reason = (
         f"What its first batch norm saw in training fits {names} "
@@ -67,7 +69,9 @@ def by_batch_norm(
     )
     if not recipe.invert and distance(near[0], sets["light drawings"]) == best:
         reason += " It learned from light on dark, so for dark on light set `image: {invert: true}`."
-    return Verdict(near[0], BY_BATCH_NORM, reason, is_sure=best < _CLOSE and runner_up > 2 * best + _NOISE)
+    return ScaleEstimate(
+        near[0], BY_BATCH_NORM, reason, is_sure=best < _CLOSE and runner_up > 2 * best + _NOISE
+    )
 
 
 def by_scores(
@@ -77,13 +81,13 @@ def by_scores(
     present: RecipeOption,
     sets: Pictures,
     output: str,
-) -> Verdict | None:
+) -> ScaleEstimate | None:
     """Pixels that are too small give every picture the same scores, and too large ones saturate them."""
     named = {each.scaling: each for each in options}
 
     def logits(trying: Recipe, pictures: list[np.ndarray]) -> np.ndarray:
         chances = np.array([meter.outputs(each, trying)[output] for each in pictures], np.float64)
-        if meter.last_step(output) == "sigmoid":
+        if meter.last_op(output) == "sigmoid":
             chances = np.stack([chances, 1 - chances], axis=-1)
         logs = np.log(np.maximum(chances, _LEAST_CHANCE))
         return np.asarray(logs - logs.mean(axis=-1, keepdims=True))
@@ -100,15 +104,15 @@ def by_scores(
             reason = (
                 f"It tells photos apart at 0..255, and gives them all the same scores at {present.scaling}."
             )
-            return Verdict(named["0..255"], BY_SCORES, reason)
+            return ScaleEstimate(named["0..255"], BY_SCORES, reason)
     if _is_saturated(at_present) and present.settings["scale"] == "0..255":
         at_small = logits(small, photos)
         if _spread(at_small) > 2 * _SEEING and not _is_saturated(at_small):
             reason = f"It tells photos apart at 0..1, and its scores are only 0 or 1 at {present.scaling}."
-            return Verdict(named["0..1"], BY_SCORES, reason)
-    is_classifier = meter.last_step(output) == "softmax" and set(at_present.shape[1:-1]) <= {1}
+            return ScaleEstimate(named["0..1"], BY_SCORES, reason)
+    is_classifier = meter.last_op(output) == "softmax" and set(at_present.shape[1:-1]) <= {1}
     if _is_saturated(at_present):
-        return Verdict(
+        return ScaleEstimate(
             None,
             BY_SCORES,
             "Its scores on sample photos are only 0 or 1, which is a sign of too large a scale.",
@@ -124,10 +128,10 @@ def by_scores(
         own = logits(centred, sets[name])
         is_at_home &= 2 < _size(own) < 16 and _spread(own) > least * _spread(logits(shifted, sets[name]))
     if is_at_home:
-        return Verdict(
+        return ScaleEstimate(
             named["-1..1"], BY_SCORES, "It treats negative pixels as if it had met them in training."
         )
-    return Verdict(None, BY_SCORES, "Its scores on sample pictures fit that, but don't rule out -1..1.")
+    return ScaleEstimate(None, BY_SCORES, "Its scores on sample pictures fit that, but don't rule out -1..1.")
 
 
 def _spread(logits: np.ndarray) -> float:

@@ -8,22 +8,22 @@ from deployments.contract.tensors import pad_rows
 from deployments.images.feeds import with_constants
 from deployments.images.scale import to_input
 from deployments.outputs import dequantized, row_of
-from deployments.prepare.formats.base import Facts, OpenModel
-from deployments.prepare.samples import sample_others
+from deployments.prepare.formats.base import ModelFacts, OpenModel
+from deployments.prepare.samples import sample_extra_inputs
 
 
 class Meter:
-    def __init__(self, model: OpenModel, facts: Facts, endpoint: Endpoint) -> None:
+    def __init__(self, model: OpenModel, facts: ModelFacts, endpoint: Endpoint) -> None:
         assert endpoint.recipe is not None
         self._model = model
         self._endpoint = endpoint
-        self.last_step = facts.last_step
+        self.last_op = facts.last_op
         norm = facts.first_batch_norm(endpoint.recipe.input)
         # One that was never trained still has the numbers that it started with.
         self.batch_norm = norm if norm and (norm.mean.any() or np.ptp(norm.variance)) else None
 
     def inputs(self, pixels: np.ndarray, recipe: Recipe) -> Tensors:
-        inputs = {recipe.input: to_input(pixels[None], recipe)} | sample_others(0, self._endpoint)
+        inputs = {recipe.input: to_input(pixels[None], recipe)} | sample_extra_inputs(0, self._endpoint)
         fixed = self._endpoint.signature.fixed_rows
         return with_constants(pad_rows(inputs, fixed) if fixed else inputs, self._endpoint)
 

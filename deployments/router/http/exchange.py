@@ -11,7 +11,7 @@ from deployments.contract.access import presented_key
 from deployments.contract.errors import TagserveError
 from deployments.contract.limits import Limits
 from deployments.dispatch.admission import Intake, Receipt
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.router.core import Core
 
 Value = TypeVar("Value")
@@ -43,7 +43,7 @@ async def read_body(http: Request, receipt: Receipt) -> bytes:
     if encoding != "identity":
         receipt.clear()
         chunks = await _inflated(chunks, receipt)
-    return await sized(len(chunks) * 2**14, b"".join, chunks)
+    return await offload_if_large(len(chunks) * 2**14, b"".join, chunks)
 
 
 async def read_small_body(http: Request) -> bytes:

@@ -12,7 +12,7 @@ from deployments.contract.access import presented_key
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import host_and_port
 from deployments.contract.protos import Message
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.machine.sockets import bind
 from deployments.monitoring.trace import GONE
 from deployments.router.core import Core
@@ -136,10 +136,10 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
             call = Call(
                 _key(metadata), max(left, 1e-6) if left is not None and left < 1e8 else None, len(data)
             )
-            request = await sized(len(data), protos.parse, method.takes, data)
+            request = await offload_if_large(len(data), protos.parse, method.takes, data)
             reply = await method.answer(request, call)
             size = reply_size(trace.result) if trace.result else 0
-            return await sized(size, _serialized, method, reply, request)
+            return await offload_if_large(size, _serialized, method, reply, request)
         except asyncio.CancelledError:
             trace.outcome = GONE
             raise

@@ -18,7 +18,7 @@ from deployments.codecs.json_writer import to_json
 from deployments.contract.errors import HTTP_STATUS, TagserveError
 from deployments.contract.request import Request
 from deployments.dispatch.admission import Receipt
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.dispatch.parameters import parse_options
 from deployments.machine.sockets import BACKLOG, tls_context
 from deployments.monitoring.trace import GONE, Trace
@@ -208,7 +208,7 @@ class Connection:
     async def _answer(self, number: int, request: Request, trace: Trace) -> None:
         try:
             result = await self._core.dispatcher.dispatch(request)
-            self._reply(number, 200, await sized(reply_size(result), write_result, result))
+            self._reply(number, 200, await offload_if_large(reply_size(result), write_result, result))
             with suppress(OSError):  # until then, the reply still takes its memory
                 if trace.claim:
                     await asyncio.wait_for(self._writer.drain(), self._core.options.idle_timeout)

@@ -41,7 +41,7 @@ def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
         if not tensors[name].size:
             raise TagserveError("bad_tensor", f"{name!r} is empty. Send at least one image.")
         request.images, request.tensors = [_image(data) for data in tensors[name].flat], None
-        request.others = {other: array for other, array in tensors.items() if other != name}
+        request.extra_inputs = {other: array for other, array in tensors.items() if other != name}
     elif has_strings and recipe and recipe.feed == "base64":
         request.tensors = tensors | {name: np.vectorize(_web_safe, [object])(tensors[name])}
     else:
@@ -49,7 +49,7 @@ def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
 
 
 def reply_size(result: Result) -> int:
-    """A measure of the work to write it, for `sized`."""
+    """A measure of the work to write it, for `offload_if_large`."""
     return result.size // 4 + 128 * len(result.predictions)
 
 

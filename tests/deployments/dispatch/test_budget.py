@@ -8,7 +8,7 @@ import pytest
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
-from deployments.contract.request import Answer, Needs
+from deployments.contract.request import ItemResult, MemoryRequest
 from deployments.dispatch import lane
 from deployments.dispatch.budget import Budget
 from deployments.dispatch.reply_memory import ReplyMemory
@@ -31,7 +31,7 @@ def test_models_take_turns_and_a_small_claim_waits_for_nobody():
 
 
 async def needing(stage, size, least):
-    stage.calls.pop(0)[1].set_result([Needs(size * MB, least * MB, "An image of 1x2")])
+    stage.calls.pop(0)[1].set_result([MemoryRequest(size * MB, least * MB, "An image of 1x2")])
     await stage.settle()
 
 
@@ -66,7 +66,7 @@ async def test_a_reply_that_outgrows_the_limit_is_refused_and_leaves_its_memory_
     async def answered_with(megabytes):
         task = await stage.ask(b"x")
         outputs = {"y": np.zeros(megabytes * MB, np.uint8)}
-        stage.calls.pop(0)[1].set_result([Answer([{"outputs": outputs}], 0, 0, 1)])
+        stage.calls.pop(0)[1].set_result([ItemResult([{"outputs": outputs}], 0, 0, 1)])
         return await asyncio.wait_for(task, 5)
 
     with pytest.raises(TagserveError, match="The reply would take"):

@@ -7,14 +7,14 @@ import pytest
 
 from deployments.contract.request import Request
 from deployments.contract.table import Cpu, ModelEntry, Table
-from deployments.dispatch.cpu_slots import CpuScheduler
+from deployments.dispatch.cpu_slots import CpuSlots
 from tests.deployments.dispatch.test_lane import Stage, in_a_loop
 
 CPU = Cpu("node", 2)
 
 
 def crowded():
-    scheduler, woken = CpuScheduler(), []
+    scheduler, woken = CpuSlots(), []
     lanes = [lambda number=number: woken.append(number) for number in range(6)]
     assert [scheduler.wait_for(lane, CPU, 0.1, 0, 60) for lane in lanes[:3]] == [0, 0, 0]
     return scheduler, lanes, woken

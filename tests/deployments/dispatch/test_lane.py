@@ -8,7 +8,7 @@ import pytest
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.options import ServerOptions
-from deployments.contract.request import Answer, Request
+from deployments.contract.request import ItemResult, Request
 from deployments.contract.signature import Signature
 from deployments.contract.table import ModelEntry, Route, Table
 from deployments.dispatch.dispatcher import Dispatcher
@@ -44,7 +44,7 @@ class Stage:
         """Answers the oldest call with its own payloads, or fails it."""
         payloads, future, _ = self.calls.pop(0)
         future.set_exception(error) if error else future.set_result(
-            [Answer([{"echo": each}], 0, self.row_seconds, 1) for each in payloads]
+            [ItemResult([{"echo": each}], 0, self.row_seconds, 1) for each in payloads]
         )
         await self.settle()
 

@@ -13,7 +13,7 @@ import pytest
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest, Readout, Recipe
-from deployments.contract.request import Answer, Item
+from deployments.contract.request import Item, ItemResult
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.engines.base import Executor
 from deployments.model.runner import Feed, Runner
@@ -103,7 +103,7 @@ def test_each_item_gets_its_own_answer_or_its_own_error(seed):
         feeds = [runner.decode(item) for item in items]
         ran = iter(runner.run([feed for feed in feeds if isinstance(feed, Feed)]))
         outcomes = [next(ran) if isinstance(feed, Feed) else feed for feed in feeds]
-        assert [each.predictions if isinstance(each, Answer) else None for each in outcomes] == expected
+        assert [each.predictions if isinstance(each, ItemResult) else None for each in outcomes] == expected
 
 
 def test_hooks_that_reuse_one_object_mix_nobody_up_on_many_threads():

@@ -209,7 +209,10 @@ def test_a_page_is_read_in_order_even_when_it_is_askew_or_tiled(ask):
 def test_a_request_s_threshold_reaches_the_first_model(ask):
     page, _ = pipelines.draw_page(3)
     for tag in ("lines", "page"):
-        assert [len(ask(tag, page, others={"threshold": least})["boxes"]) for least in (0.5, 1.1)] == [3, 0]
+        assert [len(ask(tag, page, extra_inputs={"threshold": least})["boxes"]) for least in (0.5, 1.1)] == [
+            3,
+            0,
+        ]
 
 
 def test_tiles_give_each_thing_once_wherever_the_seams_fall(ask):

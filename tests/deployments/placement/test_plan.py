@@ -85,8 +85,8 @@ def test_on_a_joined_cluster_models_ask_only_for_their_share_and_grow_onto_other
         six = plan([wanted(hardware, tag, 6) for tag in "abcdef"], hardware, 6)
         facts = {(gpus_to_ask_of_ray(each, hardware), each.max_replicas, each.per_node) for each in six}
         assert facts == {(0.13, 4, hardware.cards_per_node)}
-    assert placed(JOINED, replicas={"min": 4}).leaves_siblings
-    assert not placed(JOINED, replicas={"min": 8}, gpu=0.5).leaves_siblings
+    assert placed(JOINED, replicas={"min": 4}).may_change_card
+    assert not placed(JOINED, replicas={"min": 8}, gpu=0.5).may_change_card
 
 
 def random_shares(chance):

@@ -17,7 +17,7 @@ RGB = pixels(5, 10, 12)
 GRAY = np.asarray(Image.fromarray(RGB).convert("L"))
 
 
-@pytest.mark.parametrize("trial", [False, True], ids=["scaled in the graph", "scaled by numpy"])
+@pytest.mark.parametrize("select", [False, True], ids=["scaled in the graph", "scaled by numpy"])
 @pytest.mark.parametrize(
     ("shape", "settings", "expected"),
     [
@@ -35,8 +35,8 @@ GRAY = np.asarray(Image.fromarray(RGB).convert("L"))
         ([None, None, None, 3], "scale: 0..255", RGB),
     ],
 )
-def test_any_image_shaped_input_takes_an_encoded_image(tmp_path, trial, shape, settings, expected):
-    loaded = Loaded(models.echo(tmp_path, shape, f"image: {{{settings}}}"), trial)
+def test_any_image_shaped_input_takes_an_encoded_image(tmp_path, select, shape, settings, expected):
+    loaded = Loaded(models.echo(tmp_path, shape, f"image: {{{settings}}}"), select)
     assert loaded.executor.takes_pixels("serving_default") == (shape[0] is None)
     np.testing.assert_allclose(loaded.raw(encoded(RGB)), expected, atol=1e-5)
     assert not loaded.warnings

@@ -9,15 +9,15 @@ from deployments.router.protocols.open_inference.statistics import statistics
 from tests.support.echo import Echo
 
 
-def test_the_routers_figures_are_summed():
+def test_the_routers_metrics_are_summed():
     echo = Echo()
     for data in ([1], []):
         tensor = {"name": "x", "datatype": "INT8", "shape": [1], "data": data}
         echo.post("/v2/models/int8/infer", json.dumps({"inputs": [tensor]}).encode())
 
     def asked(*routers):
-        figures = AsyncMock(return_value=dict.fromkeys(routers, echo.core.monitor.tally.figures))
-        core = replace(echo.core, supervisor=AsyncMock(figures=figures))
+        metrics = AsyncMock(return_value=dict.fromkeys(routers, echo.core.monitor.recorder.metrics))
+        core = replace(echo.core, supervisor=AsyncMock(metrics=metrics))
         (model,) = echo.run(statistics(core, Request("int8")))["model_stats"]
         return model
 

@@ -18,7 +18,7 @@ def source(name):
 def decision(disk, ready="", loading="", failed="", labels=None, before=None, **policy):
     names = {source(name).revision: name for name in f"{disk} {ready} {loading} {failed}".split()}
     known = [
-        Known(source(name).revision, source(name).version, proven=group is ready, failed=group is failed)
+        Known(source(name).revision, source(name).version, admitted=group is ready, failed=group is failed)
         for group in (ready, loading, failed)
         for name in group.split()
     ]
@@ -87,12 +87,12 @@ def test_no_version_takes_traffic_before_it_is_meant_to(situation, traffic, shad
 def test_a_label_moves_only_when_its_new_version_is_ready():
     def stable(**states):
         sources = TagSources({n: source(str(n)) for n in (1, 2, 3)}, VersionSettings(labels={"stable": 2}))
-        known = [Known(source(str(n)).revision, n, proven=n != 2) for n in (1, 3)]
+        known = [Known(source(str(n)).revision, n, admitted=n != 2) for n in (1, 3)]
         result = decide(sources, [*known, Known(source("2").revision, 2, **states)], {"stable": 1})
         return result.version_labels["stable"], sorted(result.routes)
 
     assert stable() == stable(failed=True) == (1, [1, 3])
-    assert stable(proven=True) == (2, [2, 3])
+    assert stable(admitted=True) == (2, [2, 3])
 
 
 def test_a_canary_gets_its_part_of_every_stretch_of_requests():

@@ -35,19 +35,19 @@ def test_idle_models_load_in_turns_and_those_that_callers_want_go_first():
         for number in range(60):
             world.put(f"m{number:02}", 1, replicas={"min": 0})
 
-        def proven():
+        def admitted():
             assert sum(each.state == "loading" for each in world.rollout.records.loaded) <= 4
             return [tag for tag, entry in entries(world).items() if entry.routes]
 
         await until(world, lambda: any(entry.state == "idle" for entry in entries(world).values()))
         idle = next(tag for tag, entry in entries(world).items() if entry.state == "idle")
         last = max(tag for tag, entry in entries(world).items() if "turn to load" in (entry.reason or ""))
-        before, world.busy_tags = len(proven()), {idle}
-        figures = {("requests", (*labels_of(last, None), ("outcome", "not_ready"))): [1]}
-        world.rollout.hear(RouterReport("other", 10**6, figures=figures))
-        await until(world, lambda: last in proven() and entries(world)[idle].state == "ready")
-        assert len(proven()) < before + 12 < 40
-        await until(world, lambda: len(proven()) == 60)
+        before, world.busy_tags = len(admitted()), {idle}
+        metrics = {("requests", (*labels_of(last, None), ("outcome", "not_ready"))): [1]}
+        world.rollout.record_report(RouterReport("other", 10**6, metrics=metrics))
+        await until(world, lambda: last in admitted() and entries(world)[idle].state == "ready")
+        assert len(admitted()) < before + 12 < 40
+        await until(world, lambda: len(admitted()) == 60)
 
     asyncio.run(run())
 

@@ -169,14 +169,14 @@ class World:
             for tag, entry in self.router.models.items()
             for route in entry.routes.values()
         }
-        self.rollout.hear(RouterReport("router", self.router.number, self.in_use(), idle))
+        self.rollout.record_report(RouterReport("router", self.router.number, self.in_use(), idle))
 
     async def tick(self):
         self.now += 0.5
         wanted = {tag: TagSources(dict(each), VersionSettings()) for tag, each in self.folder.items()}
         try:
             await asyncio.sleep(0)
-            await self.rollout.step(wanted, None)
+            await self.rollout.reconcile(wanted, None)
             await asyncio.sleep(0)
             assert {name for name, _ in self.preparing} <= self.rollout.records.revisions.keys()
         except Killed:

@@ -11,14 +11,14 @@ from types import ModuleType
 
 from deployments.contract.settings import Settings
 from deployments.engines.tensorflow import TensorFlowEngine
-from deployments.prepare.formats.base import Converted, FolderLayout, Format, OpenModel
+from deployments.prepare.formats.base import Converted, FolderLayout, ModelFormat, OpenModel
 
 ENDS = ("graph.inputs", "graph.outputs")
 """The settings that make a signature of a graph's nodes."""
 
 
 @dataclass(eq=False)
-class GraphFormat(Format):
+class GraphFormat(ModelFormat):
     name: str
     """Also its folder, whose `conversion` module imports TensorFlow."""
     head: bytes

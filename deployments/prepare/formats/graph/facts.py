@@ -11,7 +11,7 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.signature import Signature, Tensors
 from deployments.engines.tensorflow.session import Session, tf
 from deployments.prepare.formats.base import BatchNorm
-from deployments.prepare.formats.flow import FlowFacts, Step
+from deployments.prepare.formats.flow import FlowFacts, Op
 from deployments.prepare.formats.graph.edits import optimized
 from deployments.prepare.formats.graph.view import (
     CTC_DECODERS,
@@ -46,7 +46,7 @@ class GraphFacts(FlowFacts):
         if self._inlined:
             self._view = GraphView(optimized(meta_graph.graph_def, ends + starts, "function"))
         self._nodes = self._view.upstream(ends, starts)
-        super().__init__(_steps(self._nodes, self._view), signature)
+        super().__init__(_ops(self._nodes, self._view), signature)
         self._decoder = next((node for node in self._nodes if node.op in CTC_DECODERS), None)
         ops = {node.op for node in self._view.with_functions(self._nodes)}
 
@@ -144,12 +144,12 @@ class GraphFacts(FlowFacts):
         return f"{scope}/"
 
 
-def _steps(nodes: list[Any], view: GraphView) -> Iterator[Step]:
+def _ops(nodes: list[Any], view: GraphView) -> Iterator[Op]:
     for node in nodes:
         inputs = list(map(tensor_name, data_inputs(node)))
         if node.op == "IdentityN":
-            yield from (Step("Identity", [each], [f"{node.name}:{at}"]) for at, each in enumerate(inputs))
+            yield from (Op("Identity", [each], [f"{node.name}:{at}"]) for at, each in enumerate(inputs))
             continue
         read = (each for reader in view.consumers[node.name] for each in data_inputs(reader))
         outputs = {f"{node.name}:0", *(tensor_name(each) for each in read if node_name(each) == node.name)}
-        yield Step(node.op, inputs, sorted(outputs))
+        yield Op(node.op, inputs, sorted(outputs))

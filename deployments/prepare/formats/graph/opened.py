@@ -11,7 +11,7 @@ from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Constant, Signature, Tensors, TensorSpec
 from deployments.engines.tensorflow import FOLDED
 from deployments.engines.tensorflow.session import Session, read_meta_graph, tf
-from deployments.prepare.formats.base import Facts, OpenModel
+from deployments.prepare.formats.base import ModelFacts, OpenModel
 from deployments.prepare.formats.graph.edits import DENSE_SUFFIX
 from deployments.prepare.formats.graph.facts import GraphFacts
 from deployments.prepare.formats.graph.folding import fold
@@ -30,7 +30,7 @@ class OpenGraph(OpenModel):
     def run(self, signature: Signature, inputs: Tensors) -> Tensors:
         return self._session.run(signature, inputs)
 
-    def facts(self, signature: Signature) -> Facts:
+    def facts(self, signature: Signature) -> ModelFacts:
         return GraphFacts(self._session, self._meta_graph, signature)
 
     def optimize(self, manifest: Manifest, probes: list[Probe]) -> None:

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from deployments.contract.settings import Settings
 from deployments.engines.onnx_runtime import OnnxRuntimeEngine
-from deployments.prepare.formats.base import Converted, Format, OpenModel, only
+from deployments.prepare.formats.base import Converted, ModelFormat, OpenModel, only
 
 # Its version and any empty or numeric fields; then a text, such as the name of what made it, or its graph.
 _HEAD = re.compile(
@@ -15,7 +15,7 @@ _HEAD = re.compile(
 )
 
 
-class OnnxFormat(Format):
+class OnnxFormat(ModelFormat):
     name = "onnx"
     reference_engine = OnnxRuntimeEngine.name
     parts = r".*[._]data|.*\.bin"

@@ -12,8 +12,8 @@ from deployments.contract.errors import LoadError
 from deployments.contract.signature import Signature, Tensors, TensorSpec
 from deployments.engines.onnx_runtime import ONNX_FILE, OnnxExecutor
 from deployments.machine.libraries import first_line
-from deployments.prepare.formats.base import BatchNorm, Converted, Facts, OpenModel, damaged
-from deployments.prepare.formats.flow import FlowFacts, Step
+from deployments.prepare.formats.base import BatchNorm, Converted, ModelFacts, OpenModel, damaged
+from deployments.prepare.formats.flow import FlowFacts, Op
 
 _RENAMED_TYPES = {"float": "float32", "double": "float64"}
 # Where Ultralytics and RapidOCR put them in a file's metadata.
@@ -66,7 +66,7 @@ class OpenOnnx(OpenModel):
     def run(self, signature: Signature, inputs: Tensors) -> Tensors:
         return self._executor.run("", inputs)
 
-    def facts(self, signature: Signature) -> Facts:
+    def facts(self, signature: Signature) -> ModelFacts:
         return _OnnxFacts(onnx.load(self._path), signature)
 
 
@@ -87,7 +87,7 @@ def _specs(ports: list[Any]) -> dict[str, TensorSpec]:
 class _OnnxFacts(FlowFacts):
     def __init__(self, model: Any, signature: Signature) -> None:
         nodes = model.graph.node
-        super().__init__((Step(node.op_type, node.input, node.output) for node in nodes), signature)
+        super().__init__((Op(node.op_type, node.input, node.output) for node in nodes), signature)
         ops = {node.op_type for node in nodes}
         self._model = model
         self._executors: dict[str, OnnxExecutor] = {}

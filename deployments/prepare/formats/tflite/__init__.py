@@ -5,10 +5,10 @@ from types import ModuleType
 
 from deployments.contract.settings import Settings
 from deployments.engines.litert import LiteRtEngine
-from deployments.prepare.formats.base import Converted, Format, OpenModel, only
+from deployments.prepare.formats.base import Converted, ModelFormat, OpenModel, only
 
 
-class TfliteFormat(Format):
+class TfliteFormat(ModelFormat):
     name = "tflite"
     reference_engine = LiteRtEngine.name
 

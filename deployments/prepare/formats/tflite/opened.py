@@ -12,8 +12,8 @@ from deployments.contract.errors import LoadError, listing
 from deployments.contract.signature import Signature, Tensors, TensorSpec
 from deployments.engines.litert import TFLITE_FILE, invoke, new_interpreter
 from deployments.machine.libraries import first_line
-from deployments.prepare.formats.base import Converted, Facts, OpenModel, damaged
-from deployments.prepare.formats.flow import FlowFacts, Step
+from deployments.prepare.formats.base import Converted, ModelFacts, OpenModel, damaged
+from deployments.prepare.formats.flow import FlowFacts, Op
 from deployments.prepare.formats.tflite.metadata import read_metadata
 
 _OPS = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -28,7 +28,7 @@ def convert(path: Path, out: Path) -> Converted:
     data = path.read_bytes()
     try:
         model = schema.ModelT.InitFromPackedBuf(data)
-        ops = {step.op for step in _steps(model)}
+        used = {op.name for op in _ops(model)}
         packed = [
             model.buffers[each.buffer].data
             for each in model.metadata or ()
@@ -36,7 +36,7 @@ def convert(path: Path, out: Path) -> Converted:
         ]
     except Exception as error:  # a flatbuffer is read unchecked, so damage shows as any error
         raise damaged(path, error) from None
-    if foreign := sorted(ops - {*_OPS.values(), *_ACTIVATIONS.values(), _DETECTION_OP}):
+    if foreign := sorted(used - {*_OPS.values(), *_ACTIVATIONS.values(), _DETECTION_OP}):
         raise LoadError(
             f"{path.name} needs the operators {listing(foreign, 5)}, which LiteRT lacks. Serve the file "
             "that it was converted from, or one that was made for a CPU with only built-in operators."
@@ -63,8 +63,8 @@ class OpenTflite(OpenModel):
             message = f"LiteRT can't load the model: {first_line(error)}"
             raise LoadError(f"{message} If the file is whole, convert it again.") from None
         model = schema.ModelT.InitFromPackedBuf(self._data)
-        self._steps, self._names = list(_steps(model)), _tensor_names(model)
-        public = _public_names(model, self._steps, self._names)
+        self._ops, self._names = list(_ops(model)), _tensor_names(model)
+        public = _public_names(model, self._ops, self._names)
         inputs, outputs = (
             {public[port["index"]]: _spec(port, self._names[port["index"]]) for port in ports}
             for ports in (interpreter.get_input_details(), interpreter.get_output_details())
@@ -78,18 +78,18 @@ class OpenTflite(OpenModel):
         self._interpreter = interpreter
         return outputs
 
-    def facts(self, signature: Signature) -> Facts:
-        return _TfliteFacts(self._steps, signature, self._data, self._names)
+    def facts(self, signature: Signature) -> ModelFacts:
+        return _TfliteFacts(self._ops, signature, self._data, self._names)
 
 
 class _TfliteFacts(FlowFacts):
-    def __init__(self, steps: list[Step], signature: Signature, data: bytes, names: list[str]) -> None:
-        super().__init__(steps, signature)
+    def __init__(self, ops: list[Op], signature: Signature, data: bytes, names: list[str]) -> None:
+        super().__init__(ops, signature)
         self._data, self._names = data, names
-        ops = {step.op for step in steps}
-        self.has_state = "ASSIGN_VARIABLE" in ops
-        self.is_quantized = "QUANTIZE" in ops or any(spec.quantization for spec in signature.inputs.values())
-        self.classes_skip_background = _DETECTION_OP in ops
+        used = {op.name for op in ops}
+        self.has_state = "ASSIGN_VARIABLE" in used
+        self.is_quantized = "QUANTIZE" in used or any(spec.quantization for spec in signature.inputs.values())
+        self.classes_skip_background = _DETECTION_OP in used
 
     def fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:
         invoke(self._interpreter, self._signature, inputs)
@@ -111,7 +111,7 @@ def _tensor_names(model: Any) -> list[str]:
     return list(names)
 
 
-def _steps(model: Any) -> Iterator[Step]:
+def _ops(model: Any) -> Iterator[Op]:
     names = _tensor_names(model)
     for operator in model.subgraphs[0].operators or ():
         code = model.operatorCodes[operator.opcodeIndex]
@@ -121,17 +121,17 @@ def _steps(model: Any) -> Iterator[Step]:
             [names[at] for at in side if at >= 0] for side in (operator.inputs, operator.outputs)
         )
         activation = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
-        yield Step(_ACTIVATIONS[activation] if activation else op, inputs, outputs)
+        yield Op(_ACTIVATIONS[activation] if activation else op, inputs, outputs)
 
 
-def _public_names(model: Any, steps: list[Step], names: list[str]) -> list[str]:
+def _public_names(model: Any, ops: list[Op], names: list[str]) -> list[str]:
     """Each tensor's, as the model's signature or its detection operator has it."""
     public = list(names)
     for signature in [each for each in model.signatureDefs or () if each.subgraphIndex == 0][:1]:
         for port in (*(signature.inputs or ()), *(signature.outputs or ())):
             public[port.tensorIndex] = port.name.decode()
-    for step in (step for step in steps if step.op == _DETECTION_OP):
-        for tensor, name in zip(step.outputs, _DETECTION_OUTPUTS, strict=True):
+    for op in (op for op in ops if op.name == _DETECTION_OP):
+        for tensor, name in zip(op.outputs, _DETECTION_OUTPUTS, strict=True):
             public[names.index(tensor)] = name
     return public
 

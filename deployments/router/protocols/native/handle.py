@@ -35,9 +35,18 @@ class HandleApi:
     ) -> Prediction:
         """Takes encoded bytes, a PIL image or uint8 RGB pixels."""
         with self._traced("predict"):
-            image, others = as_image(image), _others(inputs, threshold)
+            image, extra_inputs = as_image(image), _extra_inputs(inputs, threshold)
             request = Request(
-                tag, [image], None, version, version_label, signature, top_k, raw, timeout, others=others
+                tag,
+                [image],
+                None,
+                version,
+                version_label,
+                signature,
+                top_k,
+                raw,
+                timeout,
+                extra_inputs=extra_inputs,
             )
             result = await self._core.dispatcher.dispatch(request)
             if isinstance(result.predictions[0], TagserveError):
@@ -62,9 +71,18 @@ class HandleApi:
         with self._traced("predict_many"):
             if isinstance(images, bytes | str):
                 raise TagserveError("bad_request", "predict_many takes a list. For one image, call predict.")
-            images, others = [as_image(image) for image in images], _others(inputs, threshold)
+            images, extra_inputs = [as_image(image) for image in images], _extra_inputs(inputs, threshold)
             request = Request(
-                tag, images, None, version, version_label, signature, top_k, raw, timeout, others=others
+                tag,
+                images,
+                None,
+                version,
+                version_label,
+                signature,
+                top_k,
+                raw,
+                timeout,
+                extra_inputs=extra_inputs,
             )
             return _plain(await self._core.dispatcher.dispatch(request))
 
@@ -107,5 +125,5 @@ def _plain(result: Result) -> list[Prediction]:
     ]
 
 
-def _others(inputs: dict[str, Any] | None, threshold: float | None) -> dict[str, Any]:
+def _extra_inputs(inputs: dict[str, Any] | None, threshold: float | None) -> dict[str, Any]:
     return (inputs or {}) | ({} if threshold is None else {"threshold": threshold})

@@ -13,7 +13,7 @@ from deployments.contract.describe import describe_model
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.request import Request, Result
 from deployments.contract.table import ModelEntry
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.dispatch.parameters import parse_options
 from deployments.dispatch.resolve import find_model
 from deployments.monitoring.metrics import exposition
@@ -70,7 +70,7 @@ class NativeApi:
         with self._dispatcher.receive(tag) as receipt:
             data = await read_body(http, receipt)
             content_type = http.headers.get("content-type", "")
-            body = await sized(
+            body = await offload_if_large(
                 _work(data, content_type), parse_body, data, content_type, self._dispatcher.limits
             )
             given = body.options | dict(http.query_params) if http.scope["query_string"] else body.options
@@ -81,7 +81,9 @@ class NativeApi:
             request.as_json = form == "json"
             request.raw |= not request.as_json
             result = await while_connected(http, self._dispatcher.dispatch(request))
-        return Response(await sized(reply_size(result), _written, result, form), media_type=_FORMATS[form])
+        return Response(
+            await offload_if_large(reply_size(result), _written, result, form), media_type=_FORMATS[form]
+        )
 
     async def _models(self) -> Response:
         table = self._dispatcher.table
@@ -93,7 +95,7 @@ class NativeApi:
 
     async def _described(self, models: dict[str, ModelEntry]) -> list[dict[str, Any]]:
         has_shadow = any(entry.shadow is not None for entry in models.values())
-        routers = await self._core.supervisor.figures() if has_shadow else {}
+        routers = await self._core.supervisor.metrics() if has_shadow else {}
         return [describe_model(tag, entry, routers.values()) for tag, entry in models.items()]
 
     async def _alive(self) -> Response:
@@ -108,7 +110,7 @@ class NativeApi:
 
     async def _metrics(self) -> Response:
         text = await asyncio.to_thread(
-            exposition, await self._core.supervisor.figures(), self._dispatcher.table
+            exposition, await self._core.supervisor.metrics(), self._dispatcher.table
         )
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from deployments.codecs.json_writer import array_json, list_json, to_json
 from deployments.contract.errors import TagserveError
-from deployments.contract.request import Prediction, Result
+from deployments.contract.request import PredictionOrError, Result
 
 
 def write_result(result: Result) -> bytes:
@@ -16,7 +16,7 @@ def write_result(result: Result) -> bytes:
     return to_json(result.about | {"predictions": list_json(map(_plain, result.predictions))})
 
 
-def _plain(prediction: Prediction | TagserveError) -> dict[str, Any]:
+def _plain(prediction: PredictionOrError) -> dict[str, Any]:
     if isinstance(prediction, TagserveError):
         return prediction.to_dict()
     outputs = prediction.get("outputs")

@@ -10,11 +10,11 @@ from deployments.contract.model_config import Change
 from deployments.contract.protos import Message
 from deployments.contract.protos import open_inference as messages
 from deployments.contract.request import Request, Result
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.router.core import Core
 from deployments.router.listeners.grpc import Call, Method
 from deployments.router.protocols.open_inference import service
-from deployments.router.protocols.open_inference.service import Input, Output, parameter
+from deployments.router.protocols.open_inference.service import Input, RequestedOutput, parameter
 from deployments.router.protocols.open_inference.statistics import statistics
 from deployments.router.protocols.open_inference.tensors import datatype_of, from_bytes, to_bytes
 from deployments.router.protocols.tensors import reply_size
@@ -48,16 +48,16 @@ class OpenInferenceGrpc:
         self.methods = {f"/inference.GRPCInferenceService/{name}": each for name, each in methods.items()}
 
     async def _live(self, message: Message, call: Call) -> Message:
-        return messages.Verdict(holds=True)
+        return messages.ReadyResponse(ready=True)
 
     async def _ready(self, message: Message, call: Call) -> Message:
-        return messages.Verdict(holds=self._dispatcher.table.ready)
+        return messages.ReadyResponse(ready=self._dispatcher.table.ready)
 
     async def _server_metadata(self, message: Message, call: Call) -> Message:
         return messages.ServerMetadata(**service.server_metadata())
 
     async def _model_ready(self, message: Message, call: Call) -> Message:
-        return messages.Verdict(holds=service.is_ready(self._dispatcher, _about(message)))
+        return messages.ReadyResponse(ready=service.is_ready(self._dispatcher, _about(message)))
 
     async def _model_metadata(self, message: Message, call: Call) -> Message:
         return messages.ModelMetadata(**service.model_metadata(self._dispatcher, _about(message)))
@@ -74,11 +74,11 @@ class OpenInferenceGrpc:
             request = service.request_for(
                 message.model_name, message.model_version, _parameters(message), call.timeout
             )
-            outputs = await sized(len(message.outputs) * 256, _outputs, message)
+            outputs = await offload_if_large(len(message.outputs) * 256, _outputs, message)
             result = await service.infer(
                 self._dispatcher, request, lambda _: _inputs(message), outputs, call.size
             )
-        return await sized(reply_size(result), _reply, result, outputs, message.id)
+        return await offload_if_large(reply_size(result), _reply, result, outputs, message.id)
 
     async def _index(self, message: Message, call: Call) -> Message:
         return messages.IndexResponse(models=service.index(self._dispatcher.table, message.ready))
@@ -134,14 +134,14 @@ def _input(tensor: Message, raw: bytes | None) -> Input:
     return Input(tensor.name, tensor.datatype, list(tensor.shape), read)
 
 
-def _outputs(message: Message) -> list[Output]:
+def _outputs(message: Message) -> list[RequestedOutput]:
     return [
-        Output(each.name, parameter(_parameters(each), "classification", int) or 0)
+        RequestedOutput(each.name, parameter(_parameters(each), "classification", int) or 0)
         for each in message.outputs
     ]
 
 
-def _reply(result: Result, asked: list[Output], request_id: str) -> Message:
+def _reply(result: Result, asked: list[RequestedOutput], request_id: str) -> Message:
     """Always raw: tritonclient ignores typed contents."""
     reply = messages.InferResponse(model_name=result.tag, model_version=str(result.version), id=request_id)
     for name, array in service.chosen_outputs(result, asked).items():

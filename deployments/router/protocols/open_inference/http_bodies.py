@@ -15,7 +15,7 @@ from deployments.contract.limits import Limits
 from deployments.contract.manifest import Endpoint
 from deployments.contract.request import Result
 from deployments.router.protocols.open_inference import service
-from deployments.router.protocols.open_inference.service import Input, Output, parameter
+from deployments.router.protocols.open_inference.service import Input, RequestedOutput, parameter
 from deployments.router.protocols.open_inference.tensors import datatype_of, from_bytes, to_bytes
 
 JSON_LENGTH = "inference-header-content-length"
@@ -24,7 +24,7 @@ JSON_LENGTH = "inference-header-content-length"
 @dataclass(frozen=True)
 class Inference:
     inputs: Callable[[Endpoint], list[Input]]
-    outputs: list[Output] = field(default_factory=list)
+    outputs: list[RequestedOutput] = field(default_factory=list)
     parameters: dict[str, Any] = field(default_factory=dict)
     binary: bool = True
     id: str | None = None
@@ -115,11 +115,11 @@ def _from_bytes(name: str, datatype: str, shape: list[int], data: memoryview) ->
     return Input(name, datatype, shape, lambda dtype: from_bytes(name, data, dtype, math.prod(shape)))
 
 
-def _output(asked: dict[str, Any]) -> Output:
+def _output(asked: dict[str, Any]) -> RequestedOutput:
     if not isinstance(asked.get("name"), str):
         raise _malformed("Each output needs a name.")
     given = _parameters(asked)
-    return Output(
+    return RequestedOutput(
         asked["name"], parameter(given, "classification", int) or 0, parameter(given, "binary_data", bool)
     )
 

@@ -12,7 +12,7 @@ from deployments.codecs.json_reader import read_object
 from deployments.contract.errors import TagserveError
 from deployments.contract.model_config import Change
 from deployments.contract.request import Request, Result
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.router.core import Core
 from deployments.router.http.exchange import (
     check_may_control,
@@ -89,7 +89,7 @@ class OpenInferenceRest:
         with dispatcher.receive(name) as receipt:
             data = await read_body(http, receipt)
             work = len(data) * (1 if json_length else 8)
-            asked = await sized(work, read_inference, data, json_length, dispatcher.limits)
+            asked = await offload_if_large(work, read_inference, data, json_length, dispatcher.limits)
             request = service.request_for(name, version, asked.parameters, timeout_of(http))
             binary = [asked.binary if each.binary is None else each.binary for each in asked.outputs]
             request.as_json = not all(binary or [asked.binary])
@@ -99,7 +99,7 @@ class OpenInferenceRest:
         accepted = re.findall(
             r"\b(gzip|deflate)\b(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))", http.headers.get("accept-encoding", "")
         )
-        return await sized(reply_size(result), _reply, result, asked, next(iter(accepted), None))
+        return await offload_if_large(reply_size(result), _reply, result, asked, next(iter(accepted), None))
 
     async def _control(self, http: HttpRequest, name: str, action: str) -> Response:
         check_may_control(http, self._core)
@@ -112,7 +112,7 @@ class OpenInferenceRest:
 
     async def _small_json(self, http: HttpRequest) -> dict[str, Any]:
         data = await read_small_body(http) or b"{}"
-        return await sized(8 * len(data), read_object, data, self._dispatcher.limits)
+        return await offload_if_large(8 * len(data), read_object, data, self._dispatcher.limits)
 
 
 def _readiness(verdict: dict[str, Any]) -> Response:

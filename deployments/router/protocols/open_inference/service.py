@@ -39,7 +39,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Output:
+class RequestedOutput:
     name: str
     classes: int = 0
     binary: bool | None = None
@@ -80,7 +80,7 @@ async def infer(
     dispatcher: Dispatcher,
     request: Request,
     inputs: Callable[[Endpoint], list[Input]],
-    outputs: list[Output],
+    outputs: list[RequestedOutput],
     size: float,
 ) -> Result:
     def complete(manifest: Manifest) -> None:
@@ -104,7 +104,7 @@ async def infer(
     return await dispatcher.dispatch(request, complete, size)
 
 
-def chosen_outputs(result: Result, asked: list[Output]) -> Tensors:
+def chosen_outputs(result: Result, asked: list[RequestedOutput]) -> Tensors:
     outputs = result.outputs()
     return {
         each.name: _classified(result.endpoint, each, outputs[each.name])
@@ -123,7 +123,7 @@ def _check_names(names: list[str], known: dict[str, TensorSpec], kind: str) -> N
         raise TagserveError("bad_tensor", f"An {kind} is named twice. Name each once.")
 
 
-def _classified(endpoint: Endpoint, asked: Output, scores: np.ndarray) -> np.ndarray:
+def _classified(endpoint: Endpoint, asked: RequestedOutput, scores: np.ndarray) -> np.ndarray:
     """Each class as `score:index:label`, best first, with no activation applied."""
     if scores.dtype.kind not in "iuf" or not scores.size:
         raise TagserveError("bad_request", f"{asked.name!r} holds no scores to classify. Ask for it plainly.")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from deployments.contract.request import Request
-from deployments.contract.table import Figures
-from deployments.monitoring.metrics import Labels, labels_of
+from deployments.contract.table import Metrics
+from deployments.monitoring.metrics import MetricLabels, labels_of
 from deployments.router.core import Core
 
 _STAGES = {"queue": "queue_seconds", "compute_input": "decode_seconds", "compute_infer": "engine_seconds"}
@@ -23,14 +23,14 @@ async def statistics(core: Core, about: Request) -> dict[str, Any]:
         for version in sorted(entry.routes)
         if not about.tag or (about.tag == tag and about.version in (None, version))
     ]
-    routers = await core.supervisor.figures()
+    routers = await core.supervisor.metrics()
     return {"model_stats": await asyncio.to_thread(_summed, routers.values(), versions)}
 
 
-def _summed(routers: Iterable[Figures], versions: list[tuple[str, int]]) -> list[dict[str, Any]]:
-    totals: dict[Labels, Counter[str]] = defaultdict(Counter)
-    for figures in routers:
-        for (name, labels), values in figures.items():
+def _summed(routers: Iterable[Metrics], versions: list[tuple[str, int]]) -> list[dict[str, Any]]:
+    totals: dict[MetricLabels, Counter[str]] = defaultdict(Counter)
+    for metrics in routers:
+        for (name, labels), values in metrics.items():
             total = totals[labels[:2]]
             if name.endswith("_seconds"):  # the counts in its buckets, and then the sum
                 total[name] += int(sum(values[:-1]))

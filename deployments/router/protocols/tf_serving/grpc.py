@@ -18,7 +18,7 @@ from deployments.contract.tensor_protos import (
     shape_of,
     write_tensor,
 )
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.router.core import Core
 from deployments.router.listeners.grpc import Call, Method
 from deployments.router.protocols.tensors import check_type, reply_size
@@ -69,7 +69,7 @@ class TfServingGrpc:
         declared = sum(abs(math.prod(shape_of(tensor)[:8])) for tensor in message.inputs.values())
         request = service.request_for(message.model_spec, call.timeout)
         result = await self._run(request, read, call, call.size + declared)
-        return await sized(reply_size(result), write, result)
+        return await offload_if_large(reply_size(result), write, result)
 
     async def _classify(self, message: Message, call: Call) -> Message:
         spec, result = await self._examples(message.model_spec, message.input, call, _classifications)
@@ -128,11 +128,14 @@ class TfServingGrpc:
             self._dispatcher.limits.check_body(len(listed.context) * len(listed.examples))
             return read_examples(given)
 
-        request, examples = service.request_for(spec, call.timeout), await sized(16 * call.size, joined)
+        request, examples = (
+            service.request_for(spec, call.timeout),
+            await offload_if_large(16 * call.size, joined),
+        )
         result = await self._run(
             request, lambda each: feed_examples(examples, each.signature), call, 16 * call.size
         )
-        return service.answering_spec(result), await sized(
+        return service.answering_spec(result), await offload_if_large(
             16 * reply_size(result), write, result, len(examples)
         )
 

@@ -17,7 +17,7 @@ from deployments.contract.protos import Message
 from deployments.contract.request import Request, Result
 from deployments.contract.signature import Tensors
 from deployments.contract.tensor_protos import feed_examples
-from deployments.dispatch.offload import sized
+from deployments.dispatch.offload import offload_if_large
 from deployments.router.core import Core
 from deployments.router.http.exchange import read_body, timeout_of, while_connected
 from deployments.router.http.replies import JSON_TYPE, error_reply, json_reply
@@ -75,11 +75,11 @@ class TfServingRest:
         with self._dispatcher.receive(request.tag) as receipt:
             data = await read_body(http, receipt)
             work = _JSON_WORK * len(data)
-            body = await sized(work, read_object, data, self._dispatcher.limits)
+            body = await offload_if_large(work, read_object, data, self._dispatcher.limits)
             request.signature = body.get("signature_name", "")
             if not isinstance(request.signature, str):
                 raise TagserveError("bad_request", "'signature_name' key must be a string value.")
-            examples = [] if verb == ":predict" else await sized(work, read_examples, body)
+            examples = [] if verb == ":predict" else await offload_if_large(work, read_examples, body)
 
             def read(endpoint: Endpoint) -> Tensors:
                 return (
@@ -87,7 +87,9 @@ class TfServingRest:
                 )
 
             result = await while_connected(http, service.run(self._dispatcher, request, read, work))
-        return await sized(reply_size(result), _written, result, verb, "instances" in body, len(examples))
+        return await offload_if_large(
+            reply_size(result), _written, result, verb, "instances" in body, len(examples)
+        )
 
 
 def _written(result: Result, verb: str, in_rows: bool, examples: int) -> bytes:

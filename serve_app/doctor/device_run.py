@@ -16,7 +16,7 @@ from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.model import startup
 from deployments.model.runner import Feed
-from deployments.prepare.samples import sample_image, sample_others
+from deployments.prepare.samples import sample_extra_inputs, sample_image
 from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline
 
@@ -24,7 +24,7 @@ _TIMING_SECONDS = 2
 
 
 @dataclass
-class Trial:
+class DeviceReport:
     problem: str | None = None
     """Why it did not run, or not on the device that it was given."""
     engine: str = ""
@@ -37,40 +37,46 @@ class Trial:
     rows_per_second: float | None = None
 
 
-def run_trial(source: Source, device: Device) -> Trial:
+def run_on_device(source: Source, device: Device) -> DeviceReport:
     try:
         with offline.prepared(source) as snapshot:
             arguments = str(snapshot.folder), json.dumps(asdict(device)), str(source.settings.batch.max_size)
-            command, environment = python_command("serve_app.doctor.trial", *arguments)
+            command, environment = python_command("serve_app.doctor.device_run", *arguments)
             ran = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
     except LoadError as error:
-        return Trial(error.message)
+        return DeviceReport(error.message)
     if ran.returncode:
         last = " ".join(ran.stderr.strip().splitlines()[-3:])
-        return Trial(f"Its process ended with status {ran.returncode}. {last}")
-    return Trial(**json.loads(ran.stdout.splitlines()[-1]))
+        return DeviceReport(f"Its process ended with status {ran.returncode}. {last}")
+    return DeviceReport(**json.loads(ran.stdout.splitlines()[-1]))
 
 
-def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> Trial:
+def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> DeviceReport:
     device, warning = startup.take_device(snapshot, device)
     started, manifest = startup.start(snapshot, device, max_batch, math.inf), snapshot.manifest
     choice, executor, runner = started.choice, started.executor, started.runner
-    trial = Trial(warning, choice.engine, choice.reason, choice.precision)
+    report = DeviceReport(warning, choice.engine, choice.reason, choice.precision)
     if manifest.why_unverifiable:
-        trial.agreement = f"can't be checked: {manifest.why_unverifiable}"
+        report.agreement = f"can't be checked: {manifest.why_unverifiable}"
     elif choice.int8:
-        trial.agreement = f"keeps the top class on {choice.int8.agreement:.1%} of its photos"
+        report.agreement = f"keeps the top class on {choice.int8.agreement:.1%} of its photos"
     else:
         tolerance = tolerance_for(choice.precision, device.is_gpu)
         found = (
             difference(executor.run(p.signature, p.inputs), p.outputs, tolerance) for p in snapshot.probes()
         )
         how = next(filter(None, found), None)
-        trial.agrees, trial.agreement = not how, how or f"agrees with the CPU within {tolerance:g}"
+        report.agrees, report.agreement = not how, how or f"agrees with the CPU within {tolerance:g}"
     if manifest.default.recipe:
         image = sample_image(0, *manifest.default.probe_size)
         item = Item(
-            manifest.default_signature, image, 1, True, 1, 0, others=sample_others(0, manifest.default)
+            manifest.default_signature,
+            image,
+            1,
+            True,
+            1,
+            0,
+            extra_inputs=sample_extra_inputs(0, manifest.default),
         )
         if isinstance(feed := runner.decode(item), TagserveError):
             raise feed
@@ -81,15 +87,15 @@ def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> Trial:
             if failed := next((each for each in outcomes if isinstance(each, TagserveError)), None):
                 raise failed
             rows += max_batch
-        trial.rows_per_second = rows / (time.perf_counter() - start)
+        report.rows_per_second = rows / (time.perf_counter() - start)
     if (peak := executor.peak_bytes()) is not None:
-        trial.peak_mb = peak // 2**20
-    return trial
+        report.peak_mb = peak // 2**20
+    return report
 
 
 if __name__ == "__main__":
     try:
         result = _measure(Snapshot(Path(sys.argv[1])), Device(**json.loads(sys.argv[2])), int(sys.argv[3]))
     except TagserveError as failure:
-        result = Trial(failure.message)
+        result = DeviceReport(failure.message)
     print("\n" + json.dumps(asdict(result)))

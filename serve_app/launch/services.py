@@ -21,7 +21,7 @@ _WATCH_SECONDS = 1
 _WITHOUT_ROUTER_SECONDS = 120
 
 
-class Keeper:
+class LauncherServices:
     def __init__(self, launcher: Launcher, host: str) -> None:
         self._launcher = launcher
         self._host = host
