@@ -39,7 +39,7 @@ class LongList:
         self._text = text
         self._limits = limits
         self._pieces: list[tuple[int, int, int, int]] = []
-        """The start and stop of each, and how many lists are open there."""
+        """The start and stop of each piece of the text, and how many lists are open at both."""
         self._structure = bytearray()
         self.depth_at_end = 0
         while start < stop:
@@ -75,7 +75,7 @@ class LongList:
         return [value for piece in self._whole_pieces() for value in _loads(piece)]
 
     def _shape(self) -> list[int]:
-        """Read from the first list at each depth, and then held against all the brackets and commas."""
+        """Reads the shape from the first list at each depth, and checks all brackets and commas by it."""
         shape: list[int] = []
         expected = b""
         for level in range(1, self.rank + 1):
@@ -103,7 +103,7 @@ class LongList:
                 code, read_as = _SIMDJSON_TYPES[dtype.kind]
                 parsed: Any = parser.parse(piece)
                 values = np.frombuffer(parsed.as_buffer(of_type=code), read_as)
-            except (KeyError, ValueError, TypeError, RuntimeError):  # a NaN, a switch or a mistake
+            except (KeyError, ValueError, TypeError, RuntimeError):  # a NaN, a bool or a mistake
                 nested = _loads(piece)
                 for _ in range(self.rank - 1):
                     nested = list(chain.from_iterable(nested))
@@ -155,7 +155,7 @@ class _Reader(json.JSONDecoder):
 
 
 def read_object(data: bytes | memoryview, limits: Limits) -> dict[str, Any]:
-    """Whatever follows the closing brace is ignored."""
+    """Parses a JSON object, and ignores whatever follows its closing brace."""
     text = str(data, "utf-8", "surrogateescape")
     space = _SPACE.match(text)
     try:
@@ -174,7 +174,7 @@ def as_list(value: Any, name: str) -> list[Any]:
 
 
 def to_array(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
-    """From nested lists, or a lone value. A string is text, or bytes as `{"b64": ...}`."""
+    """Makes an array of nested lists or a lone value. A string is text, or bytes as `{"b64": ...}`."""
     if isinstance(value, LongList):
         return value.to_array(dtype)
     try:
@@ -202,7 +202,7 @@ def holds_strings(value: Any) -> bool:
 
 
 def from_base64(text: str) -> bytes:
-    """Also as browsers and other tools write it: a data URL, wrapped, URL-safe or unpadded."""
+    """Decodes base64, also as other tools write it: a data URL, wrapped, URL-safe or unpadded."""
     try:
         return base64.b64decode(text, validate=True)
     except ValueError:
@@ -222,7 +222,7 @@ def _end_of_long_list(text: str, start: int) -> int | None:
 
 
 def _is_cut_at_a_gap(piece: bytes) -> bool:
-    """The brackets that make a piece whole would hide `[,` and `,]`."""
+    """Whether a piece was cut at `[,` or `,]`, which the brackets that make it whole would hide."""
     bare = piece.strip()
     return not bare or bare.startswith(b"]") or bare.endswith(b"[")
 

@@ -19,7 +19,7 @@ _PLACE = orjson.Fragment(b"\0")
 
 
 class Written:
-    """JSON in pieces, for `to_json`. Joining them needs no lock, where orjson's copying would."""
+    """JSON already written in pieces, for `to_json`. Joining them, unlike orjson, releases the GIL."""
 
     def __init__(self, pieces: list[bytes]) -> None:
         self.pieces = pieces
@@ -30,12 +30,12 @@ def to_json(value: Any) -> bytes:
 
 
 def list_json(values: Iterable[Any]) -> Written:
-    """For a list that may be long: other threads get a turn between its entries."""
+    """Writes a list that may be long, letting other threads run between its entries."""
     return Written(_listed(map(_pieces, values)))
 
 
 def array_json(array: np.ndarray, bare_nan: bool = False, as_b64: bool = False) -> Written:
-    """For `to_json`. NaN and the infinities are null, which is all that JSON allows, unless `bare_nan`."""
+    """Writes an array for `to_json`. NaN and the infinities become null, unless `bare_nan`."""
     if array.dtype.kind not in "biufO":
         raise TagserveError("unsupported", f"An output is {array.dtype}, which JSON can't hold. Use gRPC.")
     if as_b64 and array.dtype == object:

@@ -10,7 +10,7 @@ from deployments.contract.errors import TagserveError
 
 @dataclass(frozen=True)
 class Tls:
-    """As PEM text, so that a router's node needs no files."""
+    """A certificate and its key, as PEM text, so that a router's node needs no files."""
 
     certificate: bytes
     key: bytes = field(repr=False)
@@ -18,7 +18,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Access:
-    """Keys are held only as digests."""
+    """The keys that callers may present, held only as digests, and the listeners' certificate."""
 
     api_keys: tuple[bytes, ...] = ()
     admin_keys: tuple[bytes, ...] = ()
@@ -45,7 +45,7 @@ class Access:
             raise _refusal(key, "This server needs an API key.")
 
     def check_admin(self, key: bytes | None) -> None:
-        """For calls that change what is served. An API key never may."""
+        """Requires an admin key, on a server that has any keys. An API key may not change what is served."""
         if not (self.api_keys or self.admin_keys) or _is_among(key, self.admin_keys):
             return
         if _is_among(key, self.api_keys):
@@ -67,13 +67,13 @@ def digest(key: bytes) -> bytes:
 
 
 def presented_key(authorization: bytes | None, api_key: bytes | None) -> bytes | None:
-    """From the values of the two headers that may carry one."""
+    """Returns the caller's key, given the values of the two headers that may carry one."""
     scheme, _, token = (authorization or b"").partition(b" ")
     return api_key or (token.strip() if scheme.lower() == b"bearer" else None)
 
 
 def _is_among(key: bytes | None, digests: tuple[bytes, ...]) -> bool:
-    """Takes the same time whichever key matches, and however nearly."""
+    """Checks a key against the digests, in a time that does not show which matches or how nearly."""
     given = digest(key or b"")
     return sum(hmac.compare_digest(given, each) for each in digests) > 0
 

@@ -21,7 +21,7 @@ _REPLICA_FACTS = (
 
 
 def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Metrics] = ()) -> dict[str, Any]:
-    """On top, the version that takes most traffic; under `versions`, each of them."""
+    """Describes a model: the version with most traffic at the top level, and all under `versions`."""
     versions = [_version(status) for status in entry.versions]
     leading = max(entry.traffic, key=lambda number: (entry.traffic[number], number), default=None)
     answering = (

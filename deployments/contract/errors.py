@@ -52,7 +52,7 @@ class LoadError(TagserveError):
 
 
 def cause_of(error: Exception) -> str:
-    """For errors of files and stores, whose own text may hold the server's paths."""
+    """Returns the cause of a file's or store's error, without its text, which may hold server paths."""
     return getattr(error, "strerror", None) or type(error).__name__
 
 
@@ -63,6 +63,6 @@ def listing(names: Iterable[object], most: int = 30) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, or nothing when none is near."""
+    """Returns a sentence that names the nearest choice, or nothing when none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -11,7 +11,7 @@ from deployments.contract.errors import TagserveError
 
 
 def from_base64(png: str) -> Pillow.Image:
-    """A mask or an image in a prediction."""
+    """Decodes a mask or an image from a prediction."""
     return Pillow.open(io.BytesIO(base64.b64decode(png)))
 
 
@@ -27,7 +27,7 @@ def from_pixels(pixels: np.ndarray) -> Pillow.Image:
 
 
 def as_image(value: object) -> bytes | np.ndarray | TagserveError:
-    """Never a path: that would let a caller read the server's files."""
+    """Checks a Python caller's image. A path is refused, or a caller could read the server's files."""
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if isinstance(value, np.ndarray):
@@ -39,7 +39,7 @@ def as_image(value: object) -> bytes | np.ndarray | TagserveError:
 
 
 def encode(image: Pillow.Image) -> bytes | TagserveError:
-    """As uncompressed TIFF, which holds every mode exactly and costs next to nothing."""
+    """Encodes an image as uncompressed TIFF, which holds every mode exactly and costs next to nothing."""
     try:
         upright = in_plain_mode(ImageOps.exif_transpose(image))
         upright.info = {}
@@ -51,7 +51,7 @@ def encode(image: Pillow.Image) -> bytes | TagserveError:
 
 
 def in_plain_mode(image: Pillow.Image) -> Pillow.Image:
-    """One that an array can hold, with nothing lost that any model's recipe could use."""
+    """Converts an image to a mode that an array can hold, and loses nothing that a recipe could use."""
     if image.mode in ("I", "F", "RGBA") or image.mode.startswith("I;16"):
         return image
     if image.has_transparency_data:

@@ -40,7 +40,7 @@ class Limits:
             )
 
     def check_tensors(self, declared: Iterable[tuple[str, Sequence[int], np.dtype[Any]]]) -> None:
-        """Takes each one's name, shape and type. A tiny message can declare any size."""
+        """Checks each tensor's declared name, shape and type, since a tiny message can declare any size."""
         elements = size = 0
         for name, shape, dtype in declared:
             # NumPy can't even make an empty array whose other sides multiply to too much.

@@ -27,9 +27,8 @@ class Recipe(Frozen):
     input: str
     dtype: str = "float32"
     feed: Literal["pixels", "bytes", "base64", "hook", "steps"] = "pixels"
-    """`bytes` and `base64`: the model decodes. `hook`: the user's `preprocess` does the rest.
-
-    `steps`: it is a pipeline.
+    """What the model is fed. With `bytes` and `base64` it decodes the image itself, with `hook` the
+    user's `preprocess` makes the input, and `steps` marks a pipeline.
     """
     batch_axis: bool = True
     channel_axis: bool = True
@@ -52,13 +51,13 @@ class Recipe(Frozen):
     evidence: str | None = None
     """What trying the usual scales on pictures showed."""
     side_multiple: int = 1
-    """A side that follows the image is rounded to a multiple of this."""
+    """The number to whose multiples an open side of the image is rounded."""
     quantization: tuple[float, int] | None = None
     """(step, zero) for an integer input: a scaled pixel is fed as pixel / step + zero."""
     others: tuple[str, ...] = ()
     """Inputs that a caller sends beside each image."""
     fillers: tuple[str, ...] = ()
-    """Inputs that only training needed. They get zeros."""
+    """Inputs that only training needed, which are fed zeros."""
 
     @property
     def channels(self) -> int:
@@ -72,7 +71,7 @@ class Readout(Frozen):
     tensor: str = ""
     labels: dict[int, str] = {}
     activation: Activation = "none"
-    """What is still to be applied to the output."""
+    """The activation that is still to be applied to the output."""
     threshold: float | None = None
     alphabet: tuple[str, ...] = ()
     """One entry per class of a text model; the blank's is empty."""
@@ -85,13 +84,13 @@ class Readout(Frozen):
     layout: BoxLayout | None = None
     nms: float | None = None
     has_background: bool = False
-    """Class 0 of the boxes' scores means that there is nothing there."""
+    """Whether class 0 of the boxes' scores means that there is nothing there."""
     landmarks: str | None = None
     landmark_format: LandmarkFormat = "xyxy"
     channels_first: bool = False
     scale: Scale = "0..1"
     inferred: bool = False
-    """The kind comes from the outputs' shapes, and not from the settings or the last activation."""
+    """Whether the kind was inferred from the outputs' shapes, not the settings or the last activation."""
 
 
 class Endpoint(Frozen):
@@ -103,7 +102,7 @@ class Endpoint(Frozen):
     probe_size: tuple[int, int] = (224, 224)
     """The height and width of an image that is known to work."""
     warnings: tuple[str, ...] = ()
-    """Said with every answer to an image."""
+    """Warnings that go with every answer to an image."""
 
 
 class Manifest(Frozen):
@@ -112,14 +111,14 @@ class Manifest(Frozen):
     endpoints: dict[str, Endpoint]
     default_signature: str
     digest: str = ""
-    """Names the contents of the model's files, and the settings that shape its answers."""
+    """A hash of the model's files and of the settings that shape its answers."""
     opened_by: str = ""
     """The name of the `ModelFormat` that opens the snapshot's model files."""
     reference_engine: str = ""
     """The engine whose answers count as the model's own."""
     stateful: bool = False
     why_unverifiable: str | None = None
-    """Set when probes can't show that another engine gives the reference engine's answers."""
+    """Why probes can't show that another engine gives the reference engine's answers, if they can't."""
     weight_bytes: int = 0
     activation_bytes: int = 0
     """An estimate of the working memory that one row needs."""
@@ -127,9 +126,9 @@ class Manifest(Frozen):
     """The user's Python file in the snapshot, when it has `preprocess` or `postprocess`."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    """What was assumed or passed over. Said where the model is described, but not with each answer."""
+    """Warnings about what was assumed or ignored. They go in the model's description, not its answers."""
     steps: tuple[Step, ...] = ()
-    """Of a pipeline."""
+    """A pipeline's steps; empty for a model."""
 
     @property
     def default(self) -> Endpoint:
@@ -137,5 +136,5 @@ class Manifest(Frozen):
 
     @property
     def tf_serving_default(self) -> str:
-        """What TensorFlow Serving runs for a request that names no signature."""
+        """The signature that TensorFlow Serving runs for a request that names none."""
         return "serving_default" if "serving_default" in self.endpoints else self.default_signature

@@ -19,16 +19,16 @@ class ModelConfig:
     tag: str
     base_path: str
     serve: str | tuple[int, ...] | None = None
-    """As the setting `versions.serve`, over which it wins."""
+    """Which versions to serve. It overrides the setting `versions.serve`, and has the same form."""
     version_labels: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
 class Change:
-    """What a caller asks of the Supervisor: one of these."""
+    """A change that a caller asks of the Supervisor. Only one of the fields is set."""
 
     configs: tuple[ModelConfig, ...] | None = None
-    """Serve these models and no others."""
+    """The models to serve, in place of all others."""
     load: str | None = None
     unload: str | None = None
 
@@ -40,7 +40,7 @@ def _read_file(path: str) -> bytes:
 def read_text_message(
     path: str, message: Message, lenient: bool = False, read: Callable[[str], bytes] = _read_file
 ) -> Message:
-    """`lenient` skips fields that the message does not have."""
+    """Parses a file in protobuf's text format into `message`. `lenient` skips unknown fields."""
     name = os.path.basename(path)
     try:
         text = decode_text(read(path), name)

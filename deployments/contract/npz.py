@@ -32,7 +32,7 @@ def write_npy(array: np.ndarray) -> bytes:
 
 
 def read_npy(data: bytes) -> np.ndarray:
-    """A view of `data`: a header that declares more than was sent allocates nothing."""
+    """Returns a `.npy` array as a view of `data`, so a header that overstates its size allocates nothing."""
     stream = io.BytesIO(data)
     try:
         first = np.lib.format.read_magic(stream) == (1, 0)
@@ -45,7 +45,7 @@ def read_npy(data: bytes) -> np.ndarray:
             raise ValueError(f"{sent} bytes of data don't make a {dtype} array of shape {shape}")
         flat = np.frombuffer(data, dtype, count, stream.tell())
         return flat.reshape(shape, order="F" if fortran_order else "C")
-    except Exception as error:  # NumPy parses the header as Python, with every error that has
+    except Exception as error:  # NumPy parses the header as Python, so it may raise any error
         message = f"The .npy tensor can't be read: {error}. Write it with numpy.save."
         raise TagserveError("bad_tensor", message) from None
 
@@ -83,7 +83,7 @@ def read_npz(data: bytes, limits: Limits = _UNLIMITED) -> Tensors:
 
 
 def _unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
-    """Never more than its declared size, to which zipfile holds only these methods, and only if asked."""
+    """Reads an entry up to its declared size. zipfile can bound only stored and deflated entries."""
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("it is compressed with something other than deflate")
     with archive.open(entry) as file:

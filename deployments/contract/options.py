@@ -82,7 +82,7 @@ class ServerOptions(BaseModel):
     @field_validator("api_key_file", "admin_key_file", "tls_cert", "tls_key")
     @classmethod
     def _names_a_file(cls, value: str | None) -> str | None:
-        if value == "":  # as an unset shell variable leaves it
+        if value == "":  # which is what an unset shell variable gives
             raise ValueError("it is empty, which would leave the server open. Name a file, or leave it out")
         return value
 
@@ -111,7 +111,7 @@ class ServerOptions(BaseModel):
         return f"{'https' if self.tls_cert else 'http'}://{self.local_address(self.http_port)}"
 
     def local_address(self, port: int) -> str:
-        """Where a client on this machine finds one of the ports."""
+        """Returns the address at which a client on this machine reaches one of the ports."""
         return host_and_port({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), port)
 
 
@@ -141,7 +141,7 @@ def parse_options(values: Mapping[str, Any], as_flags: bool = False) -> ServerOp
 
 @dataclass(frozen=True)
 class Launcher:
-    """How the processes of an embedded Ray reach the one that started it: by files in its private folder."""
+    """The files by which the processes of an embedded Ray reach the process that started it."""
 
     folder: str
 
@@ -165,14 +165,14 @@ class Site(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     environment: dict[str, str] = {}
-    """Variables for our replicas."""
+    """Environment variables for our replicas."""
     home_node: str | None = None
     """The node that sees the models folder. The head, if none is named."""
     dashboard: str | None = None
     embedded: bool = False
-    """The Ray cluster is one node, and ours alone."""
+    """Whether the Ray cluster is a single node that tagserve started for itself."""
     cards: tuple[str, ...] = ()
-    """Of that node, as CUDA names them."""
+    """The cards of an embedded cluster's node, as CUDA names them."""
     launcher: Launcher | None = None
 
 

@@ -26,12 +26,12 @@ class ReplicaSpec:
     share: float
     card_bytes: int
     embedded: bool
-    """Then the Supervisor picks its card. Otherwise Ray does."""
+    """Whether Ray is embedded. If so, the Supervisor picks the replica's card; otherwise Ray does."""
     may_change_card: bool
 
 
 def mark_reason(reason: str) -> str:
-    """Serve reports a constructor's error inside a traceback, from which this can be cut whole."""
+    """Adds a marked copy of the reason, which `marked_reason` can cut whole from Serve's traceback."""
     return f"{reason}\ntagserve-reason:{base64.urlsafe_b64encode(reason.encode()).decode()}:"
 
 

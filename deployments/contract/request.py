@@ -31,18 +31,18 @@ class Request:
 
     tag: str
     images: list[Image | TagserveError] = field(default_factory=list)
-    """An error stands for an image that could not be read from the request."""
+    """The images, with an error in place of any that could not be read from the request."""
     tensors: Tensors | None = None
-    """The name "" stands for the model's only input."""
+    """The tensors by input name. The name "" stands for the model's only input."""
     version: int | None = None
     version_label: str | None = None
     signature: str | None = None
     top_k: int = DEFAULT_TOP_K
     raw: bool = False
-    """Answer with the outputs themselves, whatever the model's kind of output."""
+    """Whether to answer with the outputs themselves, whatever the model's kind of output."""
     timeout: float | None = None
     preview: Preview = False
-    """Add each image as the model received it, and with `all` its original too."""
+    """Whether to add each image as the model received it. `all` adds the original too."""
     extra_inputs: dict[str, Any] = field(default_factory=dict)
     """Values for the inputs beside the image: one for all of the images, or a row for each."""
     as_json: bool = False
@@ -56,7 +56,7 @@ class Pinned:
     """What the router has chosen for a request to a pipeline."""
 
     versions: dict[str, int]
-    """By tag, of every model in its steps."""
+    """The version of each model in the pipeline's steps, by tag."""
     table_number: int
     request_id: str
 
@@ -71,9 +71,9 @@ class Item:
     raw: bool
     rows: int
     size: int
-    """Bytes."""
+    """The payload's size in bytes."""
     seconds_left: float = math.inf
-    """Until its deadline, when it is sent. Nodes' clocks differ, so this is no point in time."""
+    """The time left to its deadline when it is sent. It is a duration, because nodes' clocks differ."""
     preview: Preview = False
     extra_inputs: Tensors | None = None
     """One row of each input beside its image."""
@@ -84,7 +84,7 @@ class Item:
     allowance: float = math.inf
     """The memory that a replica may give to such items without asking."""
     granted: float = 0
-    """The memory that is set aside for this one, after its replica has asked."""
+    """The memory that is set aside for this item, after its replica has sent a `MemoryRequest`."""
 
 
 @dataclass(slots=True)
@@ -93,13 +93,13 @@ class MemoryRequest:
 
     size: float
     least: float
-    """For one row at a time."""
+    """The memory that running it one row at a time needs."""
     what: str
-    """The input, as the subject of a sentence."""
+    """A description of the input, worded as the subject of a sentence."""
 
 
 class Retired:
-    """A version that the item was meant for has gone, so its request must be routed again."""
+    """A pipeline's reply when a version pinned for the item has gone, so the request is routed again."""
 
 
 @dataclass(slots=True)
@@ -107,14 +107,14 @@ class ItemResult:
     """What a replica made of one item."""
 
     predictions: list[Prediction]
-    """One per row; for a raw tensor item, one for all of its rows."""
+    """One prediction for each row. A raw tensor item has one for all of its rows."""
     decode_seconds: float
     engine_seconds: float
     batch_rows: int
     best: Sequence[Best] = ()
-    """From a classifier, even for a raw item: of its first `MOST_BEST` rows."""
+    """A classifier's best class for each of the first `MOST_BEST` rows, even for a raw item."""
     rechecked: int = 0
-    """Rows that its replica has run again in float32 since its last answer, whoever's they were."""
+    """The rows, of any item, that the replica has run again in float32 since its last result."""
 
 
 Outcome = ItemResult | TagserveError
@@ -136,15 +136,15 @@ class Result:
     size: int = 0
     """The memory that its reply takes."""
     versions: dict[str, int] = field(default_factory=dict)
-    """Of the models in a pipeline's steps."""
+    """The version of each model in a pipeline's steps, by tag."""
     best: Sequence[Best] = ()
-    """From a classifier, of the first `MOST_BEST` rows that it answered."""
+    """A classifier's best class for each of the first `MOST_BEST` rows that it answered."""
     rechecked: int = 0
     digest: str = ""
 
     @property
     def about(self) -> dict[str, Any]:
-        """What a reply says beside its predictions."""
+        """The fields that a reply has beside its predictions."""
         warnings = list(self.endpoint.warnings) if self.from_images else []
         optional = {"versions": self.versions, "warnings": warnings}
         return {"model": self.tag, "version": self.version} | {
@@ -152,7 +152,7 @@ class Result:
         }
 
     def outputs(self) -> Tensors:
-        """Of a raw request, with a row for each image. An array has no place for an image's error."""
+        """Returns a raw request's outputs, with a row for each image. Raises if any image failed."""
         parts = []
         for index, each in enumerate(self.predictions):
             if isinstance(each, TagserveError):

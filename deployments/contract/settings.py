@@ -24,7 +24,7 @@ LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx"]
 Precision = Literal["full", "reduced", "int8"]
 
 MOST_CROPS = 1000
-"""Of one image, in one step."""
+"""The most boxes that one step may crop from one image."""
 
 
 def _as_list(value: Any) -> Any:
@@ -39,7 +39,7 @@ def _as_size(value: Any) -> Any:
 
 
 def _as_constant(value: Any) -> Any:
-    """Settings arrive as text; a graph's constant is a number or a switch wherever it can be."""
+    """Parses a graph's constant, which arrives as text, into a number or a bool where it can be one."""
     if isinstance(value, list):
         return [_as_constant(part) for part in value]
     if not isinstance(value, str):
@@ -191,7 +191,7 @@ class WhenSettings(Section):
 
 
 class Step(Section):
-    """One of a pipeline's."""
+    """One line of a pipeline."""
 
     model: str | None = None
     models: Annotated[Names, Field(min_length=1)] | None = None
@@ -210,7 +210,7 @@ class Step(Section):
         return list(dict.fromkeys(self.models or ([self.model] if self.model else [])))
 
     def __str__(self) -> str:
-        """As in `model faces`."""
+        """Returns the step's action and target, as in `model faces`."""
         action = next(name for name in _ACTIONS if getattr(self, name))
         return f"{action} {', '.join(self.tags) or (self.python or '').rpartition('/')[2]}".strip()
 
@@ -260,6 +260,6 @@ class Settings(Section):
     evaluation: EvaluationSettings | None = None
 
     def shaping_answers(self, exclude_defaults: bool = False) -> str:
-        """The settings that a snapshot depends on; the others only say how it is deployed."""
+        """Returns as JSON the settings that a snapshot depends on. The rest only say how it is deployed."""
         others = {"batch", "replicas", "gpu", "versions", "evaluation"}
         return self.model_dump_json(exclude=others, exclude_defaults=exclude_defaults)

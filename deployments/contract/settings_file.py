@@ -17,7 +17,7 @@ _MAX_DEPTH = 12
 
 
 def read_settings(data: bytes, name: str) -> dict[str, Any]:
-    """The checked contents of one file, still as text, so that files can be merged."""
+    """Checks one settings file and returns its values, still as text so that files can be merged."""
     lines: dict[KeyPath, int] = {}
     text = decode_text(data, name)
     try:
@@ -32,7 +32,7 @@ def read_settings(data: bytes, name: str) -> dict[str, Any]:
 
 
 def merge_settings(*files: dict[str, Any], name: str = "the settings") -> Settings:
-    """Later files win, setting by setting."""
+    """Merges and checks the values of several files. Later files win, setting by setting."""
     merged: dict[str, Any] = {}
     for values in files:
         for key, value in values.items():
@@ -52,7 +52,7 @@ def _syntax_problem(error: yaml.YAMLError, text: str, name: str) -> str:
 
 
 def _plain(node: yaml.Node, path: KeyPath, lines: dict[KeyPath, int], name: str) -> Any:
-    """Scalars stay text: YAML's own guesses would turn `01234567` and `no` into other things."""
+    """Turns YAML into dicts, lists and text. YAML's own typing would change `01234567` and `no`."""
     if len(path) > _MAX_DEPTH:
         raise LoadError(f"{name}, line {node.start_mark.line + 1}: nested too deeply.")
     if isinstance(node, yaml.SequenceNode):

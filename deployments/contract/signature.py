@@ -17,13 +17,13 @@ class Frozen(BaseModel):
 
 class TensorSpec(Frozen):
     dtype: str
-    """NumPy's name for it, or "string"."""
+    """NumPy's name for the type, or "string"."""
     shape: Shape | None
-    """None where the rank is unknown."""
+    """The sides, with None for an open one; None where the rank is unknown."""
     graph_name: str
     is_placeholder: bool = False
     padded: bool = False
-    """A sparse output made dense: its rows end in as many -1 as the longest one needs."""
+    """Whether it is a sparse output made dense, whose rows are padded with -1 to the longest."""
     quantization: tuple[float, int] | None = None
     """(step, zero): its integers stand for (integer - zero) * step."""
 
@@ -56,7 +56,7 @@ class Signature(Frozen):
     method: str = "tensorflow/serving/predict"
     constants: dict[str, Constant] = {}
     why_unbatched: str | None = "it has not been probed"
-    """None when rows of different requests may share a batch."""
+    """Why rows of different requests may not share a batch; None when they may."""
     fixed_rows: int | None = None
     """The only batch size that the graph takes."""
     rowwise: bool = False
@@ -66,7 +66,7 @@ class Signature(Frozen):
     strict_shapes: bool = False
     """Whether tensors must have the declared shapes. Otherwise the graph is the judge."""
     side_multiple: int = 1
-    """What the open sides of its inputs must divide by."""
+    """The number that the open sides of its inputs must divide by."""
 
     @property
     def batchable(self) -> bool:
@@ -78,7 +78,7 @@ class Signature(Frozen):
 
     @property
     def only_input(self) -> str | None:
-        """The one that a tensor with no name is for."""
+        """The name of the input that an unnamed tensor is for, if there is only one."""
         names = list(self.required or self.inputs)
         return names[0] if len(names) == 1 else None
 

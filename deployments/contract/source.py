@@ -16,7 +16,7 @@ CALIBRATION = "extra/calibration"
 class SourceFile:
     path: str
     stamp: str
-    """Changes whenever the file does."""
+    """A value that changes whenever the file does."""
 
 
 @dataclass(frozen=True)
@@ -24,22 +24,22 @@ class Source:
     tag: str
     version: int
     files: dict[str, SourceFile] = field(default_factory=dict)
-    """By the name they get in a private copy: the model under model/, the rest under extra/."""
+    """The files, by their names in a private copy: the model under model/, the rest under extra/."""
     settings: Settings = field(default_factory=Settings)
-    """With its file names pointing into that copy."""
+    """The settings, with their file names pointing into the private copy."""
     problem: str | None = None
-    """What the scan already saw to be wrong."""
+    """What is wrong with the version, if the scan could already tell."""
     settings_file: str = ""
-    """The one that has the last word, whether or not it exists yet."""
+    """The settings file that overrides all others for this version, whether or not it exists yet."""
     inherits_settings: bool = False
     store: str = ""
     """The folder or URI that its paths belong to."""
     warnings: tuple[str, ...] = ()
-    """What the scan passed over."""
+    """Warnings about what the scan ignored."""
 
     @cached_property
     def revision(self) -> str:
-        """Names these very files and settings."""
+        """A hash that identifies this version with these files and settings."""
         stamps = sorted((name, file.stamp) for name, file in self.files.items())
         settings = self.settings.model_dump_json(exclude={"versions", "evaluation"})
         facts = repr((self.tag, self.version, stamps, settings, self.problem))
@@ -52,4 +52,4 @@ class TagSources:
 
     versions: dict[int, Source]
     policy: VersionSettings | None
-    """None while the tag's settings file is broken."""
+    """The tag's `versions` settings; None while its settings file is broken."""

@@ -1,4 +1,4 @@
-"""A version's states. Apart from the table, so that the command line need not import that."""
+"""A version's states, kept apart from the table so that the command line need not import that."""
 
 from typing import Literal
 

@@ -39,14 +39,14 @@ def shape_of(tensor: Message) -> list[int]:
 
 
 def read_tensors(tensors: Message, limits: Limits) -> Tensors:
-    """From a map of them. All are measured before any is allocated."""
+    """Reads a map of tensor messages. All are checked against the limits before any is allocated."""
     types = {name: _dtype(name, tensor) for name, tensor in tensors.items()}
     limits.check_tensors([(name, shape_of(tensors[name]), numpy_dtype(types[name])) for name in types])
     return {name: _read(name, tensors[name], types[name]) for name in types}
 
 
 def write_tensor(array: np.ndarray, into: Message) -> None:
-    """In the typed field, which is where TensorFlow Serving's clients look."""
+    """Writes an array to the message's typed field, which is where TensorFlow Serving's clients look."""
     dtype = "string" if array.dtype == object else array.dtype.name
     if dtype not in _TYPES:
         raise TagserveError(
@@ -70,7 +70,7 @@ def write_shape(shape: tuple[int | None, ...] | None, into: Message) -> None:
 
 
 def read_examples(given: Message) -> list[bytes]:
-    """Messages that are joined merge, so an example's own features win over the context's."""
+    """Returns each serialized example, merged with the context. An example's own features win."""
     listed = getattr(given, given.WhichOneof("kind") or "example_list")
     if not listed.examples:
         raise TagserveError("bad_request", "Input is empty. Send at least one example.")

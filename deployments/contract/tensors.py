@@ -9,12 +9,12 @@ from deployments.contract.errors import TagserveError, listing
 from deployments.contract.npz import as_bytes
 from deployments.contract.signature import Signature, Tensors, TensorSpec, shape_text
 
-# By the kind of a type: the kinds that it takes.
+# For each kind of NumPy type, the kinds that may be cast to it.
 _CASTS_FROM = {"b": "b", "f": "iuf", "i": "iu", "u": "iu"}
 
 
 def as_tensors(value: Any) -> Tensors:
-    """From what a Python caller holds: arrays by name, or the only input's array."""
+    """Makes tensors of what a Python caller holds: arrays by name, or the only input's array."""
     tensors = {}
     for name, each in (value if isinstance(value, Mapping) else {"": value}).items():
         try:
@@ -28,7 +28,7 @@ def as_tensors(value: Any) -> Tensors:
 
 
 def check_tensors(tensors: Tensors, signature: Signature) -> Tensors:
-    """The tensors under the signature's names and in its types. No value is rescaled."""
+    """Returns the tensors under the signature's names and in its types. No value is rescaled."""
     required = signature.required
     if list(tensors) == [""] and signature.only_input:
         tensors = {signature.only_input: tensors[""]}
@@ -44,13 +44,13 @@ def check_tensors(tensors: Tensors, signature: Signature) -> Tensors:
 
 
 def common_rows(tensors: Tensors) -> int:
-    """The number of rows that every tensor has; 0 if they have none in common."""
+    """Returns the number of rows that every tensor has; 0 if they have none in common."""
     counts = {len(array) if array.ndim else 0 for array in tensors.values()}
     return counts.pop() if len(counts) == 1 else 0
 
 
 def count_rows(tensors: Tensors, signature: Signature) -> int | None:
-    """The rows of a caller's tensors, or None when they can only be run whole."""
+    """Counts the rows of a caller's tensors, or returns None when they can only be run whole."""
     if not signature.rowwise or tensors.keys() != signature.required.keys():
         return None
     ranks_fit = all(
@@ -61,12 +61,12 @@ def count_rows(tensors: Tensors, signature: Signature) -> int | None:
 
 
 def divisible_rows(tensors: Tensors, signature: Signature) -> int:
-    """The rows of an engine's inputs; 0 if they must be run as they are."""
+    """Counts the rows of an engine's inputs, or returns 0 if they may not be split."""
     return common_rows(tensors) if signature.batchable and not signature.constants else 0
 
 
 def check_rows(outputs: Tensors, rows: int) -> Tensors:
-    """With a row too many or too few, every later row would go to the wrong caller."""
+    """Returns the outputs if they have `rows` rows. Otherwise later rows would go to the wrong caller."""
     if common_rows(outputs) != rows:
         message = "The model did not answer with one row per input row. Check the input's shape."
         raise TagserveError("bad_tensor", message)
@@ -82,7 +82,7 @@ def take_rows(tensors: Tensors, start: int, stop: int) -> Tensors:
 
 
 def pad_rows(tensors: Tensors, rows: int) -> Tensors:
-    """Repeats the last row, which unlike zeros is sure to be a valid one."""
+    """Pads tensors to `rows` by repeating the last row, which unlike zeros is sure to be valid."""
     return {
         name: array if len(array) == rows else array[np.minimum(np.arange(rows), len(array) - 1)]
         for name, array in tensors.items()
@@ -90,7 +90,7 @@ def pad_rows(tensors: Tensors, rows: int) -> Tensors:
 
 
 def join_rows(parts: list[Tensors], specs: dict[str, TensorSpec] | None = None) -> Tensors:
-    """`specs` tells which tensors are padded, and so may differ in width from part to part."""
+    """Joins the parts' rows. `specs` tells which tensors are padded, and so may differ in width."""
     if len(parts) == 1:
         return parts[0]
     joined = {}
@@ -106,7 +106,7 @@ def join_rows(parts: list[Tensors], specs: dict[str, TensorSpec] | None = None) 
 
 
 def join_outputs(inputs: list[Tensors], outputs: list[Tensors], signature: Signature) -> Tensors:
-    """From the parts that a batch ran in."""
+    """Joins the outputs of the parts that a batch ran in, checking each part's number of rows."""
     if len(inputs) > 1:
         outputs = [check_rows(got, common_rows(fed)) for fed, got in zip(inputs, outputs, strict=True)]
     return join_rows(outputs, signature.outputs)
@@ -119,7 +119,7 @@ def count_bytes(tensors: Tensors) -> int:
 
 
 def narrowed(values: np.ndarray, dtype: np.dtype[Any]) -> np.ndarray | None:
-    """None if an integer does not fit. A number too large for a float type is infinite."""
+    """Casts values, or returns None if an integer does not fit. A float that overflows becomes infinite."""
     with np.errstate(over="ignore"):
         narrow = values.astype(dtype, copy=False)
     return narrow if dtype.kind not in "iu" or narrow is values or np.array_equal(narrow, values) else None

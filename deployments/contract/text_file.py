@@ -7,7 +7,7 @@ from deployments.contract.errors import LoadError
 
 
 def decode_text(data: bytes, name: str) -> str:
-    """The file's text without a byte order mark, with every line ending as a newline."""
+    """Returns the file's text without a byte order mark, with every line ending as a newline."""
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")

@@ -1,4 +1,4 @@
-"""What does a model's arithmetic. Importing this loads none of the engines' libraries."""
+"""The engines, which do a model's arithmetic. Importing this loads none of their libraries."""
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Settings
@@ -24,7 +24,7 @@ def find_engine(name: str) -> Engine:
 
 
 def engines_for(manifest: Manifest, settings: Settings, on_gpu: bool) -> list[Engine]:
-    """Those that the settings allow, and that run this kind of model on this kind of device."""
+    """Returns the engines that the settings allow and that run this model on this kind of device."""
     named = _all() if settings.engine == "auto" else [find_engine(settings.engine)]
     return [engine for engine in named if engine.runs(manifest, settings, on_gpu)]
 

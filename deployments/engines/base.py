@@ -1,4 +1,4 @@
-"""All that differs between engines. A subclass may leave out the methods that have a body."""
+"""The interfaces of engines and executors. A subclass may leave out the methods that have a body."""
 
 import re
 import threading
@@ -17,15 +17,15 @@ from deployments.snapshots.snapshot import Candidate, Snapshot
 
 
 class Unsuitable(Exception):
-    """Why an engine is not worth trying on a model."""
+    """An engine is not worth trying on a model. The message says why."""
 
 
 class EngineBroken(Exception):
-    """No call in this process will work again, as after a fatal CUDA error."""
+    """The engine will fail every further call in this process, as after a fatal CUDA error."""
 
 
 def by_its_words(error: Exception) -> Exception:
-    """One of our errors, for a library that has a single type for all of its own."""
+    """Turns an error into one of ours by its text, for a library that has only one type of error."""
     cause = re.sub(r"\S*/\S+", "", str(error))  # the names of its source files say nothing
     if re.search(r"bad_alloc|[Ff]ailed to allocate", cause):
         return MemoryError(first_line(error))
@@ -39,70 +39,70 @@ class Executor(Protocol):
     """A model that an engine has loaded. Safe to call from several threads at once."""
 
     tunes_each_shape: bool = False
-    """Its first call with a shape is slow, so it is given only a few batch sizes, each warmed beforehand."""
+    """Whether its first call with a shape is slow. If so, it gets only a few batch sizes, each warmed up."""
 
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
-        """Raises `TagserveError` when the model rejects the inputs, `MemoryError`, or `EngineBroken`."""
+        """Runs a signature. Raises `TagserveError` for rejected inputs, `MemoryError` or `EngineBroken`."""
 
     def takes_pixels(self, signature: str) -> bool:
         """Whether the image input may be uint8 RGB pixels, which `run` then scales itself."""
         return False
 
     def peak_bytes(self) -> int | None:
-        """The most that this process has held on its card, less its CUDA context."""
+        """Returns the most memory that this process has held on its card, less its CUDA context."""
         return None
 
     def take_rechecked(self) -> int:
-        """The rows that it has run again at full precision since it was last asked."""
+        """Returns the number of rows that were run again at full precision since the last call."""
         return 0
 
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
-        """Has `run` send a batch of some rows down each path that it computes by, to check or warm it."""
+        """Calls `run` with row counts that reach each of the executor's paths, to check or warm them."""
         # Twice, because XLA compiles a shape only when it comes again.
         for rows in 2 * batch_sizes(max_rows) if self.tunes_each_shape else range(1, min(2, max_rows) + 1):
             run(rows)
 
 
 def batch_sizes(max_rows: int) -> list[int]:
-    """For an executor that tunes each shape."""
+    """Returns the batch sizes for an executor that tunes each shape: powers of two, and `max_rows`."""
     return [*(2**power for power in range((max_rows - 1).bit_length())), max_rows]
 
 
 class Engine(Protocol):
     name: str
-    """As the setting `engine` and `/models` spell it."""
+    """The name in the setting `engine` and in `/models`."""
     title: str
-    """As sentences spell it."""
+    """The name in messages."""
     process_bytes: int
     """The memory of a replica, less the model's weights."""
     falls_back: bool = True
     """Whether the reference engine may serve when the settings name this one and it fails."""
 
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
-        """Placement asks too, so this imports no library."""
+        """Returns whether the engine can run this model. Placement asks too, so it imports no library."""
 
     def claim(self, device: Device) -> str | None:
-        """Holds this process to its share of a card, before any use of it; or says why it can't."""
+        """Limits this process to its share of a card before any use of it, or returns why it can't."""
         return None
 
     def build(
         self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
     ) -> list[Candidate]:
-        """Writes what `load` needs to `folder`. Where the device lacks `precision`, it offers full."""
+        """Builds candidates in `folder`. They have full precision where the device lacks `precision`."""
         return [Candidate(engine=self.name, title=self.title)]
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
-        """Raises `LoadError`, or any error of its library."""
+        """Loads a candidate from `folder`. Raises `LoadError`, or any error of the engine's library."""
 
     def quantize(
         self, snapshot: Snapshot, exact: Candidate, inputs: list[Tensors], folder: Path
     ) -> Candidate:
-        """The default signature at int8, tuned on these inputs. It is written beside what `exact` needs."""
+        """Builds the default signature at int8, tuned on `inputs`, beside the files of `exact`."""
         raise Unsuitable(f"{self.title} serves this model, and only OpenVINO has int8")
 
 
 class CoreUse:
-    """For executors on a CPU."""
+    """Counts an executor's running calls on a CPU, to decide how many cores each gets."""
 
     def __init__(self, cores: int) -> None:
         self.cores = cores
@@ -111,7 +111,7 @@ class CoreUse:
 
     @contextmanager
     def computing(self, calls: int) -> Iterator[bool]:
-        """Gives whether so little runs that each call should get every core. Else one each is faster."""
+        """Counts `calls` as running, and yields whether so few run that each should get every core."""
         with self._lock:
             self._running += calls
             quiet = 2 * self._running <= self.cores

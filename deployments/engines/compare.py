@@ -21,7 +21,7 @@ def tolerance_for(precision: Precision, on_gpu: bool) -> float:
 
 
 def difference(got: Tensors, expected: Tensors, tolerance: float = _TOLERANCES["full"]) -> str | None:
-    """How they differ, or None if they agree."""
+    """Returns how two sets of outputs differ, or None if they agree."""
     for name, want in expected.items():
         have = got[name]
         if have.shape != want.shape:
@@ -40,7 +40,7 @@ def difference(got: Tensors, expected: Tensors, tolerance: float = _TOLERANCES["
 
 
 def best_seconds(executors: list[Executor], snapshot: Snapshot, rows: int, budget: float) -> list[float]:
-    """Each one's best of several alternating calls, which is the figure that other work disturbs least."""
+    """Times executors in alternation, and returns each one's best time, which other work disturbs least."""
     name = snapshot.manifest.default_signature
     row = next(probe.inputs for probe in snapshot.probes() if probe.signature == name)
     inputs = join_rows([row] * rows) if snapshot.manifest.default.signature.batchable else row

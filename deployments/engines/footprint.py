@@ -16,14 +16,14 @@ _LONGEST_SIDE = 2048
 
 
 def open_axes(signature: Signature, name: str) -> list[int]:
-    """Of an input of numbers, less its batch axis."""
+    """Returns the axes of a numeric input that have no fixed size, apart from its batch axis."""
     spec = signature.inputs[name]
     sides = enumerate((spec.shape or ()) if spec.dtype != "string" else ())
     return [axis for axis, side in sides if side is None and (axis or not signature.rowwise)]
 
 
 def bytes_per_element(executor: Executor, snapshot: Snapshot) -> float:
-    """0 for a model of fixed size, and for one that does not take a larger probe."""
+    """Measures the memory for each input element; 0 if the size is fixed or a larger probe fails."""
     name, signature = snapshot.manifest.default_signature, snapshot.manifest.default.signature
     inputs = next((probe.inputs for probe in snapshot.probes() if probe.signature == name), {})
     larger, added = dict(inputs), 0

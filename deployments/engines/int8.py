@@ -31,7 +31,10 @@ _TIMING_SECONDS = 1.5
 
 
 class RecheckingExecutor(Executor):
-    """Each row is judged by its own scores, so no answer depends on its batch."""
+    """Runs rows at int8, and close calls again in float32.
+
+    Each row is judged by its own scores, so no answer depends on its batch.
+    """
 
     def __init__(self, quick: Executor, exact: Executor, manifest: Manifest, margin: float) -> None:
         self._quick, self._exact, self._margin = quick, exact, margin
@@ -70,7 +73,7 @@ class RecheckingExecutor(Executor):
 def with_int8(
     engine: Engine, snapshot: Snapshot, device: Device, exact: Candidate, folder: Path
 ) -> Candidate:
-    """Raises `Unsuitable` where float32 is the better choice."""
+    """Builds a candidate that pairs int8 with `exact`. Raises `Unsuitable` where float32 is better."""
     manifest, readout = snapshot.manifest, snapshot.manifest.default.readout
     inputs = _calibration_inputs(snapshot)
     count = min(len(inputs) // 4, len(inputs) - _LEAST_SET_ASIDE, _MOST_TO_TUNE)
@@ -107,10 +110,10 @@ def load_rechecking(
 
 
 def choose_margin(quick: np.ndarray, exact: np.ndarray) -> tuple[float, float, float]:
-    """From the logarithms of each photo's scores: the margin, the agreement and the part that is rechecked.
+    """Returns the margin, the agreement and the part that is rechecked, from each photo's log scores.
 
-    The margin takes in every photo whose class changed. So the agreement judges each photo by the
-    margin that the others would have given.
+    The margin is wide enough to recheck every photo whose class changed. So that the agreement is
+    fair, it judges each photo by the margin that the other photos would have given.
     """
     if np.isnan([quick, exact]).any():
         raise Unsuitable("some of its scores are not numbers")
@@ -124,7 +127,7 @@ def choose_margin(quick: np.ndarray, exact: np.ndarray) -> tuple[float, float, f
 
 
 def log_scores(outputs: np.ndarray, readout: Readout) -> np.ndarray:
-    """Up to a constant for each row. One sigmoid makes two classes, which tie at its threshold."""
+    """Returns log scores, up to a constant per row. One sigmoid makes two classes, tied at its threshold."""
     values = outputs.reshape(len(outputs), -1).astype(np.float64)
     if readout.activation == "softmax":
         return values
@@ -157,7 +160,7 @@ def _calibration_inputs(snapshot: Snapshot) -> list[Tensors]:
     inputs = {}
     for file in sorted((snapshot.folder / CALIBRATION).glob("*")):
         with suppress(TagserveError):
-            data = file.read_bytes()  # as a key, or a photo's copy could be both tuned on and set aside
+            data = file.read_bytes()  # keyed by content, or a photo could be tuned on and its copy set aside
             inputs[hash(data)] = feed_image(data, signature, recipe, user, math.inf).inputs
     if len(inputs) < LEAST_PHOTOS:
         raise Unsuitable(

@@ -34,7 +34,7 @@ class LiteRtEngine(Engine):
 
 
 class LiteRtExecutor(Executor):
-    """An interpreter runs one call at a time, so each call takes a spare one."""
+    """Runs a TFLite model. An interpreter runs one call at a time, so each call takes a spare one."""
 
     def __init__(self, model: bytes, signature: Signature, cores: int) -> None:
         self._model = model
@@ -42,7 +42,7 @@ class LiteRtExecutor(Executor):
         self._cores = CoreUse(cores)
         self._pool = ThreadPoolExecutor(cores, "litert")
         self._spare: dict[int, SimpleQueue[Any]] = defaultdict(SimpleQueue)
-        """By their number of threads."""
+        """Idle interpreters, by their number of threads."""
 
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
         # Row by row, since an interpreter plans its memory again for each new shape.
@@ -70,7 +70,7 @@ def new_interpreter(model: bytes, **options: Any) -> Any:
 
 
 def invoke(interpreter: Any, signature: Signature, inputs: Tensors) -> Tensors:
-    """The signature lists its inputs and outputs in the interpreter's order."""
+    """Runs an interpreter. The signature must list its inputs and outputs in the interpreter's order."""
     pairs = list(zip(signature.inputs, interpreter.get_input_details(), strict=True))
     try:
         for name, port in pairs:

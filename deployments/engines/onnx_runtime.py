@@ -31,7 +31,7 @@ class OnnxExecutor(Executor):
         library = onnxruntime()
         options = library.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = cores, 4
-        # Or its idle threads would keep the cores from other models.
+        # With spinning, its idle threads would keep the cores from other models.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session: Any = library.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         self._outputs = [each.name for each in self.session.get_outputs()]

@@ -15,7 +15,7 @@ from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
 
-# Timings are noisy, so an engine that is earlier in the list must lose clearly to lose.
+# Timings are noisy, so an engine that is earlier in the list wins unless it is clearly slower.
 _CLEARLY_SLOWER = 1.5
 _NOISE_SECONDS = 0.0005
 _TIMING_SECONDS = 2.0
@@ -35,7 +35,7 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     if named and not engines:
         return Choice(engine="", reason=f"{named.title} does not run this format. Use `engine: auto`.")
 
-    if settings.precision == "int8" and not find_spec("nncf"):  # no verdict, since that would be kept
+    if settings.precision == "int8" and not find_spec("nncf"):  # raised, since a `Choice` would be cached
         raise LoadError("`precision: int8` needs the `int8` extra: pip install '.[int8]'.")
     # int8 is made from the winner at full precision, which also checks its close calls.
     precision: Precision = "full" if settings.precision == "int8" else settings.precision
@@ -62,7 +62,7 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     if winner.precision != precision:
         comparison.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
     executor = next(executor for candidate, executor in comparison.survivors if candidate is winner)
-    # On a card such an input fills the card, which refuses it by itself.
+    # On a card, too large an input runs out of the card's memory and is refused, so nothing is measured.
     footprint = 0 if device.is_gpu else bytes_per_element(executor, snapshot)
     if settings.precision == "int8":
         winner = comparison.lowered(winner)
@@ -107,11 +107,11 @@ class EngineComparison:
         return winner
 
     def lowered(self, exact: Candidate) -> Candidate:
-        """To int8, if that is worth it."""
+        """Returns the candidate at int8 if that is worth it, or else `exact`."""
         engine = find_engine(exact.engine)
         try:
             lower = with_int8(engine, self._snapshot, self._device, exact, self._folder / engine.name)
-        except (OSError, MemoryError, ImportError):  # these may pass, and a choice is kept
+        except (OSError, MemoryError, ImportError):  # these may be temporary, and a choice is cached
             raise
         except Exception as error:
             cause = first_line(error, 200).rstrip(".")
@@ -147,7 +147,7 @@ class EngineComparison:
             if not is_reference:  # so that a failure at the size that is timed is this candidate's alone
                 best_seconds([executor], snapshot, _rows_to_time(device), 0)
         except Exception as error:
-            if is_reference and isinstance(error, MemoryError):  # no verdict: a larger share may do
+            if is_reference and isinstance(error, MemoryError):  # not cached: a larger share may do
                 raise LoadError("The model does not fit in its memory. Raise its `gpu` share.") from None
             self._rule_out(candidate.title, error)
             return
@@ -162,5 +162,5 @@ class EngineComparison:
 
 
 def _rows_to_time(device: Device) -> int:
-    """One for each core. A card's share may hold no more than one."""
+    """Returns the batch size to time: a row for each core, or one on a card, whose share may be small."""
     return 1 if device.is_gpu else device.cores

@@ -25,7 +25,7 @@ def agree(one: Prediction, two: Prediction) -> bool:
 
 
 def _same_later_answers(one: Prediction, two: Prediction) -> bool:
-    """Of a pipeline."""
+    """Whether two predictions of a pipeline agree on each model's answer that both hold."""
     ours, theirs = one.get("models", {}), two.get("models", {})
     return all(agree(ours[tag], theirs[tag]) for tag in ours.keys() & theirs.keys())
 
@@ -51,7 +51,7 @@ def _same_boxes(ours: list[Prediction], theirs: list[Prediction]) -> bool:
 
 
 def _overlap(one: Prediction, two: Prediction) -> float:
-    """Intersection over union."""
+    """Returns the intersection over union of two boxes."""
     width, height = (
         max(0, min(one[b], two[b]) - max(one[a], two[a])) for a, b in (("x1", "x2"), ("y1", "y2"))
     )
@@ -65,7 +65,7 @@ def _pixels(png: str) -> np.ndarray:
 
 def _close(one: Any, two: Any) -> bool:
     if isinstance(one, dict) and isinstance(two, dict):
-        if len(one) == len(two) == 1:  # each export names a lone output anew
+        if len(one) == len(two) == 1:  # each export may give a lone output another name
             return _close(*one.values(), *two.values())
         return one.keys() == two.keys() and all(_close(one[key], two[key]) for key in one)
     with suppress(ValueError):  # lists that make no array

@@ -14,7 +14,7 @@ from deployments.evaluation.truth import Classes
 from deployments.images.decode import is_image
 
 Ask = Callable[[list[bytes], int, float | None], Awaitable[list[PredictionOrError]]]
-"""Sends images to one version, with a `top_k` and a `threshold`."""
+"""A function that sends images to one version, with a `top_k` and a `threshold`."""
 
 TOP_K = 5
 TIMEOUT_SECONDS = 3600
@@ -28,9 +28,9 @@ _MOST_TRIES = 50
 class ScoredVersion:
     version: int
     kind: str
-    """Of its answers."""
+    """The kind of its answers, such as `classes`."""
     has_labels: bool
-    """Without them, its answers name each class by its number."""
+    """Whether it has labels. Without them, its answers name each class by its number."""
     ask: Ask
     warnings: tuple[str, ...] = ()
 
@@ -51,7 +51,7 @@ async def answers(
     clients: int,
     options: tuple[int, float | None] = (TOP_K, None),
 ) -> AsyncGenerator[tuple[str, list[PredictionOrError]], None]:
-    """Each photo in order, with each version's answer."""
+    """Yields each photo's name in order, with each version's answer."""
 
     async def answer(ask: Ask, files: list[bytes | TagserveError]) -> list[PredictionOrError]:
         images = [each for each in files if isinstance(each, bytes)]
@@ -83,14 +83,14 @@ async def answers(
 
 
 async def _blamed(answer: PredictionOrError, file: bytes) -> PredictionOrError:
-    """Looks at the file itself, because an engine that fails on a good photo says `bad_image` too."""
+    """Turns an error into `NoImage` if the file is at fault. A failing engine says `bad_image` too."""
     if isinstance(answer, TagserveError) and not await asyncio.to_thread(is_image, file):
         return NoImage(answer.code, answer.message)
     return answer
 
 
 async def classes_of(scored: ScoredVersion, photos: Photos) -> Classes:
-    """As a classifier itself lists them, for the first photo that it answers."""
+    """Returns a classifier's classes, as it lists them for the first photo that it answers."""
     problem = f"There is no image in {photos.name}. Check its path."
     async with aclosing(
         answers(photos, islice(photos, _MOST_TRIES), [scored.ask], 1, _EVERY_CLASS)

@@ -25,18 +25,18 @@ _Z_95 = 1.96
 class Scores:
     truth: Truth
     classes: Classes | None
-    """None for text."""
+    """The classifier's classes; None for a text model."""
     photos: int = 0
     right: int = 0
     in_top_five: int = 0
     edits: int = 0
     characters: int = 0
     confusion: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By the right label and the one given."""
+    """The number of photos, by their right label and the label given."""
 
     @classmethod
     async def start(cls, scored: ScoredVersion, photos: Photos, strict: bool) -> Self:
-        """Not `strict` is for a version that is compared with: it may lack a class that is new."""
+        """Reads the photos' labels. A baseline is not `strict`, since it may lack a class that is new."""
         classes = await classes_of(scored, photos) if scored.kind == "classes" else None
         return cls(await asyncio.to_thread(read_truth, photos, classes, strict), classes)
 
@@ -45,7 +45,7 @@ class Scores:
         return self.right / self.photos
 
     def said(self, answer: PredictionOrError) -> list[str]:
-        """Best first."""
+        """Returns the labels or the text in an answer, best first."""
         if isinstance(answer, TagserveError):
             return [NO_ANSWER if self.classes else ""]
         if self.classes:
@@ -53,7 +53,7 @@ class Scores:
         return [_as_typed(answer.get("text", ""))]
 
     def add(self, photo: str, answer: PredictionOrError) -> bool:
-        """Whether it is right. The photo must be labelled."""
+        """Counts the answer to a labelled photo, and returns whether it is right."""
         truth, said = self.truth(photo) or "", self.said(answer)
         if self.classes:
             self.confusion[truth, said[0]] += 1
@@ -86,7 +86,10 @@ class Scores:
 
 
 def difference_interval(fixed: int, broke: int, photos: int) -> tuple[float, float]:
-    """95%, of two accuracies on the same photos. Agresti and Min's, which holds for small counts too."""
+    """Returns the 95% interval for the difference of two accuracies on the same photos.
+
+    It is Agresti and Min's, which holds for small counts too.
+    """
     count = photos + 2
     middle = (fixed - broke) / count
     reach = _Z_95 * math.sqrt(fixed + broke + 1 - (fixed - broke) ** 2 / count) / count

@@ -24,7 +24,7 @@ _kernels: Any = None
 
 
 def load_for(recipe: Recipe) -> None:
-    """Does nothing for a recipe that would not gain by them."""
+    """Loads the compiled kernels, unless the recipe would not gain by them."""
     global _kernels
     large = max(side or 0 for side in recipe.size) >= _LEAST_SIDE
     resizes = recipe.feed == "pixels" and recipe.resize != "none" and recipe.filter in _FILTERS
@@ -52,7 +52,7 @@ def resize(image: Pillow.Image, box: CropBox, size: tuple[int, int], name: str) 
 
 
 def _as_rgbx(image: Pillow.Image) -> np.ndarray:
-    """Pillow keeps four bytes for each pixel. This copies them once, where `tobytes` would twice."""
+    """Returns Pillow's four bytes for each pixel as a uint32. It copies once, and `tobytes` twice."""
     pixels: Any = np.empty((image.height, image.width), np.uint32)
     mapped = Pillow.frombuffer("RGBX", image.size, pixels, "raw", "RGBX", 0, 1)
     mapped.im.paste(image.im, (0, 0, *image.size))

@@ -28,13 +28,13 @@ Pillow.MAX_IMAGE_PIXELS = None  # `open_image` applies our own limit, with a use
 @dataclass(slots=True)
 class Decoded:
     image: Pillow.Image
-    """RGB, RGBA or L; F for grey with more than 8 bits."""
+    """The pixels, in mode RGB, RGBA or L; or F for grey with more than 8 bits."""
     size: tuple[int, int]
     """Width and height of the upright original, which a fast decode makes larger than `image`."""
 
 
 def open_image(data: bytes, max_pixels: float) -> Pillow.Image:
-    """Reads the header only."""
+    """Opens an image and checks its size, reading only its header."""
     try:
         image = Pillow.open(io.BytesIO(data), formats=_formats(data))
         if tiff.has_frames(image):
@@ -65,7 +65,7 @@ def opened(source: Image, max_pixels: float) -> Pillow.Image:
 
 
 def decode(source: Image | Pillow.Image, recipe: Recipe, max_pixels: float) -> Decoded:
-    """A Pillow image is one from `opened`, and is used up."""
+    """Decodes an image, upright and in the recipe's colours. A Pillow image from `opened` is used up."""
     image = source if isinstance(source, Pillow.Image) else opened(source, max_pixels)
     width, height = image.size
     with _blaming_the_file(image):
@@ -83,7 +83,7 @@ def decode(source: Image | Pillow.Image, recipe: Recipe, max_pixels: float) -> D
 
 
 def upright_pixels(image: Pillow.Image) -> np.ndarray:
-    """Of one from `opened`, which is used up. They keep their transparency and depth."""
+    """Decodes and uses up an image from `opened`. The upright pixels keep their transparency and depth."""
     with _blaming_the_file(image), closing(image):
         _load(image)
         _make_upright(image)
@@ -101,7 +101,7 @@ def is_image(data: bytes) -> bool:
 
 
 def _load(image: Pillow.Image) -> None:
-    file = getattr(image, "fp", None)  # which loading takes away
+    file = getattr(image, "fp", None)  # saved first, because loading clears it
     image.load()
     if file and tiff.has_frames(image):
         tiff.refuse_other_pages(image, file)
@@ -157,7 +157,7 @@ def _in_color(image: Pillow.Image, recipe: Recipe) -> Pillow.Image:
 
 
 def _opaque(image: Pillow.Image, mode: str, background: str) -> Pillow.Image:
-    """In strips, since all at once it would take four copies of the image."""
+    """Lays an image over the background, in strips, since all at once would take four copies of it."""
     whole, step = Pillow.new(mode, image.size), max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, step):
         strip = image.crop((0, top, image.width, min(top + step, image.height))).convert("RGBA")

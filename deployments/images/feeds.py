@@ -23,7 +23,7 @@ class ImageFeed:
     inputs: Tensors
     frame: Frame | None = None
     pixels: bool = False
-    """The image input holds uint8 pixels, for the engine to scale."""
+    """Whether the image input holds uint8 pixels, for the engine to scale."""
 
 
 def feed_image(
@@ -35,7 +35,7 @@ def feed_image(
     as_pixels: bool = False,
     header: Pillow.Image | None = None,
 ) -> ImageFeed:
-    """`header` is the image if it is already `opened`."""
+    """Turns an image into a model's inputs. `header` is the image, if it is already `opened`."""
     header = header or opened(image, max_pixels)
     if recipe.feed in ("bytes", "base64"):
         return _encoded(image, header, recipe)

@@ -31,7 +31,7 @@ def _filter(distance: float, cubic: bool) -> float:
 
 @_compiled
 def _taps(length: int, start: float, end: float, count: int, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `count` new lines: the span of old lines that it blends, and their weights."""
+    """Returns, for each of `count` new lines, the span of old lines that it blends and their weights."""
     step = np.float64(np.float32(end) - np.float32(start)) / count
     stretch = max(step, 1.0)
     reach = stretch * (2 if cubic else 1)
@@ -93,7 +93,7 @@ def _across(pixels: np.ndarray, spans: np.ndarray, weights: np.ndarray) -> np.nd
 def resize(
     pixels: np.ndarray, box: tuple[float, float, float, float], width: int, height: int, cubic: bool
 ) -> np.ndarray:
-    """From RGBX, as one uint32 for each pixel, to RGB. Nothing here checks that `box` lies inside."""
+    """Resizes RGBX pixels, each a uint32, and returns RGB. It does not check that `box` lies inside."""
     columns, column_weights = _taps(pixels.shape[1], box[0], box[2], width, cubic)
     rows, row_weights = _taps(pixels.shape[0], box[1], box[3], height, cubic)
     # Each pass rounds, so their order matters. This is Pillow's rule for it.

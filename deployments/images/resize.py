@@ -56,7 +56,7 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
 
 
 def fit(decoded: Decoded, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:
-    """[height, width, channels] in RGB order: uint8, or float32 where rounding would lose some."""
+    """Resizes to RGB [height, width, channels]: uint8, or float32 where rounding would lose detail."""
     size, original = decoded.image.size, decoded.size
     frame = plan_frame(original, recipe)
     check_pixels(frame.target, max_pixels)  # a thin strip, stretched to a height, can be vast

@@ -12,7 +12,7 @@ AXES = {"hwc": (0, 1, 2, 3), "flat": (0, 1, 2, 3), "chw": (0, 3, 1, 2), "whc": (
 
 
 def gain_and_offset(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
-    """Inverting, scaling, normalising and quantizing, as one `pixel * gain + offset` per channel."""
+    """Folds inverting, scaling, normalising and quantizing into one `pixel * gain + offset` per channel."""
     low, high = RANGES[recipe.scale]
     if recipe.invert:
         low, high = high, low
@@ -23,7 +23,7 @@ def gain_and_offset(recipe: Recipe) -> tuple[np.ndarray, np.ndarray]:
 
 
 def to_input(pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """From RGB pixels as [rows, height, width, channels] to the tensor that the model takes."""
+    """Turns RGB pixels, as [rows, height, width, channels], into the tensor that the model takes."""
     if recipe.color == "bgr":
         pixels = pixels[..., ::-1]
     rows, height, width, channels = pixels.shape

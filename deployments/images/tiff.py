@@ -12,7 +12,7 @@ _NEW_SUBFILE_TYPE, _REDUCED_OR_MASK = 254, 0b101
 _SUBFILE_TYPE, _REDUCED = 255, 2
 _WIDTH, _HEIGHT = 256, 257
 _MOST_FRAMES = 2000
-_COMPARED_SIDE = 512  # at which two pages of text differ
+_COMPARED_SIDE = 512  # large enough that two pages of text differ
 _LEAST_SIDE = 8
 _LEAST_CORRELATION = 0.7
 
@@ -22,13 +22,13 @@ def has_frames(image: Pillow.Image) -> bool:
 
 
 def largest_page(file: IO[bytes]) -> int:
-    """The frame to answer for, since a thumbnail may come first. Reads headers only."""
+    """Finds the frame to answer for, since a thumbnail may come first. Reads headers only."""
     areas = _page_areas(Pillow.open(file, formats=["TIFF"]))
     return max(areas, key=areas.__getitem__, default=0)
 
 
 def refuse_other_pages(page: Pillow.Image, file: IO[bytes]) -> None:
-    """Raises unless the other frames only repeat `page`, whose answer would else pass for them all."""
+    """Raises unless the other frames only repeat `page`, so that one answer never passes for many pages."""
     areas = _page_areas(frames := Pillow.open(file, formats=["TIFF"]))
     count, own = len(areas), areas.pop(page.tell(), 0)
     if areas and (2 * sum(areas.values()) > own or not _are_copies(page, frames, list(areas))):
@@ -37,7 +37,7 @@ def refuse_other_pages(page: Pillow.Image, file: IO[bytes]) -> None:
 
 
 def _page_areas(frames: Any) -> dict[int, int]:
-    """The pixels in each frame that is not marked as a smaller copy or as a mask."""
+    """Counts the pixels in each frame that is not marked as a smaller copy or as a mask."""
     areas = {}
     with suppress(EOFError):
         for at in range(_MOST_FRAMES):
@@ -50,17 +50,17 @@ def _page_areas(frames: Any) -> dict[int, int]:
 
 
 def _are_copies(page: Pillow.Image, frames: Pillow.Image, numbers: list[int]) -> bool:
-    """Many programs mark no copy as one, so the pictures are compared."""
+    """Whether these frames show the same picture as `page`. Many programs do not mark copies as such."""
     small = _shrunk(page, tuple(min(side, 2 * _COMPARED_SIDE) for side in page.size))
     for at in numbers:
         frames.seek(at)
-        if min(frames.size) < _LEAST_SIDE:  # as the top of a pyramid, which shows nothing
+        if min(frames.size) < _LEAST_SIDE:  # such as the top of a pyramid, which shows nothing
             continue
         size = tuple(min(_COMPARED_SIDE, side // 2) for side in frames.size)
         ours, theirs = (np.asarray(_shrunk(each, size)) for each in (small, frames))
         if np.allclose(ours, theirs, rtol=0.01):
             continue
-        # By their edges: a thumbnail may have another depth, and two pages of text the same margins.
+        # Edges are compared, since a thumbnail may differ in depth and text pages share their margins.
         ours, theirs = np.diff(ours).ravel(), np.diff(theirs).ravel()
         if not (ours.any() and theirs.any() and np.corrcoef(ours, theirs)[0, 1] >= _LEAST_CORRELATION):
             return False

@@ -13,10 +13,10 @@ class BatchLimits:
     def __init__(self, max_rows: int, few_sizes: bool) -> None:
         self._sizes = batch_sizes(max_rows) if few_sizes else list(range(1, max_rows + 1))
         self._shrunk: dict[Hashable, tuple[int, float]] = {}
-        """By shape: the most rows, and until when."""
+        """For each shape that ran out of memory: the most rows, and until when."""
 
     def next_size(self, shape: Hashable, rows: int) -> int:
-        """Of the next call for these rows. If it is larger than `rows`, they are padded to it."""
+        """Returns the batch size of the next call. If it is larger than `rows`, they are padded to it."""
         most, until = self._shrunk.get(shape, (0, 0.0))
         sizes = [size for size in self._sizes if size <= most] if time.monotonic() < until else self._sizes
         # Padding by up to a quarter costs less than a second call.

@@ -68,18 +68,18 @@ class Batcher:
             return await self._run(items)
         finally:
             self._large_ended += 1
-            # Before the router grants this memory to another item, which another thread may get.
+            # Memory is given back before the router grants it to another item, maybe on another thread.
             if any(item.granted > item.allowance for item in items):
                 await asyncio.to_thread(memory.give_back)
 
     async def keep_tidying(self, renew: Callable[[], Runner] | None) -> None:
-        """An engine keeps the buffers of its largest input, so after large ones a fresh one replaces it."""
+        """Frees memory in quiet spells. After large inputs it reloads the engine, to drop its buffers."""
         tidier, tidied = memory.Tidier(), 0
 
         def let_go() -> None:
             try:
                 self._runner = renew() if renew else self._runner
-            except Exception:  # the engine that there is still serves
+            except Exception:  # the present engine still serves
                 logger.exception("The model could not be loaded afresh.")
             gc.collect()
 
@@ -103,7 +103,7 @@ class Batcher:
         return [next(outcomes) if isinstance(feed, Feed) else feed for feed in decoded]
 
     async def problem(self, hang_seconds: float) -> str | None:
-        """Why this replica will never answer again, if so."""
+        """Returns why this replica will never answer again, or None if it is healthy."""
         if not await internals.is_batching_alive(self._run_batch):
             return "The batching loop has ended."
         if self._decoders.hangs(hang_seconds) or self._runners.hangs(hang_seconds):
@@ -111,7 +111,7 @@ class Batcher:
         return None
 
     def _decode_light(self, items: list[Item]) -> list[Feed | MemoryRequest | TagserveError]:
-        """Those before the first that is large. A small file may be, which its header tells."""
+        """Decodes items on the event loop, up to the first whose header shows that it is large."""
         if sum(item.size + item.granted for item in items) > _WORTH_A_THREAD_BYTES:
             return []
         feeds = (self._runner.decode(replace(item, allowance=_LIGHT_ALLOWANCE)) for item in items)

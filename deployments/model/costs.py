@@ -24,7 +24,7 @@ _DECODED_AT_ONCE = 4
 
 class Costs:
     def __init__(self, manifest: Manifest, max_batch: int, cores: int = 1, engine_bytes: float = 0) -> None:
-        """`engine_bytes` are for each element of an input of open size."""
+        """`engine_bytes` is the engine's memory for each element of an input of open size."""
         self._max_batch = max_batch
         self._decoders = max(1, cores / _DECODED_AT_ONCE)
         self._element_bytes = _OWN_BYTES_PER_ELEMENT + engine_bytes
@@ -37,7 +37,7 @@ class Costs:
     def of_image(
         self, item: Item, endpoint: Endpoint, size: tuple[int, int], fed: Tensors | None = None
     ) -> MemoryRequest | None:
-        """From its header, and again once `preprocess` has shown what it is `fed` as."""
+        """Returns the memory that an image must ask for, by its size or by what `preprocess` has `fed`."""
         recipe, running = endpoint.recipe, self.running(item.signature, fed or {})
         if recipe and recipe.feed == "pixels" and (recipe.resize == "none" or None in recipe.size):
             targets = (plan_frame(sides, recipe).target for sides in (size, size[::-1]))  # EXIF may turn it
@@ -73,7 +73,7 @@ def decoding_bytes(size: tuple[int, int]) -> int:
 
 
 def _size_of(data: bytes, is_base64: bool, max_pixels: float) -> tuple[int, int]:
-    """What we can't read is the model's to judge."""
+    """Returns an encoded image's size, or (0, 0) if we can't read it, which the model then judges."""
     try:
         with suppress(ValueError):
             return open_image(base64.urlsafe_b64decode(data + b"==") if is_base64 else data, max_pixels).size

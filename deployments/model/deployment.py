@@ -87,7 +87,7 @@ class Model(Replica):
             raise RuntimeError(problem)
 
     async def _take_card(self, app: str, supervisor: Any) -> tuple[str | None, list[str]]:
-        """Its card, and on a joined cluster those on which Ray holds a share for it."""
+        """Returns this replica's card, and on a joined cluster the cards where Ray holds its share."""
         spec, node = self._spec, ray.get_runtime_context().get_node_id()
         if not spec.share:
             return None, []

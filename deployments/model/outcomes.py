@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def as_outcome(error: Exception) -> TagserveError:
-    """Whatever one item raises is that item's alone."""
+    """Turns any error that an item raised into that item's outcome, so that it fails no other."""
     if isinstance(error, TagserveError):
         return error
     if isinstance(error, MemoryError):
@@ -30,7 +30,7 @@ def as_outcome(error: Exception) -> TagserveError:
 
 
 def with_original(item: Item, outcome: Outcome, readout: Readout) -> Outcome:
-    """For `preview=all`. It decodes the image again, so it belongs on no event loop and in no batch."""
+    """Adds the original for `preview=all`. It decodes again, so keep it off the event loop and batches."""
     try:
         if isinstance(outcome, ItemResult) and not isinstance(item.payload, dict):
             outcome.predictions[0]["original"] = original(item.payload, outcome.predictions[0], readout)
@@ -40,7 +40,7 @@ def with_original(item: Item, outcome: Outcome, readout: Readout) -> Outcome:
 
 
 def as_prediction(result: Any, function: str, allow_nan: bool = False) -> Prediction:
-    """As plain JSON values, which is all that a router can be sure to unpickle and send."""
+    """Turns a user function's result into plain JSON values, which any router can unpickle and send."""
     try:
         plain = json.loads(json.dumps(result, default=_plain, allow_nan=allow_nan))
     except (TypeError, ValueError, RecursionError):
@@ -63,7 +63,7 @@ def check_example(file: str, expected: str, outcome: PredictionOrError) -> None:
 
 
 def _answers(prediction: Prediction) -> Iterator[Any]:
-    """Its text and its best class or box, with what later steps said of that box."""
+    """Yields a prediction's text and best class or box, with what later steps said of that box."""
     for best in (prediction.get("classes") or prediction.get("boxes") or [])[:1]:
         yield from _answers(best)
     yield from map(prediction.get, ("text", "label", "index", "result"))

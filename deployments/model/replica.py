@@ -23,7 +23,7 @@ _FINISH_SECONDS = 5
 class Replica:
     @contextmanager
     def _starting(self, spec: ReplicaSpec) -> Iterator[tuple[Cache, Any]]:
-        """For the constructor. Gives the cache, and a handle to the Supervisor."""
+        """Wraps a replica's constructor: sets the replica up, and yields the cache and the Supervisor."""
         internals.keep_replica_port_on_node_address()
         logs.start(spec.logs, model=spec.tag, version=spec.version)
         self._spec = spec
@@ -58,14 +58,14 @@ class Replica:
         return self._about
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
-        # While a slow batch runs no call brings news, and the last figure still holds.
+        # While a slow batch runs no new call reports a backlog, so the last figures are kept.
         if not self._open_calls:
             since = time.monotonic() - _BACKLOG_FRESH_SECONDS
             self._backlogs = {key: each for key, each in self._backlogs.items() if each[1] > since}
         return {BACKLOG: sum(rows for rows, _ in self._backlogs.values())}
 
     def _finish_calls(self) -> None:
-        """For a short while only, since more keep coming. Routers send again what is cut off."""
+        """Waits briefly for open calls, since more keep coming. Routers send again what is cut off."""
         until = time.monotonic() + _FINISH_SECONDS
         while self._open_calls and time.monotonic() < until:
             time.sleep(0.01)

@@ -41,7 +41,7 @@ class Feed:
     item: Item
     inputs: Tensors
     by_rows: bool
-    """False when the inputs can only be run whole and alone."""
+    """Whether the inputs may be split by rows. If not, they can only be run whole and alone."""
     frame: Frame | None
     pixels: bool
     decode_seconds: float
@@ -49,12 +49,12 @@ class Feed:
 
     @property
     def rows(self) -> int:
-        """Counted from the arrays, so that it can't differ from what joins a batch. 0 unless `by_rows`."""
+        """The number of rows, or 0 unless `by_rows`. It comes from the arrays that join the batch."""
         return common_rows(self.inputs) if self.by_rows else 0
 
     @property
     def shape(self) -> Hashable:
-        """The same for feeds whose rows can be joined."""
+        """A key that is the same for feeds whose rows can be joined."""
         return (
             self.item.signature,
             self.pixels,
@@ -63,7 +63,7 @@ class Feed:
 
 
 class Runner:
-    """Safe to call from several threads at once."""
+    """Decodes items, runs them in batches and reads their outputs. Safe to call from several threads."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class Runner:
         )
 
     def run(self, feeds: list[Feed]) -> list[Outcome]:
-        """Feeds share a call only when their signatures, shapes and types are the same."""
+        """Runs feeds and returns their outcomes. Those of one signature, shape and type share calls."""
         alike: dict[object, list[Feed]] = defaultdict(list)
         now = time.perf_counter()
         for feed in (feed for feed in feeds if feed.deadline > now):
@@ -140,7 +140,7 @@ class Runner:
         return [outcomes.get(id(feed), late) for feed in feeds]
 
     def answer(self, item: Item) -> ItemResult:
-        """One item, start to end, whatever memory it takes."""
+        """Runs one item from start to end, whatever memory it takes. Raises if it fails."""
         feed = self.decode(item)
         outcome = self.run([feed])[0] if isinstance(feed, Feed) else feed
         if isinstance(outcome, TagserveError):
@@ -182,7 +182,7 @@ class Runner:
         return outcomes
 
     def _blaming_input(self, error: TagserveError, feed: Feed) -> TagserveError:
-        """A library's own words about shapes name neither the caller's size nor the cure."""
+        """Adds the caller's input size and a cure to a library's error about shapes, which names neither."""
         if error.code != "bad_tensor":
             return error
         if not isinstance(feed.item.payload, dict):
@@ -212,7 +212,7 @@ class Runner:
             raise EngineBroken("It fails on an input that it ran when it started.") from error
 
     def _compute(self, first: Feed, inputs: Tensors) -> tuple[Tensors, int]:
-        """The outputs, and the most rows that ran in one call."""
+        """Runs the inputs in parts, and returns the outputs and the most rows that ran in one call."""
         signature = self._endpoints[first.item.signature].signature
         fixed = signature.fixed_rows
         if not first.by_rows:
@@ -257,7 +257,7 @@ class Runner:
         if feed.item.raw:
             return {"outputs": row}
         if endpoint.readout.kind == "hook" and self._user.postprocess:
-            if has_no_numbers(row.values()):  # a few may be padding, which is the hook's to judge
+            if has_no_numbers(row.values()):  # a few NaNs may be padding, which the hook judges
                 raise TagserveError(
                     "model_error", "The model gives only NaN for this input. See it with raw=true."
                 )

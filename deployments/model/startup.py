@@ -1,4 +1,4 @@
-"""Loads a snapshot onto a device, and makes it earn its readiness."""
+"""Loads a snapshot onto a device, warms it up and checks its examples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,13 +30,13 @@ class Started:
     choice: Choice
     batches_at_once: int
     renew: Callable[[], Runner] | None = None
-    """Loads the model again, where that loses nothing and there is room for two."""
+    """A function that loads the model again, where that loses no state and there is room for two."""
     is_light: bool = False
-    """It runs several rows in the time that a call takes, and no module of the user's, which might wait."""
+    """Whether a row costs much less than a call, and no module of the user's, which might block, is run."""
 
 
 def take_device(snapshot: Snapshot, device: Device) -> tuple[Device, str | None]:
-    """The device, with an engine selected for it; or else the CPU, and why. No engine may have run yet."""
+    """Selects an engine and returns the device, or the CPU and a warning. Call it before any engine runs."""
     device.hide_other_cards()
     warning = None
     if device.is_gpu:
@@ -74,7 +74,7 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
         runner = Runner(manifest, executor, user, max_batch, max_pixels, probe, costs)
         if warm:
             _warm_up(snapshot, runner, executor)
-            executor.take_rechecked()  # which were no caller's
+            executor.take_rechecked()  # resets the count, since warm-up rows are no caller's
         return runner, executor
 
     runner, executor = load()

@@ -17,7 +17,7 @@ from deployments.outputs.text import read_text
 
 
 def read_row(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | None) -> Prediction:
-    """`frame` is None when the model was not given pixels that we fitted."""
+    """Turns one row of outputs into a prediction. `frame` is None unless we fitted the pixels."""
     try:
         fields = _fields(dequantized(outputs, endpoint.signature), endpoint, top_k, frame)
     except (ValueError, TypeError, IndexError) as error:
@@ -49,7 +49,7 @@ def _fields(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | Non
 def best_classes(
     predictions: list[Prediction], outputs: Tensors, endpoint: Endpoint, rows: int
 ) -> list[Best]:
-    """From the outputs where the predictions are raw. `rows` is 0 for outputs that have none."""
+    """Returns each row's best class, from raw outputs if need be. `rows` is 0 for outputs without rows."""
     if endpoint.readout.kind != "classes":
         return []
     if "classes" not in predictions[0]:

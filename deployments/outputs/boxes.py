@@ -17,14 +17,14 @@ _MOST_TO_COMPARE = 3000
 
 
 def coordinates(values: np.ndarray, layout: BoxLayout | None) -> np.ndarray:
-    """[boxes, 4], from the output that holds them."""
+    """Returns the boxes' coordinates as [boxes, 4], from the output that holds them."""
     if layout == "yolov5":
         return values[:, :4]
     return values[:4].T if layout == "yolov8" else values.reshape(-1, 4)
 
 
 def read_boxes(outputs: Tensors, readout: Readout, frame: Frame) -> list[dict[str, Any]]:
-    """Only what is read must be finite, since a detector may pad its rows with anything."""
+    """Reads a detector's boxes. Only the rows that are read must be finite, since the rest may be padding."""
     values = coordinates(outputs[readout.tensor], readout.layout)
     if not len(values):
         return []
@@ -67,7 +67,7 @@ def read_boxes(outputs: Tensors, readout: Readout, frame: Frame) -> list[dict[st
 
 
 def _scores(outputs: Tensors, readout: Readout, boxes: int) -> np.ndarray | None:
-    """[boxes, classes], if there are any."""
+    """Returns the scores as [boxes, classes], if the model gives any."""
     values = outputs[readout.tensor]
     if readout.layout == "yolov5":  # the chance of an object, then those of the classes if it is one
         return np.asarray(values[:, 4:5] * values[:, 5:])
@@ -95,13 +95,13 @@ def _without_overlaps(
 
 
 def _points(values: np.ndarray, landmark_format: str) -> np.ndarray:
-    """[points, (x, y)]"""
+    """Returns a box's landmarks as [points, (x, y)]."""
     pairs = values.reshape(2, -1).T if landmark_format in ("xxyy", "yyxx") else values.reshape(-1, 2)
     return (pairs[:, ::-1] if landmark_format.startswith("y") else pairs).astype(np.float64)
 
 
 def _corners(values: np.ndarray, box_format: str) -> np.ndarray:
-    """[boxes, (top left, bottom right), (x, y)]"""
+    """Returns the boxes as [boxes, (top left, bottom right), (x, y)]."""
     first, second = values[:, :2], values[:, 2:]
     pairs = {
         "xyxy": (first, second),

@@ -22,7 +22,7 @@ def activate(values: np.ndarray, activation: str) -> np.ndarray:
 
 
 def finite(values: Numbers) -> Numbers:
-    """Gives them back, or raises: an answer that is read out of NaN would look like any other."""
+    """Returns the values if all are finite, or raises: an answer read from NaN would look like any other."""
     if not np.isfinite(values).all():
         message = "The model's output holds NaN or infinity for this input. See it with raw=true."
         raise TagserveError("model_error", message)
@@ -30,13 +30,13 @@ def finite(values: Numbers) -> Numbers:
 
 
 def class_scores(outputs: Tensors, readout: Readout) -> np.ndarray:
-    """From one row of a classifier's outputs, the score of each class."""
+    """Returns the score of each class, from one row of a classifier's outputs."""
     scores = activate(outputs[readout.tensor].reshape(-1), readout.activation)
     return in_class_order(scores, outputs[readout.classes], readout.labels) if readout.classes else scores
 
 
 def in_class_order(scores: np.ndarray, classes: np.ndarray, labels: dict[int, str]) -> np.ndarray:
-    """`classes` has the label or the number of each score's class."""
+    """Sorts scores by class number. `classes` has the label or the number of each score's class."""
     numbers = classes.reshape(-1)
     if classes.dtype == object:
         names = [each.decode(errors="replace") for each in numbers]
@@ -51,12 +51,12 @@ def in_class_order(scores: np.ndarray, classes: np.ndarray, labels: dict[int, st
 
 
 def shortest(value: np.floating[Any]) -> float:
-    """The float that prints as 0.2, where float32's own conversion prints 0.20000000298."""
+    """Returns the float that prints as 0.2, where float32's own conversion prints 0.20000000298."""
     return float(str(value))
 
 
 def _best_first(scores: np.ndarray, count: int) -> np.ndarray:
-    """At least the best `count`, with ties in the order of their classes. Sorting all would take longer."""
+    """Ranks at least the best `count` classes, ties in class order. Sorting them all would take longer."""
     cut = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
     leaders = np.flatnonzero(scores >= cut)
     return leaders[np.argsort(-scores[leaders], kind="stable")]

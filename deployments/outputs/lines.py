@@ -46,7 +46,7 @@ def read_lines(values: np.ndarray, readout: Readout, frame: Frame) -> list[dict[
 
 
 def rectangle_around(points: np.ndarray) -> np.ndarray:
-    """Its corners clockwise from the top left, tilted by at most 45 degrees."""
+    """Returns a rectangle around the points, clockwise from the top left, tilted by at most 45 degrees."""
     import cv2
 
     angle = np.radians((cv2.minAreaRect(points.astype(np.float32))[2] + 45) % 90 - 45)
@@ -62,6 +62,6 @@ def corners_between(low: Any, high: Any) -> np.ndarray:
 
 
 def box_around(corners: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
-    """The corners may lie outside a picture of this size. The box does not."""
+    """Returns the box around the corners, clipped to a picture of this size. The corners are not clipped."""
     edges = np.clip([corners.min(axis=0), corners.max(axis=0)], 0, size).round(2).ravel().tolist()
     return dict(zip(("x1", "y1", "x2", "y2"), edges, strict=True)) | {"corners": corners.round(2).tolist()}

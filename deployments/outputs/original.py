@@ -34,7 +34,7 @@ def for_display(image: Image, longest_side: int | None = None) -> Decoded:
 
 
 def lay_mask_over(photo: Pillow.Image, mask: str) -> dict[int, float]:
-    """Class 0 stays clear. Gives each class's part of the picture."""
+    """Tints the photo with each class but 0, and returns each class's part of the picture."""
     classes = np.asarray(from_base64(mask).resize(photo.size, Pillow.Resampling.NEAREST))
     counts = np.bincount(classes.reshape(-1))
     colors = np.array([(*class_color(at), _MASK_OPACITY * bool(at)) for at in range(len(counts))], np.uint8)
@@ -44,7 +44,7 @@ def lay_mask_over(photo: Pillow.Image, mask: str) -> dict[int, float]:
 
 
 def original(image: Image, prediction: Prediction, readout: Readout) -> dict[str, Any]:
-    """For `preview=all`. Browsers read fewer formats than we do, and do not turn all of them upright."""
+    """Builds the original for `preview=all`, as an upright JPEG, which every browser shows correctly."""
     decoded = for_display(image, _LONGEST_SIDE)
     has_mask = readout.kind == "mask" and "mask" in prediction
     parts = lay_mask_over(decoded.image, prediction["mask"]) if has_mask else {}

@@ -14,7 +14,7 @@ from deployments.outputs.classes import activate, finite
 
 
 def class_color(number: int) -> list[int]:
-    """Hues step by the golden ratio, so that neighbouring classes never look alike."""
+    """Returns a class's RGB colour. Hues step by the golden ratio, so neighbours never look alike."""
     return [round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.618 % 1, 0.75, min(number, 1))]
 
 
@@ -25,7 +25,7 @@ _PALETTE = bytes(part for number in range(256) for part in class_color(number))
 def read_mask(values: np.ndarray, readout: Readout, frame: Frame | None) -> str:
     planes = _channels_last(values, readout)
     if planes.shape[2] > 1:
-        finite(planes.max())  # a logit of minus infinity is fair
+        finite(planes.max())  # only the largest, since a logit of minus infinity is valid
         classes = planes.argmax(axis=2)
     elif planes.dtype.kind == "f":
         cut = 0.5 if readout.threshold is None else readout.threshold
@@ -46,7 +46,7 @@ def mask_as_png(classes: np.ndarray, frame: Frame | None = None) -> str:
 
 
 def read_image(values: np.ndarray, readout: Readout, bgr: bool, rounded: Frame | None = None) -> str:
-    """`rounded` is the frame of an image whose sides were rounded for the model, which is undone here."""
+    """Reads an output as a PNG. `rounded` is the frame of an input whose rounded sides are to be undone."""
     planes = _channels_last(values, readout)
     low, high = RANGES[readout.scale]
     levels = (finite(planes).astype(np.float32) - low) * (255 / (high - low))
@@ -63,7 +63,7 @@ def levels_as_png(levels: np.ndarray) -> str:
 
 
 def _as_image(levels: np.ndarray) -> Pillow.Image:
-    """From [height, width, channels] on a scale of 0 to 255."""
+    """Makes an image of [height, width, channels] on a scale of 0 to 255."""
     pixels = np.clip(np.rint(levels), 0, 255).astype(np.uint8)
     return Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 

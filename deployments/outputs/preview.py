@@ -11,7 +11,7 @@ from deployments.outputs.png import levels_as_png
 
 
 def preview(tensor: np.ndarray | None, recipe: Recipe, frame: Frame | None) -> dict[str, Any] | None:
-    """None for a model that decodes images itself."""
+    """Returns a picture of the tensor with its shape and range, or None if the model decodes images."""
     if tensor is None or tensor.dtype.kind not in "fiu" or not tensor.size:
         return None
     values = np.nan_to_num(tensor.astype(np.float32))
@@ -36,7 +36,7 @@ def _by_recipe(values: np.ndarray, recipe: Recipe, frame: Frame) -> np.ndarray:
 
 
 def _by_shape(values: np.ndarray) -> np.ndarray | None:
-    """What `preprocess` returned, if it looks like an image."""
+    """Returns what `preprocess` gave as [height, width, channels], if it looks like an image."""
     values = values.squeeze()
     if values.ndim == 2:
         return values[..., None]

@@ -9,7 +9,7 @@ from deployments.outputs.classes import activate, finite, shortest
 
 
 def read_text(values: np.ndarray, readout: Readout) -> Prediction:
-    """Takes scores as [time, classes], or class numbers or strings that the graph has decoded.
+    """Reads text from scores as [time, classes], or from class numbers or strings that the graph decoded.
 
     Scores also give a confidence: the chance of the least certain character.
     """

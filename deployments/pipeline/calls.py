@@ -13,13 +13,14 @@ from deployments.monitoring.trace import GONE
 
 
 class VersionGone(Exception):
-    """One that the router had chosen for the request."""
+    """A version that the router had pinned for the request no longer serves."""
 
 
 def for_steps(options: ServerOptions) -> ServerOptions:
-    """A request is refused at the router or not at all, so that no finished step is wasted.
+    """Returns the options for the steps' dispatcher, whose queues have no limit.
 
-    What waits for the models is bounded all the same, by the calls that a replica takes at once.
+    A refusal halfway would waste finished steps. The queues are bounded all the same, by the number of
+    calls that a replica takes at once.
     """
     unlimited = dict.fromkeys(("max_queue_rows", "max_queue_mb", "max_images"), 10**9)
     return options.model_copy(update=unlimited | {"routers_per_node": 1})
@@ -59,7 +60,7 @@ class StepCalls:
         except TagserveError as error:
             trace.outcome = GONE
             for each in versions:
-                self.kind_of(each)  # which raises if that is the cause
+                self.kind_of(each)  # raises `VersionGone` if that is the cause
             raise trace.fail(error) from None
         finally:
             self.monitor.end(trace)

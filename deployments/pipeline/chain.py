@@ -22,7 +22,6 @@ from deployments.pipeline.regions import Box, Region, box_lists, corners_of, to_
 from deployments.pipeline.tiles import Tiles
 
 Value = TypeVar("Value")
-"""For one region, by tag."""
 
 # Regions are cut only when their turn comes, so that memory does not grow with their number.
 _REGIONS_AT_ONCE, _PIXELS_AT_ONCE = 64, 4_000_000
@@ -35,9 +34,9 @@ class _Part:
 
     region: Region
     record: Prediction
-    """Where its answers are written: the prediction, or the box."""
+    """The dict that its answers are written to: the prediction, or the box."""
     answer: Prediction
-    """The latest, which `crop` and `when` look at."""
+    """Its latest answer, which `crop` and `when` look at."""
 
 
 class Chain:
@@ -90,13 +89,13 @@ class Chain:
         return TagserveError(error.code, f"{self._step}: {error}")
 
     def _fail(self, record: Prediction, error: TagserveError) -> None:
-        """A box's error is its own. The whole picture's is the prediction's."""
+        """Records an error on a box, or raises it if it concerns the whole picture."""
         if record is self._prediction:
             raise error
         record |= self._named(error).to_dict()
 
     async def _ask(self, step: Step) -> None:
-        # A request's threshold is meant for what finds things, and not for what judges them.
+        # A request's threshold applies only to the first step that asks a model, which finds things.
         threshold, self._threshold = step.threshold if self._threshold is None else self._threshold, None
         self._reads_text |= bool(self._cropped) and "text" in map(self._calls.kind_of, step.tags)
         if self._tile:
@@ -191,11 +190,11 @@ class Chain:
             own = {key: each for key, each in result.items() if key != "models"}
             self._shown = {next(filter(None, self._shown), name.rpartition(":")[2]): own}
         elif isinstance(returned, dict):
-            if not list(box_lists(record)):  # else it works on boxes that are in the whole's pixels already
+            if not list(box_lists(record)):  # otherwise its boxes are in the whole picture's pixels already
                 part.region.bring_back(result, self._size)
             for key in record.keys() - {"x1", "y1", "x2", "y2", "corners"}:
                 del record[key]
-            result |= record  # a box keeps its place, whatever else goes
+            result |= record  # a box keeps its coordinates, whatever the function returns
         record |= result
         part.answer = record
 
@@ -209,7 +208,7 @@ class Chain:
 
 
 def _boxes(answer: Prediction) -> list[Box]:
-    """A user's function may have written anything there."""
+    """Returns an answer's boxes, checked, because a user's function may have written anything there."""
     try:
         return [box for box in answer["boxes"] if corners_of(box).size]
     except (KeyError, TypeError, ValueError):
@@ -223,7 +222,7 @@ def _score(box: Box) -> float:
 
 
 def _labels(answer: Prediction) -> set[str]:
-    """Its best class, or its text, or the label of any of its boxes."""
+    """Returns the labels that `when` matches: the best class, the text, or those of the boxes."""
     inner = (answer.get("classes") or [])[:1] or answer.get("boxes") or [answer]
     return {str(each.get("label", each.get("text"))) for each in inner if isinstance(each, dict)}
 
@@ -246,7 +245,7 @@ def _mean(
     readout = with_threshold(results[0].endpoint, threshold).readout
     try:
         return {_MEAN: {"classes": read_classes(np.mean(scores, axis=0), readout, top_k)}}
-    except TagserveError as error:  # which is this region's alone
+    except TagserveError as error:  # it fails only this region
         return {listing(result.tag for result in results): error}
 
 
@@ -265,7 +264,7 @@ def _in_groups(regions: list[Region]) -> Iterator[list[Region]]:
 
 
 async def _together(works: Iterable[Awaitable[Value]]) -> list[Value]:
-    """The first to fail ends the rest."""
+    """Awaits the works together. The first to fail cancels the rest."""
     tasks = list(map(asyncio.ensure_future, works))
     try:
         return await asyncio.gather(*tasks)

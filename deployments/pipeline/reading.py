@@ -6,7 +6,7 @@ from deployments.pipeline.regions import Box, corners_of
 
 
 def in_lines(boxes: list[Box]) -> list[list[Box]]:
-    """From top to bottom and from left to right, on a page that may be askew."""
+    """Sorts boxes into lines, top to bottom and left to right, on a page that may be askew."""
     if not boxes:
         return []
     corners = np.nan_to_num([corners_of(box) for box in boxes])

@@ -27,7 +27,7 @@ class Region:
     """Width and height, once it is cut out."""
     origin: tuple[float, float] = (0, 0)
     axes: np.ndarray | None = None
-    """For one that is tilted: where a step across it and a step down it lead."""
+    """For a tilted region, the vectors of one pixel across it and one pixel down it."""
 
     @classmethod
     def of(cls, box: Box, margin: float, picture: tuple[int, int]) -> Self:
@@ -84,7 +84,7 @@ class Region:
         )
 
     def bring_back(self, answer: Prediction, picture: tuple[int, int]) -> None:
-        """Moves every box in it to the whole picture's pixels."""
+        """Moves every box in the answer from this region's pixels to the whole picture's."""
         if self.axes is None and self.origin == (0, 0):
             return
         for box in (box for boxes in box_lists(answer) for box in boxes if _is_box(box)):
@@ -98,7 +98,7 @@ class Region:
 
 
 def box_lists(answer: Any) -> Iterator[list[Any]]:
-    """Its `boxes`, and those of the answers inside it. A user's function may have written anything there."""
+    """Yields an answer's `boxes` and those of the answers inside it, whatever a user's function wrote."""
     if not isinstance(answer, dict):
         return
     if isinstance(boxes := answer.get("boxes"), list):
@@ -118,12 +118,12 @@ def _is_box(value: Any) -> bool:
 
 
 def corners_of(box: Box) -> np.ndarray:
-    """Clockwise from the top left."""
+    """Returns a box's four corners, clockwise from the top left."""
     if "corners" in box:
         return np.array(box["corners"], float).reshape(4, 2)
     return corners_between((box["x1"], box["y1"]), (box["x2"], box["y2"]))
 
 
 def to_send(pixels: np.ndarray) -> Image | TagserveError:
-    """Only a file can hold more than eight bits."""
+    """Returns uint8 pixels as they are, and encodes deeper ones, which only a file can carry."""
     return pixels if pixels.dtype == np.uint8 else encode(Pillow.fromarray(pixels))

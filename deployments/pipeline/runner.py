@@ -74,7 +74,7 @@ class PipelineRunner:
         return answer
 
     async def answer(self, image: bytes) -> Outcome:
-        """With the versions that serve now, whatever memory it takes."""
+        """Runs one image with the versions that serve now, whatever memory it takes."""
         route = Route("", None, self._snapshot.manifest, 1)
         while True:
             item = Item("", image, 1, raw=False, rows=1, size=len(image), granted=math.inf)

@@ -37,7 +37,7 @@ class Tiles:
         self.regions = [Region(self._tile, (left, top)) for top, left in product(self._tops, self._lefts)]
 
     def join(self, answers: list[Prediction]) -> Prediction:
-        """One for each of `regions`, in that tile's own pixels."""
+        """Joins the tiles' answers. There is one for each of `regions`, in that tile's own pixels."""
         if "mask" in answers[0]:
             return {"mask": self._stitch([each["mask"] for each in answers])}
         for region, answer in zip(self.regions, answers, strict=True):
@@ -45,7 +45,7 @@ class Tiles:
         return {"boxes": self._merge([each["boxes"] for each in answers])}
 
     def _stitch(self, masks: list[str]) -> str:
-        """Each pixel comes from the tile that saw most around it."""
+        """Joins the tiles' masks. Each pixel comes from the tile that saw most around it."""
 
         def spans(starts: list[int], axis: int) -> list[tuple[int, int]]:
             seams = [(first + self._tile[axis] + second) // 2 for first, second in pairwise(starts)]
@@ -75,7 +75,7 @@ class Tiles:
         return sorted(boxes, key=lambda box: -box.get("score", 0))
 
     def _as_one(self, sightings: list[tuple[Region, Box]]) -> Box:
-        """The best that no seam cuts, or else one around them all."""
+        """Merges the boxes of one thing: the best that no seam cuts, or else one around them all."""
         sightings = sorted(sightings, key=lambda each: (self._is_cut(*each), -each[1].get("score", 0)))
         best = sightings[0][1]
         if not self._is_cut(*sightings[0]):
@@ -92,7 +92,7 @@ class Tiles:
 
 
 def _one_line(pieces: np.ndarray) -> np.ndarray:
-    """The largest piece gives its thickness and the others only its length: a scrap's tilt is not known."""
+    """Joins pieces of a line of text. Only the largest gives its thickness: a scrap's tilt is not known."""
     sides = np.linalg.norm(pieces[:, [1, 3]] - pieces[:, [0]], axis=2)
     largest = sides.prod(axis=1).argmax()
     middles = (pieces + np.roll(pieces, -1, axis=1)) / 2
@@ -101,7 +101,7 @@ def _one_line(pieces: np.ndarray) -> np.ndarray:
 
 
 def _matches(boxes: list[Box], others: list[Box], low: np.ndarray, high: np.ndarray) -> list[tuple[Box, Box]]:
-    """Pairs that are one thing, judged by what lies between `low` and `high`, which both tiles saw."""
+    """Pairs the boxes that show one thing, judged between `low` and `high`, which both tiles saw."""
     import cv2
 
     def inside(some: list[Box]) -> list[tuple[Box, float, np.ndarray]]:

@@ -13,7 +13,7 @@ from deployments.dispatch.resolve import Resolver
 
 
 class NotYet(LoadError):
-    """One of its models is still loading."""
+    """One of the pipeline's models is still loading."""
 
 
 def steps_by_tag(tags: Mapping[str, TagSources]) -> dict[str, list[Step]]:
@@ -23,7 +23,7 @@ def steps_by_tag(tags: Mapping[str, TagSources]) -> dict[str, list[Step]]:
 
 
 def wire(tag: str, manifest: Manifest, table: Table, on_disk: Mapping[str, Sequence[Step]]) -> Manifest:
-    """With what the pipeline answers with, and its models' warnings."""
+    """Checks a pipeline's steps, and returns its manifest with its readout and its models' warnings."""
     wiring = _Wiring(table, on_disk)
     for number, step in enumerate(manifest.steps, 1):
         with _naming(number, step):
@@ -54,7 +54,7 @@ class _Wiring:
     on_disk: Mapping[str, Sequence[Step]]
     asked: dict[str, object] = field(default_factory=dict)
     latest: list[Readout] = field(default_factory=list)
-    """Of the answer that the next step looks at, for each version that may give it."""
+    """The readout of the answer that the next step looks at, for each version that may give it."""
     shown: Readout = field(default_factory=Readout)
     cropped: bool = False
     warnings: list[str] = field(default_factory=list)

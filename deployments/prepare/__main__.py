@@ -18,7 +18,7 @@ from deployments.snapshots.snapshot import Snapshot, write_choice
 
 
 def main(scratch: Path, snapshot: Snapshot, device: Device) -> None:
-    """`scratch` holds the model's files, unless only the engine is still to be selected."""
+    """Builds the snapshot if `scratch` holds a model's files, and then selects its engine."""
     on_parent_exit(lambda: os._exit(1))
     unshield_children()
     os.nice(5)  # serving comes first, but a rollout must still get somewhere under full load
@@ -29,7 +29,7 @@ def main(scratch: Path, snapshot: Snapshot, device: Device) -> None:
             publish(build_snapshot(scratch, settings, scratch / "snapshot").folder, snapshot.folder)
         (built := scratch / "engine").mkdir()
         choice = select_engine(snapshot, device, built, crashed=(scratch / "crashed").exists())
-        if "can't run it" in choice.reason:  # a verdict is kept, so it must not be a full disk's doing
+        if "can't run it" in choice.reason:  # a choice is cached, so a full disk must not have caused it
             Cache(snapshot.folder.parents[1]).rule_out(choice.reason, snapshot.manifest.weight_bytes)
         write_choice(built, choice)
         publish(built, snapshot.engine_folder(device))

@@ -28,7 +28,7 @@ _ACTIVATIONS_PER_INPUT_BYTE = 48
 
 
 def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
-    """Uses up `staged`, which holds model/ and extra/."""
+    """Builds a snapshot in `folder`, and uses up `staged`, which holds model/ and extra/."""
     snapshot, digest = Snapshot(folder), _digest(staged, settings)
     folder.mkdir()
     if (staged / "extra").exists():
@@ -108,7 +108,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
 
 
 def _digest(staged: Path, settings: Settings) -> str:
-    """Users store it with their outputs, so later releases must give the same one."""
+    """Hashes the model's files and settings. Users store the result, so later releases must match it."""
     whole = hashlib.sha256(settings.shaping_answers(exclude_defaults=True).encode())
     for path in sorted(filter(Path.is_file, [*staged.glob("model/**/*"), *staged.glob("extra/**/*")])):
         with path.open("rb") as file:
@@ -140,7 +140,7 @@ def _check_constants(settings: Settings, signatures: dict[str, Signature], conve
 
 
 def _check_numbers(findings: ProbeResult) -> None:
-    """Only for images, since made-up tensors may lie outside what a model is meant for."""
+    """Refuses an image model that gives only NaN. Others pass, as made-up tensors may be out of range."""
     if findings.endpoint.recipe is None:
         return
     if has_no_numbers(array for _, outputs in findings.pairs for array in outputs.values()):

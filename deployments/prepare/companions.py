@@ -11,16 +11,16 @@ from typing import Any
 from deployments.prepare.presets import preset
 
 FOLDER = "extra/beside"
-"""Where they lie in a private copy, and in a snapshot."""
+"""The companions' folder, in a private copy and in a snapshot."""
 
 LABEL_FILES = ("labels.txt", "labels.json")
-"""In a model's folder, these count as named in its settings."""
+"""The label files that, in a model's folder, count as named in its settings."""
 
 _LABELS = re.compile(
     r"(?i)(.*[-_. ])?(labels?|label_?map|classes|class_?(names?|indices|index|list)|categories|names|synsets?"
     r"|vocab(ulary)?|alphabet|charset|characters)([-_].*)?\.(txt|json|pbtxt|csv)|.*\.names"
 )
-# Teachable Machine's and Hugging Face's. They hold labels or preprocessing only at times.
+# Teachable Machine's and Hugging Face's files, which may or may not hold labels or preprocessing.
 _DESCRIPTIONS = ("metadata.json", "config.json", "preprocessor_config.json")
 _PICTURE = re.compile(r"(?i).*\.(jpe?g|png|bmp|webp)")
 _MOST_OF_A_KIND = 8
@@ -51,7 +51,7 @@ class Companions:
             else:
                 with suppress(
                     ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError
-                ):  # then it is some other tool's
+                ):  # then the file is some other tool's
                     about = json.loads(path.read_bytes())
                     found.labels += [path] if about.keys() & {"labels", "id2label"} else []
                     found.recipe |= _stated_recipe(about)

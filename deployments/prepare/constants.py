@@ -15,7 +15,7 @@ _LARGEST_STRIDE = 16
 
 
 def given_constants(signature: Signature, settings: GraphSettings) -> dict[str, Constant]:
-    """The signature's own, those in the settings, and the switches that only training turns on."""
+    """Collects constants from the signature and the settings, and turns the training switches off."""
     given = {name.removesuffix(":0"): value for name, value in settings.constants.items()}
     constants = dict(signature.constants)
     for name, spec in signature.inputs.items():
@@ -40,7 +40,7 @@ def given_constants(signature: Signature, settings: GraphSettings) -> dict[str, 
 def find_sequence_length(
     steps: Callable[[int], int], width: int, fixed_width: bool, names: list[str]
 ) -> Constant:
-    """`steps` runs the model on an image of a width, and counts the time steps that it makes."""
+    """Finds the sequence length, or its rule. `steps` counts the model's time steps for an image width."""
     widths = [width] if fixed_width else range(width, width + _LARGEST_STRIDE + 1)
     seen = {each: steps(each) for each in widths}
     if fixed_width and seen[width]:

@@ -14,7 +14,7 @@ _IMAGENET_RANGES = {"torch": (-2.12, 2.64), "caffe": (-123.7, 151.1)}
 
 
 def numbers_for_integers(spec: TensorSpec) -> dict[str, Any]:
-    """A quantized input's levels span what it was fed in calibration."""
+    """Infers the scale of an integer input. A quantized one's levels span what it was calibrated on."""
     about = {"origin": f"the {spec.dtype} input", "confidence": "likely"}
     if not spec.quantization or _takes_pixels(spec):
         return about | {"scale": "raw" if spec.dtype == "uint16" else "0..255"}

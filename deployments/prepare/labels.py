@@ -17,7 +17,7 @@ _NAME_TITLES = {"label", "name", "class", "class_name", "classname", "display_na
 
 
 def read_labels(data: bytes, name: str, sparse: bool = False) -> Labels:
-    """Class numbers to names, in the file's own order. `sparse` allows gaps, as detectors have."""
+    """Reads class names by number, in the file's own order. `sparse` allows gaps, as detectors have."""
     text = decode_text(data, name)
     start = text.lstrip()
     if start.startswith("{") or re.match(r"""\[\s*["'\d\[]""", start):
@@ -32,7 +32,7 @@ def read_labels(data: bytes, name: str, sparse: bool = False) -> Labels:
 
 
 def read_alphabet(data: bytes, name: str) -> Labels:
-    """One character on each line. A space counts, as does a token such as `[UNK]`."""
+    """Reads one character from each line. A space counts, as does a token such as `[UNK]`."""
     lines = [line for line in decode_text(data, name).split("\n") if line]
     return dict(enumerate(lines)) if all(re.fullmatch(r".|\[\w+\]|<\w+>", line) for line in lines) else {}
 
@@ -65,7 +65,7 @@ def _from_structure(data: Any, name: str) -> Labels:
 
 
 def _from_label_map(text: str) -> Labels:
-    """The format of TensorFlow's Object Detection API."""
+    """Reads a label map of TensorFlow's Object Detection API."""
     labels = {}
     for item in re.split(r"\bitem\s*:?\s*\{", text)[1:]:
         number = re.search(r"\bid\s*:\s*(\d+)", item)
@@ -106,7 +106,7 @@ def _from_lines(text: str, name: str, sparse: bool) -> Labels:
 
 
 def _without_header(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    """A table with titles becomes numbered lines."""
+    """Turns a table with titles into numbered lines, and leaves other lines as they are."""
     for delimiter in ",;\t" if lines else "":
         rows = list(csv.reader((line for _, line in lines), delimiter=delimiter))
         titles = [title.strip().lower() for title in rows[0]]
@@ -136,7 +136,7 @@ def _unquoted_number(line: str) -> str:
 
 
 def _unquoted(text: str) -> str:
-    """Spreadsheets quote cells with commas, and pad rows with empty cells."""
+    """Strips the quotes that spreadsheets put around a cell, and the empty cells that pad its row."""
     text = text.rstrip(",;\t ") or text
     quoted = re.fullmatch(r'"((?:[^"]|"")*)"', text)
     return quoted[1].replace('""', '"') if quoted else text

@@ -14,7 +14,7 @@ _CHANGE_ANSWERS = {"image", "output", "signature", "graph", "module", "lambdas"}
 
 
 def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
-    """Uses up `staged`. What it answers with is known only once its models are."""
+    """Builds a pipeline's snapshot, and uses up `staged`. Its readout is set later, from its models."""
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")

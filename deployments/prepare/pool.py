@@ -26,7 +26,7 @@ class Preparer:
         self._pins: dict[str, IO[bytes]] = {}
 
     async def prepare(self, source: Source) -> Snapshot:
-        """Cancelling this ends the work too."""
+        """Prepares a source and pins its snapshot. Cancelling this ends the work too."""
         unwanted = threading.Event()
         try:
             snapshot, pin = await asyncio.wrap_future(self._pool.submit(self._prepare, source, unwanted))
@@ -39,11 +39,11 @@ class Preparer:
         for key in self._pins.keys() - keys:
             self._pins.pop(key).close()
         for key in keys - self._pins.keys():
-            with suppress(CacheError):  # the next step tries again
+            with suppress(CacheError):  # the next `reconcile` tries again
                 self._pins[key] = self._cache.pin(key)
 
     async def files(self, key: str, source: Source) -> dict[str, int]:
-        """Names and sizes, of a snapshot that is rebuilt first if it is damaged."""
+        """Returns the names and sizes of a snapshot's files, after rebuilding it if it is damaged."""
         folder = self._cache.snapshot(key).folder
         if not await asyncio.to_thread(is_whole, folder):
             try:

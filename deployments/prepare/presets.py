@@ -43,7 +43,7 @@ _MARKS = {
 
 
 def preset(name: str) -> dict[str, Any]:
-    """`MobileNetV2`, `mobilenet-v2` and `mobilenet_v2` are one name."""
+    """Returns a preset's `image` settings. `MobileNetV2`, `mobilenet-v2` and `mobilenet_v2` are one name."""
     by_letters = {_letters(key): values for key, values in PRESETS.items()}
     if _letters(name) not in by_letters:
         advice = suggestion(name.lower(), PRESETS) or f" Known: {listing(PRESETS, 40)}."
@@ -52,7 +52,7 @@ def preset(name: str) -> dict[str, Any]:
 
 
 def recognise(node_names: Iterable[str]) -> str | None:
-    """The preset of the family whose layers these nodes belong to."""
+    """Returns the preset of the family whose layers these nodes belong to."""
     scopes = {scope for name in node_names for scope in name.split("/")}
     scopes |= {re.sub(r"_\d+$", "", scope) for scope in scopes}  # tracing numbers some scopes
     return next((name for name, marks in _MARKS.items() if scopes.issuperset(marks)), None)

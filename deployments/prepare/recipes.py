@@ -41,7 +41,7 @@ class _Geometry:
 
 
 def image_input(signature: Signature, settings: ImageSettings, others: list[str]) -> str | None:
-    """The one input that an image would go to; `others` are known to be something else."""
+    """Finds the one input that an image would go to. `others` are known to be something else."""
     if settings.input and settings.input not in signature.inputs:
         names = listing(signature.inputs)
         raise LoadError(f"image.input: the model has no input {settings.input!r}. It has: {names}.")
@@ -60,7 +60,7 @@ def _could_be_the_image(name: str, spec: TensorSpec) -> bool:
 
 
 def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clues) -> list[Recipe]:
-    """The likeliest first. Only running the model can tell which of them it takes."""
+    """Lists the recipes that may fit an input, likeliest first. Only running the model can confirm one."""
     if spec.dtype == "string":
         feeds: list[Any] = ["base64", "bytes"] if clues.facts.decodes_base64 else ["bytes"]
         axes = (True, False) if spec.shape is None else (len(spec.shape) > 0,)
@@ -181,7 +181,7 @@ def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettin
 
 
 def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> dict[str, Any]:
-    """The scale and colours that apply unless the settings say otherwise, with their origin."""
+    """Returns the scale and colours that apply unless the settings say otherwise, with their origin."""
     if settings.preset:
         return preset(settings.preset) | {"origin": f"the preset {settings.preset}"}
     if settings.scale:

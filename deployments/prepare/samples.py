@@ -12,8 +12,9 @@ OPEN_SIDE = 8
 
 
 def sample_image(seed: int, height: int, width: int) -> bytes:
-    """A JPEG of blotches and grain. Seeds differ in brightness and contrast too, so that a model
-    which lets one row affect another shows it."""
+    """Makes a JPEG of blotches and grain. Seeds differ in brightness and contrast too, so that a model
+    which lets one row affect another shows it.
+    """
     random = np.random.default_rng(seed)
     cells = 3 + 4 * (seed % 3)
     coarse = Pillow.fromarray(random.integers(0, 256, (cells, cells, 3), np.uint8))
@@ -26,7 +27,7 @@ def sample_image(seed: int, height: int, width: int) -> bytes:
 
 
 def sample_tensors(seed: int, specs: dict[str, TensorSpec], open_side: int = OPEN_SIDE) -> Tensors:
-    """One row for each input, whose rank must be known."""
+    """Makes one row for each input, whose rank must be known."""
     random = np.random.default_rng(seed)
     tensors = {}
     for name, spec in specs.items():
@@ -41,6 +42,6 @@ def sample_tensors(seed: int, specs: dict[str, TensorSpec], open_side: int = OPE
 
 
 def sample_extra_inputs(seed: int, endpoint: Endpoint) -> Tensors:
-    """For the inputs that callers send beside an image."""
+    """Makes a row for each input that callers send beside an image."""
     names = endpoint.recipe.others if endpoint.recipe else ()
     return sample_tensors(seed, {name: endpoint.signature.inputs[name] for name in names})

@@ -22,7 +22,7 @@ class CopyError(LoadError):
 def prepare_source(
     source: Source, cache: Cache, check_cancelled: CancelCheck | None = None
 ) -> tuple[Snapshot, IO[bytes]]:
-    """The snapshot, and the pin that keeps it in the cache."""
+    """Prepares a source, and returns its snapshot with the pin that keeps it in the cache."""
     if source.problem:
         raise LoadError(source.problem)
     with writing(), cache.scratch() as staged:

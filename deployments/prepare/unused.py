@@ -12,7 +12,7 @@ _HARMLESS = {"image.fast_decode", "image.pad_color", "output.labels", "output.te
 _SCORED = {"kind", "tensor", "labels", "activation", "threshold"}
 _PLACED = {"box_format", "box_units", "nms"}
 _YOLO = _SCORED - {"activation"} | _PLACED | {"layout"}
-# By the layout of its boxes, or else by its kind.
+# The `output` settings that a readout uses, by the layout of its boxes or else by its kind.
 _READ = {
     "classes": _SCORED | {"classes"},
     "text": {"kind", "tensor", "labels", "activation", "alphabet", "blank"},
@@ -53,7 +53,7 @@ def _unused(settings: Settings, manifest: Manifest, converted: Converted) -> Ite
             _keys("image", image & idle),
             why if any(recipe.size) else "there is no `image.size` to resize to",
         )
-    if settings.output.activation == "none":  # which holds wherever none is read
+    if settings.output.activation == "none":  # `none` is also true of a readout that uses no activation
         output.remove("activation")
     if settings.output.kind != "raw":  # which turns the other keys off on purpose
         yield _keys("output", output - _READ[readout.layout or readout.kind]), _how_it_is_read(readout)

@@ -12,7 +12,7 @@ _COUNT_NODES_EVERY_SECONDS = 2
 
 
 def replicas_for_backlog(context: Any) -> tuple[int, dict[str, Any]]:
-    """Serve counts handle calls, but one call carries many rows, and more wait in the routers.
+    """Scales on the routers' backlog of rows. Serve counts calls, but one call carries many rows.
 
     Every call tells its replica the router's whole backlog, so each replica reports the total.
     """
@@ -23,7 +23,7 @@ def replicas_for_backlog(context: Any) -> tuple[int, dict[str, Any]]:
 
 
 def on_every_node(context: Any) -> tuple[int, dict[str, Any]]:
-    """`min_replicas` is the number for each node."""
+    """Scales to `min_replicas` replicas for each live node."""
     state = context.policy_state
     if time.time() - state.get("counted_at", 0) > _COUNT_NODES_EVERY_SECONDS:
         state = {"counted_at": time.time(), "nodes": sum(node["Alive"] for node in ray.nodes())}

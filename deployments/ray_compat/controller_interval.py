@@ -21,7 +21,7 @@ class ControllerInterval:
         self._changed = self._told = -math.inf
 
     def follow(self, table: Table, under_way: bool, idle: bool, now: float) -> None:
-        """`idle`: every router says that it has no requests."""
+        """Sets the controller's pause to suit the activity. `idle` means that no router has requests."""
         if under_way or table.number != self._number:
             self._number, self._changed = table.number, now
         # A request for an unloaded model waits for the controller's next round.

@@ -13,12 +13,12 @@ _NAMESPACE = b"tagserve"
 
 
 def new_handle(deployment: str, app: str) -> Any:
-    """Unlike `serve.get_app_handle`, this doesn't block, and no cache shuts it down under us."""
+    """Makes a handle. Unlike `serve.get_app_handle`, it doesn't block, and no cache shuts it down."""
     return DeploymentHandle(deployment, app)
 
 
 def over_grpc(handle: Any) -> Any:
-    """gRPC is cheaper per call than an actor call, which is faster for large arguments."""
+    """Returns a handle that uses gRPC, which is cheaper than an actor call except for large arguments."""
     return handle.options(_by_reference=False)
 
 
@@ -27,7 +27,7 @@ def start_deleting(app: str) -> None:
 
 
 def keep_replica_port_on_node_address() -> None:
-    """Call in a replica's constructor, after which Serve opens a port on all interfaces.
+    """Binds a replica's gRPC port to the node's address, not all interfaces. Call it in the constructor.
 
     Callers only ever use the node's address, which on an embedded cluster is loopback.
     """
@@ -40,7 +40,7 @@ def keep_replica_port_on_node_address() -> None:
 
 
 def running_replicas(*deployments: str) -> dict[str, list[dict[str, Any]]]:
-    """By app: what each running replica's `record_replica_metadata` returned."""
+    """Returns what each running replica's `record_replica_metadata` gave, by app."""
     from ray.serve.context import _get_global_client
 
     client: Any = _get_global_client()
@@ -53,7 +53,7 @@ def running_replicas(*deployments: str) -> dict[str, list[dict[str, Any]]]:
 
 
 def proxy_host(app: str) -> str | None:
-    """The address on which Serve's proxy takes requests for this app, if it takes any."""
+    """Returns the address on which Serve's proxy takes requests for this app, if it takes any."""
     from ray.serve.context import _get_global_client
 
     client: Any = _get_global_client()
@@ -79,30 +79,30 @@ def load_checkpoint(key: str) -> bytes | None:
 
 
 def keep_cluster_messages_off_the_terminal() -> None:
-    """Ray prints some whatever `log_to_driver` says. They are in its own logs as well."""
+    """Silences the messages that Ray prints despite `log_to_driver`. They are in its own logs as well."""
     ray._private.worker.print_to_stdstream = lambda *_, **__: None
 
 
 def keep_our_sigterm_handler() -> None:
-    """While it starts, Ray would put in one that exits with 15 and no word."""
+    """Stops Ray from installing its SIGTERM handler, which exits with 15 and no message."""
     ray._private.utils.set_sigterm_handler = lambda sigterm_handler: None
 
 
 def node_folder() -> str:
-    """A folder that lasts as long as this Ray cluster, and that a node's processes share."""
+    """Returns a folder that lasts as long as this Ray cluster, and that a node's processes share."""
     node: Any = ray._private.worker._global_node
     return str(node.get_session_dir_path())
 
 
 def ended_vital_process() -> str | None:
-    """Of a Ray that we started: the name of a process that it can't do without, if that has ended."""
+    """Returns the name of a vital process of the Ray that we started, if one has ended."""
     node: Any = ray._private.worker._global_node
     ended = [name for name, _ in node.dead_processes()] if node else []
     return next((name for name in ("gcs_server", "raylet") if name in ended), None)
 
 
 def shut_down_at_once() -> None:
-    """Ray would give each of its processes a second to heed a SIGTERM that they have blocked."""
+    """Shuts Ray down without the second that it gives each process to heed SIGTERM, which they block."""
     if node := ray._private.worker._global_node:
         kill = node.kill_all_processes
         node.kill_all_processes = lambda **options: kill(**options | {"allow_graceful": False})
@@ -110,6 +110,6 @@ def shut_down_at_once() -> None:
 
 
 def addresses_of(context: Any) -> tuple[str, str, str | None]:
-    """From what `ray.init` returned: the cluster's address, its folder of logs, and the dashboard's URL."""
+    """Returns the cluster's address, its logs' folder and the dashboard's URL, from `ray.init`'s result."""
     info, dashboard = context.address_info, context.dashboard_url
     return info["address"], f"{info['session_dir']}/logs", f"http://{dashboard}" if dashboard else None

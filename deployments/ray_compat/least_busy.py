@@ -7,8 +7,9 @@ from ray.serve.request_router import RequestRouter
 
 
 class LeastBusy(RequestRouter):
-    """Serve's own choice, the better of two at random, can leave a card idle through a whole request.
+    """Sends each call to the replica that has the fewest.
 
+    Serve's own choice, the better of two at random, can leave a card idle through a whole request.
     So can its FIFOMixin: after a lull Serve probes each replica, and with that mixin the first to
     answer take the groups that were meant for the rest. Without it Serve tells calls apart by their
     request id, so each must be made in a context of its own, as a lane's are.
@@ -17,7 +18,7 @@ class LeastBusy(RequestRouter):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._meant_for: dict[object, Any] = {}
-        """The replica of each call that has yet to leave. A burst is routed before any of it does."""
+        """The replica chosen for each call not yet sent. A whole burst is routed before any call is sent."""
         self._sent: Counter[Any] = Counter()
         self._first = 0
 

@@ -17,7 +17,9 @@ _held: list[IO[str]] = []
 
 
 def unshared_card(app: str, share: float, given: str) -> str:
-    """Ray always gives the fullest card that fits. So this reserves the share again and again, until the
+    """Returns a card that no other replica of this app is on, or `given` if there is none.
+
+    Ray always gives the fullest card that fits. So this reserves the share again and again, until the
     cards with siblings are full and Ray gives another. That last reservation ends with this process.
     """
     (folder := Path(node_folder(), "tagserve-cards")).mkdir(exist_ok=True)

@@ -43,7 +43,7 @@ _VARIABLES = {
     "AUTOSCALER_UPDATE_INTERVAL_S": "30",
 }
 
-# Those behind its pages for Serve, the cluster, actors and logs. Each is a process of about 25 MB.
+# The modules behind the pages for Serve, the cluster, actors and logs. Each is a process of about 25 MB.
 _DASHBOARD_MODULES = ("Node", "Report", "Serve", "State", "UsageStats")
 _DASHBOARD_CHECKING_SELDOM = """
 import asyncio, runpy, sys
@@ -60,13 +60,13 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def set_variables() -> None:
-    """Call it before Ray is imported. The environment's own values win."""
+    """Sets Ray's tuning variables, except those already set. Call it before Ray is imported."""
     for name, value in _VARIABLES.items() if is_on("ray-tuning") else ():
         os.environ.setdefault(name, value)
 
 
 def start_ray(**options: Any) -> Any:
-    """`ray.init`, with a lighter dashboard, and without the process that forwards logs to drivers."""
+    """Calls `ray.init` with a lighter dashboard, and ends the process that forwards logs to drivers."""
     import ray
     from ray._private import ray_constants, services
 
@@ -75,7 +75,7 @@ def start_ray(**options: Any) -> Any:
     start = services.start_ray_process
 
     def start_lighter(command: list[str], process_type: str, *rest: Any, **more: Any) -> Any:
-        # Each of its modules is a process, which it would check every second.
+        # Each dashboard module is a process, which the dashboard would check every second.
         if process_type == ray_constants.PROCESS_TYPE_DASHBOARD and options["include_dashboard"] is not False:
             script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
             modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)

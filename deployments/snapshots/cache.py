@@ -1,6 +1,6 @@
 """The folder of snapshots, which every tagserve process of a user shares.
 
-Nothing in it is precious: whatever is missing or damaged is prepared again.
+A snapshot that is missing or damaged is prepared again. The gate's verdicts lie here too.
 """
 
 import errno
@@ -23,7 +23,7 @@ _LEAST_ROOM_BYTES = 2**20
 POLL_SECONDS = 0.05
 
 CancelCheck = Callable[[], object]
-"""Called now and then during long work. It raises to end that work."""
+"""A function that long work calls now and then, and that raises to end the work."""
 
 
 class CacheError(LoadError):
@@ -36,13 +36,13 @@ class CacheError(LoadError):
 
     @staticmethod
     def explains(reason: str) -> bool:
-        """For a failure that has come from a replica, as text."""
+        """Whether a failure that came from a replica as text is the cache's fault."""
         return _UNWRITABLE in reason
 
 
 @contextmanager
 def writing() -> Iterator[None]:
-    """For code that touches no files but the cache's."""
+    """Turns an `OSError` into a `CacheError`, for code that touches no files but the cache's."""
     try:
         yield
     except OSError as error:
@@ -67,7 +67,7 @@ class Cache:
                 file.write(bytes(size))
 
     def rule_out(self, said: str, size: int) -> None:
-        """Raises if the cache may be why something failed that `said` this, and had `size` bytes to write.
+        """Raises `CacheError` if the cache may have caused a failure with this text and size to write.
 
         Libraries report a full disk in their own words, and may remove what they had written.
         """
@@ -100,7 +100,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private folder on the snapshots' file system, so that `publish` is one rename."""
+        """Yields a private folder on the snapshots' file system, so that `publish` is one rename."""
         with writing(), self.building("scratch"):  # or `trim` could take it before it is locked
             folder = Path(tempfile.mkdtemp(dir=self._part("scratch")))
             held = os.open(folder, os.O_RDONLY)
@@ -135,7 +135,7 @@ class Cache:
 
 
 def publish(finished: Path, place: Path) -> None:
-    """Readers see all of a folder or none of it. Call it while `Cache.building`."""
+    """Moves a folder into place, so that readers see all of it or none. Call it in `Cache.building`."""
     shutil.rmtree(place, ignore_errors=True)
     place.parent.mkdir(exist_ok=True)
     finished.rename(place)

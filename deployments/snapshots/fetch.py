@@ -15,7 +15,7 @@ async def fetch_snapshot(cache: Cache, key: str, supervisor: Any) -> None:
     folder = cache.snapshot(key).folder
     if await asyncio.to_thread(is_whole, folder):
         return
-    # On the Supervisor's own node this call mends the very folder, so it comes before the lock.
+    # On the Supervisor's node this call rebuilds the same folder, so it must come before the lock.
     sizes: dict[str, int] = await supervisor.snapshot_files.remote(key)
     with writing(), ExitStack() as stack:
         await asyncio.to_thread(stack.enter_context, cache.building(key))

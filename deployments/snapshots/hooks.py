@@ -42,8 +42,10 @@ def import_module(path: Path) -> ModuleType:
 
 
 def guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
-    """A hook that fills one object again for each image would hand callers each other's data. If its first
-    two results show that, its calls run one at a time and each result is copied."""
+    """Wraps a user's hook, so that its errors become ours and its results are never shared.
+
+    If its first two results show that it reuses an object, its calls run one at a time and are copied.
+    """
     lock, first_two = threading.Lock(), list[Any]()
 
     def call(*values: Any) -> Any:

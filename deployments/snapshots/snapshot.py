@@ -23,12 +23,12 @@ class Rechecking(Frozen):
     """How int8 did on the photos that were set aside."""
 
     margin: float
-    """A row is run again in float32 when its best two scores' logarithms are closer than this."""
+    """The gap between a row's best two log scores below which it is run again in float32."""
     agreement: float
     """The part of the photos whose top class is float32's."""
     rechecked: float
     speedup: float
-    """Of the engine alone, rechecks included."""
+    """How many times faster than float32 the engine alone is, rechecks included."""
     photos: int
 
 
@@ -39,7 +39,7 @@ class Candidate(Frozen):
     title: str = ""
     precision: Precision = "full"
     options: dict[str, Any] = {}
-    """Only its engine reads them."""
+    """Options that only the candidate's engine reads."""
     int8: Rechecking | None = None
 
 
@@ -48,7 +48,7 @@ class Choice(Candidate):
 
     reason: str
     bytes_per_element: float = 0
-    """What the engine takes of the machine's memory, for an input of open size."""
+    """The machine's memory that the engine takes for each element of an input of open size."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ class Snapshot:
 
     @property
     def model_folder(self) -> Path:
-        """What the model's format wrote."""
+        """The folder of the files that the model's format wrote."""
         return self.folder / "model"
 
     def engine_folder(self, device: Device) -> Path:
-        """The choice for this kind of device, and what its engine built."""
+        """Returns the folder that holds the choice for this kind of device, and what its engine built."""
         return self.folder / "engines" / "-".join([device.kind, *switches.disabled()])
 
     @cached_property
@@ -101,7 +101,7 @@ class Snapshot:
         ]
 
     def warmup(self) -> Iterator[tuple[str, Tensors]]:
-        """The signature and inputs of each request in the model's own warm-up file."""
+        """Yields the signature and inputs of each request in the model's own warm-up file."""
         for number, name in enumerate(json.loads((self.folder / "probes/warmup.json").read_bytes())):
             yield name, read_npz(self._probe(number, "warmup").read_bytes())
 

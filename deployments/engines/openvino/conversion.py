@@ -13,7 +13,7 @@ ov = openvino()
 
 
 def convert(model_folder: Path, manifest: Manifest, name: str) -> Any:
-    """The signature as an OpenVINO model, with its inputs and outputs in the order of their names."""
+    """Converts a signature to an OpenVINO model, with its inputs and outputs sorted by name."""
     signature = manifest.endpoints[name].signature
     if manifest.reference_engine == TensorFlowEngine.name:
         model = _from_graph(model_folder, signature, name)

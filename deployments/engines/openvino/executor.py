@@ -51,11 +51,11 @@ class _Compiled:
         self._spare: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def run(self, parts: list[Tensors], scaled: Callable[[Tensors], Tensors], cores: int) -> Tensors:
-        """All parts start at once, and each stream takes the next as it comes free."""
+        """Runs the parts and joins their outputs. Each stream takes the next part as it comes free."""
         calls = [self._spare_call() for _ in parts]
         for call, part in zip(calls, parts, strict=True):
             inputs = _by_number(scaled(part))
-            if len(parts) == 1 or cores == 1:  # on this thread, which saves waking two
+            if len(parts) == 1 or cores == 1:  # on this thread, which saves two thread wake-ups
                 call.infer(inputs, share_inputs=True, share_outputs=True)
             else:
                 call.start_async(inputs, share_inputs=True)
@@ -77,7 +77,7 @@ class _Compiled:
 
 
 class OpenVinoExecutor(Executor):
-    """A lone row gets every core; under load each core runs rows of its own, which is faster."""
+    """Runs a model in OpenVINO. A lone row gets every core; under load each core runs its own rows."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class OpenVinoExecutor(Executor):
         self._winograd = winograd
         self._rows_per_call = rows_per_call
         self._options = {
-            # Left unsaid, recent CPUs would pick bfloat16.
+            # Without this hint, recent CPUs would pick bfloat16.
             "INFERENCE_PRECISION_HINT": "bf16" if precision == "reduced" else "f32",
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,
@@ -107,7 +107,7 @@ class OpenVinoExecutor(Executor):
         self._lock = threading.Lock()
 
     def takes_pixels(self, signature: str) -> bool:
-        """A batch is then copied at a quarter of its size, and small images are scaled together."""
+        """Accepts pixels, so a batch is copied at a quarter of its size and small images scale together."""
         recipe = self._manifest.endpoints[signature].recipe
         return bool(recipe and recipe.feed == "pixels" and recipe.batch_axis)
 
@@ -143,7 +143,7 @@ class OpenVinoExecutor(Executor):
             return self._compiled[key]
 
     def _read(self, signature: str, one_row: bool, winograd: bool) -> Any:
-        """Once, so that what is compiled from it shares its weights."""
+        """Reads a model only once, so that the forms compiled from it share their weights."""
         if (key := (signature, one_row, winograd)) not in self._models:
             model = read_model(model_file(self._folder, self._manifest, signature, self._precision), one_row)
             if winograd:
@@ -155,5 +155,5 @@ class OpenVinoExecutor(Executor):
 
 
 def _by_number(inputs: Tensors) -> dict[int, np.ndarray]:
-    """As arrays that OpenVINO can read in place."""
+    """Numbers the inputs in the order of their names, as arrays that OpenVINO can read in place."""
     return dict(enumerate(np.require(inputs[name], requirements=["C", "W", "A"]) for name in sorted(inputs)))

@@ -11,7 +11,7 @@ from deployments.machine.switches import is_on
 from deployments.snapshots.snapshot import Candidate, Snapshot
 
 FOLDED = "folded"
-"""Within a snapshot's model files: a copy of the graph with its batch norms folded, if it has any."""
+"""The folder, in a snapshot's model files, of the graph with its batch norms folded, if it has any."""
 
 
 class TensorFlowEngine(Engine):
@@ -47,7 +47,7 @@ class TensorFlowEngine(Engine):
 
 
 class XlaEngine(TensorFlowEngine):
-    """Compiling takes long for each new shape, so it serves only when the settings name it."""
+    """TensorFlow with XLA. Each new shape compiles slowly, so it serves only when the settings name it."""
 
     name = "xla"
     title = "XLA"
@@ -59,7 +59,7 @@ class XlaEngine(TensorFlowEngine):
 
 
 def limit_memory(kind: str, limit_mb: int | None) -> bool:
-    """Caps the first device of this kind, of which TensorFlow would take all. False if it has none."""
+    """Caps the first device of this kind, whose memory TensorFlow would fill. Returns whether it exists."""
     config = tensorflow().config
     found = config.list_physical_devices(kind)
     if found:

@@ -30,8 +30,9 @@ _NO_PIXELS = np.zeros((0, 0, 0, 0), np.uint8)
 
 
 class TensorFlowExecutor(Executor):
-    """On a CPU a lone row gets every core, in the wide session. Under load each core runs rows of its
-    own in the narrow one, which is faster."""
+    """Runs a graph in TensorFlow. On a CPU a lone row gets every core, in the wide session. Under load
+    each core runs rows of its own in the narrow one, which is faster.
+    """
 
     def __init__(
         self, folder: Path, manifest: Manifest, device: Device, xla: bool, precision: Precision
@@ -40,7 +41,7 @@ class TensorFlowExecutor(Executor):
         self._is_gpu = device.is_gpu
         self.tunes_each_shape = device.is_gpu or xla
         self._placeholders: dict[str, tuple[str, str]] = {}
-        """By an image input's name in the graph: the placeholders for numbers and for pixels."""
+        """The placeholders for numbers and for pixels, by an image input's name in the graph."""
         # A card's share holds only one batch.
         self._one_batch: AbstractContextManager[object] = threading.Lock() if device.is_gpu else nullcontext()
         self._wide = self._narrow = Session(folder, session_config(device, xla, precision), self._add_scaling)
@@ -112,19 +113,22 @@ class TensorFlowExecutor(Executor):
 
 
 def _affords_two_sessions(folder: Path, manifest: Manifest) -> bool:
-    """A session keeps one copy of a graph's variables, but many of a frozen graph's weights."""
+    """Whether two sessions fit. Each keeps one copy of variables, but many of a frozen graph's weights."""
     has_variables = (folder / "variables").exists()
     return has_variables and manifest.weight_bytes <= _MOST_BYTES_TO_LOAD_TWICE and not manifest.stateful
 
 
 def _one_thread(config: Any) -> Any:
-    """The caller's own."""
+    """Makes a session run each call on the caller's own thread."""
     config.intra_op_parallelism_threads, config.inter_op_parallelism_threads = 1, -1
     return config
 
 
 def _either_input(recipe: Recipe) -> tuple[Any, tuple[str, str]]:
-    """Both are always fed, one of them empty: the optimiser can't cope with a feed mid-graph."""
+    """Builds an input that takes numbers or pixels, and returns it with its placeholders' names.
+
+    Both are always fed, one of them empty, because the optimiser can't cope with a feed mid-graph.
+    """
     with tf.name_scope("tagserve_input"):
         numbers = tf.compat.v1.placeholder(tf.float32)
         pixels = tf.compat.v1.placeholder(tf.uint8, [None] * 4)
@@ -133,7 +137,7 @@ def _either_input(recipe: Recipe) -> tuple[Any, tuple[str, str]]:
 
 
 def _scale(pixels: Any, recipe: Recipe) -> Any:
-    """What `images.scale.to_input` does, as part of the graph."""
+    """Scales pixels in the graph, as `images.scale.to_input` does outside it."""
     gain, offset = gain_and_offset(recipe)
     values = tf.cast(pixels, tf.float32)
     if recipe.color == "bgr":
@@ -157,7 +161,7 @@ def session_config(device: Device, xla: bool = False, precision: Precision = "fu
     )
     if device.memory_limit_mb:
         config.gpu_options.experimental.virtual_devices.add(memory_limit_mb=[device.memory_limit_mb])
-        # Or each batch that does not fit would first wait ten seconds for memory to come free.
+        # Without this, a batch that does not fit would first wait ten seconds for memory to come free.
         config.gpu_options.experimental.disallow_retry_on_allocation_failure = True
     if xla:
         config.graph_options.optimizer_options.global_jit_level = tf.compat.v1.OptimizerOptions.ON_1

@@ -39,7 +39,7 @@ _FATAL = re.compile(
 
 class Session:
     def __init__(self, folder: Path, config: Any = None, rewire: Callable[[], dict[str, Any]] = dict) -> None:
-        """`rewire` builds tensors that take the place of the graph's own, by name."""
+        """Loads the graph in `folder`. `rewire` builds tensors that replace the graph's own, by name."""
         config = config or tf.compat.v1.ConfigProto(device_count={"GPU": 0})
         config.allow_soft_placement = True
         if not config.device_count["GPU"]:
@@ -71,7 +71,7 @@ class Session:
         return dict(zip(signature.outputs, values, strict=True))
 
     def fetch(self, names: Sequence[str], feeds: Tensors) -> list[np.ndarray]:
-        """Any tensors of the graph, with feeds under their names in the graph."""
+        """Computes any tensors of the graph, with feeds under their names in the graph."""
         key = tuple(feeds), tuple(dict.fromkeys(names))
         try:
             if key not in self._calls:

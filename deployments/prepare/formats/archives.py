@@ -23,7 +23,7 @@ UNPACKING_ERRORS = (
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """Links, hidden files and what macOS adds are left out."""
+    """Unpacks an archive into `folder`, leaving out links, hidden files and what macOS adds."""
     folder.mkdir()
     total = 0
     try:
@@ -51,7 +51,7 @@ def unpack(path: Path, folder: Path) -> None:
 
 
 def _members(path: Path) -> Iterator[tuple[str, int, Callable[[], Any] | None]]:
-    """The name and size of each, and for a plain file what opens it. Neither library reads past that size."""
+    """Yields each member's name, size and, for a plain file, an opener that reads no more than that size."""
     if head_of(path).startswith(b"PK"):
         with zipfile.ZipFile(path) as zipped:
             for entry in zipped.infolist():

@@ -1,4 +1,4 @@
-"""All that differs between formats. A subclass may leave out whatever has a default."""
+"""The interface of a model format. A subclass may leave out whatever has a default."""
 
 import filecmp
 import re
@@ -21,7 +21,7 @@ HEAD_BYTES = 4096
 
 LastOp = Literal["softmax", "sigmoid", "tanh", "relu"]
 Fetch = Callable[[Tensors], np.ndarray]
-"""Gives an inner tensor, for these inputs of the signature."""
+"""A function that computes an inner tensor from a signature's inputs."""
 
 _TRAINING_SWITCH = re.compile(r"train|phase", re.IGNORECASE)
 _KEEP_PROBABILITY = re.compile(r"keep_?prob|dropout_?keep", re.IGNORECASE)
@@ -33,7 +33,7 @@ class Incomplete(LoadError):
 
 @dataclass(frozen=True)
 class BatchNorm:
-    """The mean and variance that its input had in training, and that input for the model's inputs."""
+    """A batch norm's mean and variance from training, and a function that computes its input."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -46,7 +46,7 @@ class ModelFacts:
     has_state = False
     is_quantized = False
     classes_skip_background = False
-    """Its class 0 is the first real one, even where its labels start with the background."""
+    """Whether its class 0 is the first real one, even where its labels start with the background."""
     decodes_images = False
     decodes_base64 = False
     decodes_ctc = False
@@ -63,18 +63,18 @@ class ModelFacts:
         return None
 
     def head_ops(self, output: str) -> set[str]:
-        """The kinds of operation that make an output from the last layers with weights."""
+        """Returns the kinds of operation that make an output from the last layers with weights."""
         return set()
 
     def first_arithmetic(self, name: str) -> list[Fetch]:
-        """What becomes of an input at each step of the arithmetic that comes before the first layer."""
+        """Returns a `Fetch` for each step of the arithmetic on an input before the first layer."""
         return []
 
     def first_batch_norm(self, name: str) -> BatchNorm | None:
         return None
 
     def ctc_scores(self, inputs: Tensors) -> np.ndarray | None:
-        """What the model's own CTC decoder reads, as [time, rows, classes]."""
+        """Returns the scores that the model's own CTC decoder reads, as [time, rows, classes]."""
         return None
 
 
@@ -84,17 +84,17 @@ class OpenModel(Protocol):
     signatures: dict[str, Signature]
 
     def run(self, signature: Signature, inputs: Tensors) -> Tensors:
-        """Raises `TagserveError` when the model rejects the inputs."""
+        """Runs a signature. Raises `TagserveError` when the model rejects the inputs."""
 
     def facts(self, signature: Signature) -> ModelFacts:
         return ModelFacts()
 
     def optimize(self, manifest: Manifest, probes: list[Probe]) -> None:
-        """May add files that give the probes' answers with less work on any device."""
+        """Adds files that give the probes' answers with less work on any device, if the format can."""
         return
 
     def warmup_requests(self, manifest: Manifest) -> Iterable[tuple[str, Tensors]]:
-        """The signature and inputs of each request that the model brings along."""
+        """Returns the signature and inputs of each warm-up request that comes with the model."""
         return ()
 
 
@@ -103,7 +103,7 @@ class Converted:
     format: str
     saved_by: str | None
     fixed: dict[str, Any] = field(default_factory=dict)
-    """Inputs that now hold a value for good."""
+    """The inputs that were turned into constants, with their values."""
     companions: dict[str, bytes] = field(default_factory=dict)
     """Labels and the like that were inside the model's files, by file name."""
     recipe: dict[str, Any] = field(default_factory=dict)
@@ -116,11 +116,11 @@ class Converted:
 
 @dataclass(frozen=True)
 class FolderLayout:
-    """Of a format whose model is a whole folder."""
+    """The files of a format whose model is a whole folder."""
 
     main_file: str
     folders: tuple[str, ...]
-    """The first holds the weights."""
+    """The model's subfolders, of which the first holds the weights."""
 
 
 class ModelFormat(Protocol):
@@ -131,7 +131,7 @@ class ModelFormat(Protocol):
     """A pattern for the names of files that the recognised one may keep its weights in."""
 
     def recognises(self, head: bytes) -> bool:
-        """By a file's first bytes, since names lie. The Supervisor asks too, so this imports no library."""
+        """Recognises a file by its first bytes. The Supervisor asks too, so this imports no library."""
 
     def convert(
         self, files: list[Path], settings: Settings, module: ModuleType | None, out: Path
@@ -148,7 +148,7 @@ def head_of(path: Path) -> bytes:
 
 
 def only(paths: list[Path]) -> Path:
-    """Copies of one file count as one."""
+    """Returns the only file, or raises if there are several. Copies of one file count as one."""
     if not all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]):
         raise several(path.name for path in paths)
     return paths[0]
@@ -163,7 +163,7 @@ def damaged(path: Path, error: Exception) -> LoadError:
 
 
 def value_for_inference(name: str, dtype: str) -> bool | float | None:
-    """What an input that only matters in training must be when serving; None for other inputs."""
+    """Returns the serving value of an input that only matters in training, or None for other inputs."""
     if _TRAINING_SWITCH.search(name) and (dtype == "bool" or "learning_phase" in name):
         return False
     return 1.0 if _KEEP_PROBABILITY.search(name) and dtype.startswith("float") else None

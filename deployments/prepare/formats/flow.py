@@ -41,12 +41,12 @@ class Op:
 
     @property
     def kind(self) -> str:
-        """`ExpandDims` and `EXPAND_DIMS` are one kind."""
+        """The op's name in a form that all formats share: `ExpandDims` and `EXPAND_DIMS` are one kind."""
         return self.name.replace("_", "").lower()
 
 
 class FlowFacts(ModelFacts):
-    """A subclass says how to `fetch` a tensor, which is named as in the ops and the signature."""
+    """Facts read from a list of ops. A subclass says how to `fetch` a tensor by its name in them."""
 
     def __init__(self, ops: Iterable[Op], signature: Signature) -> None:
         self._signature = signature

@@ -36,7 +36,7 @@ _KINDS = "a Keras file, SavedModel, frozen graph or checkpoint, or a TFLite, TF.
 
 
 def stem_of(name: str) -> str:
-    """What the files of one model have in common."""
+    """Returns the part of a file's name that all the files of one model share."""
     match = _STEM.fullmatch(name)
     return match[1] if match else name
 
@@ -51,7 +51,7 @@ def is_archive(name: str) -> bool:
 
 
 def may_be_a_model(name: str) -> bool:
-    """Such a file is as likely to be data, so it counts only where there is no other model."""
+    """Whether a file may be a model or just data. Such a file counts only where there is no other model."""
     return is_archive(name) or name.endswith(tuple(_FOREIGN))
 
 

@@ -27,7 +27,7 @@ def probe_signature(
     folder: Path,
     companions: Companions,
 ) -> ProbeResult:
-    """`folder` holds the files that the settings name."""
+    """Finds a signature's recipe, behaviour and readout. `folder` holds the files that the settings name."""
     calls, output = ProbeCalls(model, user), settings.output
 
     def attempt(reads_text: bool) -> ProbeResult:

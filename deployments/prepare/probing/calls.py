@@ -37,7 +37,7 @@ class ProbeCalls:
         return self._inputs(endpoint, sample_image(seed, *endpoint.probe_size), seed)
 
     def on_photos(self, endpoint: Endpoint) -> list[Tensors]:
-        """The outputs for those of our sample photos that the model takes."""
+        """Returns the outputs for those of our sample photos that the model takes."""
         outputs = []
         for photo in PHOTOS if endpoint.recipe else ():
             with suppress(TagserveError):
@@ -57,7 +57,7 @@ class ProbeCalls:
         return complete, self._model.run(endpoint.signature, complete)
 
     def larger(self, endpoint: Endpoint) -> Pair | None:
-        """The result of a larger probe, along the sides that the recipe leaves open."""
+        """Runs a probe that is larger along the recipe's open sides. Returns None if the model refuses it."""
         assert endpoint.recipe is not None
         sides = zip(endpoint.recipe.size, endpoint.probe_size, (1.5, 2), strict=True)
         height, width = (fixed or 32 * math.ceil(side * by / 32) for fixed, side, by in sides)

@@ -38,7 +38,7 @@ class InputSearch:
         self._failure: TagserveError | None = None
 
     def find(self, clues: recipes.Clues, notes: list[str]) -> tuple[Endpoint, bool]:
-        """Also tells whether it has run. Adds to `notes`."""
+        """Returns an endpoint with the input that works, and whether any did. Adds to `notes`."""
         name = recipes.image_input(self._signature, self._settings.image, self._lengths)
         found = self._first_that_runs(name, clues, notes) or self._without_images()
         if found is None or found.recipe is None:
@@ -64,7 +64,7 @@ class InputSearch:
         return None
 
     def _with_other_inputs(self, endpoint: Endpoint) -> Endpoint | None:
-        """An input that is named for training, and changes no output, is not asked of callers."""
+        """Tries an endpoint with its extra inputs. Those for training that change no output get zeros."""
         recipe = endpoint.recipe
         assert recipe is not None
         names = [name for name in self._signature.required if name not in (recipe.input, *self._lengths)]
@@ -98,7 +98,7 @@ class InputSearch:
         )
 
     def _has_open_sides(self) -> bool:
-        """As a volume or a film has."""
+        """Whether an input of four or more axes has an open side, as a volume or a film may."""
         return any(
             len(spec.shape) > 3 and None in spec.shape[1:]
             for spec in self._signature.required.values()
@@ -106,7 +106,7 @@ class InputSearch:
         )
 
     def _with_multiple(self, endpoint: Endpoint) -> Endpoint:
-        """A U-Net halves its sides and doubles them again, which only works out for some."""
+        """Finds the number that open sides must divide by, as for a U-Net, which halves and doubles them."""
         recipe, (height, width) = endpoint.recipe, endpoint.probe_size
         fixed = recipe.size if recipe else (None, None)
         for step in _MULTIPLES:
@@ -130,7 +130,7 @@ class InputSearch:
         return declared or self._user.preprocess is not None
 
     def _try(self, endpoint: Endpoint) -> Endpoint | None:
-        """The endpoint with what it needs to run, if it can be made to."""
+        """Returns the endpoint with the batch size and lengths that it needs to run, or None if none work."""
         specs = list(endpoint.signature.required.values())
         batched = endpoint.recipe.batch_axis if endpoint.recipe else all(spec.shape for spec in specs)
         declared = next((spec.shape[0] for spec in specs if spec.shape and spec.shape[0]), None)
@@ -169,7 +169,7 @@ class InputSearch:
         return with_constant(find_sequence_length(steps, endpoint.probe_size[1], fixed_width, self._lengths))
 
     def _settle_size(self, endpoint: Endpoint, notes: list[str]) -> Endpoint:
-        """A graph that declares no size may still run at only one."""
+        """Finds which sizes a graph of open size takes, since it may still run at only one."""
         recipe = endpoint.recipe
         if recipe is None or recipe.feed != "pixels" or None not in recipe.size:
             return endpoint

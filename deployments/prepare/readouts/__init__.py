@@ -25,7 +25,7 @@ _PLANS = {
 def plan_readout(
     evidence: OutputSample, settings: OutputSettings, folder: Path, found_labels: list[Path]
 ) -> tuple[Readout, list[str]]:
-    """Also gives warnings. `folder` holds the files that the settings name.
+    """Returns the readout, and warnings about it. `folder` holds the files that the settings name.
 
     Labels that were only found, and a kind that is only likely, never stop a model from serving.
     """

@@ -19,7 +19,7 @@ _USUAL_NMS = 0.45
 
 
 def yolo_layout(evidence: OutputSample) -> BoxLayout | None:
-    """Version 8 gives a column for each cell of three grids, and version 5 gives three rows."""
+    """Recognises YOLO's output: version 8 has a column for each cell of three grids, and 5 three rows."""
     values = next(iter(evidence.row.values()))
     cells = sum(math.prod(math.ceil(side / stride) for side in evidence.size) for stride in (8, 16, 32))
     if values.ndim != 2 or min(values.shape) < 5:
@@ -32,7 +32,7 @@ def yolo_layout(evidence: OutputSample) -> BoxLayout | None:
 
 
 def has_anchors(evidence: OutputSample) -> bool:
-    """Two outputs: the corners of very many boxes, and the chances of their classes."""
+    """Whether the two outputs are the corners of very many boxes and the chances of their classes."""
     tables = sorted(evidence.row.values(), key=lambda each: not _are_corners(each))
     if len(tables) != 2 or not _are_corners(tables[0]):
         return False
@@ -52,11 +52,11 @@ def _are_chances(values: np.ndarray) -> bool:
 
 
 def _units(evidence: OutputSample, name: str, layout: BoxLayout | None) -> BoxUnits:
-    """Decided once for the model, because one image's boxes may all be tiny and near the corner."""
+    """Decides the boxes' units once for the model, since one image's boxes may all lie near the corner."""
     if name == "detection_boxes" or not evidence.recipe or evidence.recipe.feed == "hook":
-        return "fraction"  # as that API has them; the others' boxes are not read
+        return "fraction"  # as in the Object Detection API; the other two kinds' boxes are not read
     values = np.concatenate([[], *(coordinates(each, layout).ravel() for each in evidence.samples(name))])
-    if (values := values[values > 0]).size:  # the rest pad
+    if (values := values[values > 0]).size:  # the rest are padding
         reach = np.quantile(values, 0.99, method="higher")  # of thousands of anchors, a few are wild
         if not LARGEST_FRACTION / 2 < reach <= LARGEST_FRACTION:
             return "pixels" if reach > LARGEST_FRACTION else "fraction"

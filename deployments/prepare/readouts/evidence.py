@@ -51,19 +51,19 @@ class OutputSample:
         return self.rows[0]
 
     def samples(self, name: str) -> list[np.ndarray]:
-        """An output's values for each input, unless they are empty or hold NaN."""
+        """Returns an output's values for each input, unless they are empty or hold NaN."""
         found = (row[name] for row in self.rows)
         return [each for each in found if each.size and each.dtype != object and not np.isnan(each).any()]
 
     def activation(self, name: str) -> Activation:
-        """The one that the model has already applied. Whatever always adds up to 1 counts as a softmax."""
+        """Returns the activation that the model has applied. Whatever adds up to 1 counts as a softmax."""
         if (op := self.last_ops[name]) in ("softmax", "sigmoid"):
             return op
         samples = self.samples(name)
         return "softmax" if samples and all(map(_add_up_to_one, samples)) else "none"
 
     def still_to_apply(self, name: str, stated: Activation | None, usual: Activation) -> Activation:
-        """The activation that makes chances of an output. A second one would flatten every score."""
+        """Returns the activation that an output still needs. A second one would flatten every score."""
         if (done := self.activation(name)) != "none" and stated not in (None, "none", done):
             why = f"{name!r} has been through a {done} already"
             raise LoadError(f"The setting output.activation can't be applied, because {why}. Remove it.")
@@ -82,7 +82,7 @@ class OutputSample:
         return stated or usual
 
     def is_ranked(self, name: str) -> bool:
-        """Whether a vector holds scores in the order of their size, so that a place is no class number."""
+        """Whether a vector's scores are sorted by size, so that a position is not a class number."""
         ops, values = self.head_ops[name], self.row[name]
         if not is_vector(values):
             return False
@@ -96,7 +96,7 @@ class OutputSample:
         return bool(ops & (_SORTING | _LOOPS))
 
     def classes_beside(self, name: str) -> list[str]:
-        """The outputs that have a name or a whole number for each of a vector's values."""
+        """Returns the outputs that have a name or a whole number for each of a vector's values."""
 
         def holds_classes(other: str) -> bool:
             if other == name or self.row[other].size != self.row[name].size:
@@ -106,7 +106,7 @@ class OutputSample:
         return list(filter(holds_classes, self.row))
 
     def why_no_scores(self, name: str) -> str | None:
-        """What shows that a vector holds neither the chances of classes nor their logits."""
+        """Returns why a vector holds neither the chances of classes nor their logits, or None if it may."""
         values, op = self.row[name], self.last_ops[name]
         if self.is_ranked(name) and not self.classes_beside(name):
             return "it is sorted, and no output says which class each score is for"
@@ -139,7 +139,7 @@ def first_is_channels(shape: tuple[int, ...]) -> bool:
 
 
 def pick(evidence: OutputSample, settings: OutputSettings, kind: Kind, *tests: Callable[[str], bool]) -> str:
-    """The output that passes the first test; the later tests only break ties."""
+    """Returns the output that passes the first test, or raises. The later tests only break ties."""
     names = [name for name in ([settings.tensor] if settings.tensor else evidence.row) if tests[0](name)]
     for test in tests[1:]:
         names = [name for name in names if test(name)] or names

@@ -11,7 +11,7 @@ _LEAST_SIDE = 8
 
 
 def shown_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
-    """The one that the settings or the model's last activation leave no doubt of."""
+    """Returns the kind that the settings or the model's last activation leave no doubt of, or `raw`."""
     row = evidence.row
     if settings.alphabet:
         return "text"
@@ -33,7 +33,7 @@ def shown_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
     ended = [name for name in names if evidence.activation(name) != "none"]
     if len(ended) != 1 or evidence.is_ranked(ended[0]):
         return "raw"
-    # With several heads, reading one as classes would hide the others. Its own logits are no loss.
+    # With several heads, reading one as classes would hide the others, unless they are just its logits.
     scores, activation = row[ended[0]], evidence.activation(ended[0])
     for other in (row[name] for name in names if name not in ended):
         if other.shape != scores.shape or not np.allclose(activate(other, activation), scores, atol=1e-5):
@@ -44,7 +44,7 @@ def shown_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
 
 
 def likely_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
-    """By its outputs' shapes, for a model whose `shown_kind` is raw."""
+    """Guesses the kind from the outputs' shapes, for a model whose `shown_kind` is raw."""
     row = {settings.tensor: evidence.row[settings.tensor]} if settings.tensor else evidence.row
     if evidence.recipe is None:
         return "raw"
@@ -82,7 +82,7 @@ def likely_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
 
 
 def looks_like_text(evidence: OutputSample) -> bool:
-    """One row of scores for each step along a line, of which there are fewer than it has pixels."""
+    """Whether the only output has a row of scores for each step along a line of text."""
     values, *others = evidence.row.values()
     is_table = not others and values.ndim == 2 and values.dtype.kind == "f"
     size = evidence.recipe.size if evidence.recipe else evidence.size

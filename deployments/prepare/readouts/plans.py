@@ -43,7 +43,7 @@ def plan_classes(
 
 
 def _classes_of_ranks(evidence: OutputSample, settings: OutputSettings, labels: Labels, name: str) -> str:
-    """The output that says which class each of the sorted scores in `name` is for."""
+    """Finds the output that says which class each of the sorted scores in `name` is for."""
     count, problem = evidence.row[name].size, "no output says which class each is for"
     if count < max(len(labels), 2):
         problem = f"it has only the best {count}, and tagserve needs one for each class"
@@ -144,7 +144,7 @@ def plan_planes(
 
 
 def _range_of_image(evidence: OutputSample, name: str) -> str:
-    """The range that its sample answers lie in and make use of. That of its input breaks a tie."""
+    """Returns the range that the sample outputs lie in and make use of. The input's range breaks a tie."""
     ends = np.array([np.quantile(each, (0.01, 0.99)) for each in evidence.samples(name)] or [np.zeros(2)])
     low, high = ends.min(), ends.max()
     fits = {

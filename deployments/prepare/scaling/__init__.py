@@ -18,14 +18,14 @@ _OWN_RESCALING = "the model's own rescaling"
 _CURE = (
     "State it in the model's settings, as in `image: {scale: -1..1}`, or find it with `tagserve calibrate`."
 )
-# Published backbones take these. Their batch norms stay frozen in fine-tuning, whatever is fed to them then.
+# Published backbones take these scales. Their batch norms stay frozen in fine-tuning, whatever is fed.
 _OF_BACKBONES = ("-1..1", "0..1, ImageNet mean and std", "0..255 less ImageNet mean")
 
 
 def settle_scale(
     model: OpenModel, facts: ModelFacts, endpoint: Endpoint, settings: ImageSettings, pictures: list[Path]
 ) -> tuple[Endpoint, list[str]]:
-    """The endpoint with its recipe and the warnings for each answer; and what else was assumed."""
+    """Returns the endpoint with its scale settled, and warnings for the model's description."""
     recipe = endpoint.recipe
     if recipe is None or recipe.feed != "pixels":
         return endpoint, []
@@ -64,7 +64,7 @@ def settle_scale(
 
 
 def _own_scale(meter: Meter, facts: ModelFacts, recipe: Recipe, size: tuple[int, int]) -> Scale | None:
-    """The range of pixels implied by the arithmetic that the model starts with, measured on flat images."""
+    """Finds the range of pixels that the model's first arithmetic implies, by feeding it flat images."""
     plain = recipe.model_copy(update={"scale": "0..255", "mean": (0.0,), "std": (1.0,), "invert": False})
     flat = [meter.inputs(np.full((*size, recipe.channels), level, np.uint8), plain) for level in (0, 1)]
     for fetch in facts.first_arithmetic(recipe.input) if np.dtype(recipe.dtype).kind == "f" else ():
@@ -121,7 +121,7 @@ def _said(endpoint: Endpoint, recipe: Recipe, settings: ImageSettings) -> tuple[
     else:
         colours = "" if settings.color or recipe.channels != 3 else " The order of the colours is assumed."
         said = f"Preprocessing is inferred, and {recipe.confidence}: {numbers}.{evidence}{colours} {_CURE}"
-    # Scores are weaker evidence than a batch norm, so callers hear of it as they do of a guess.
+    # Scores are weaker evidence than a batch norm, so each answer gets the warning, as for a guess.
     if recipe.origin == BY_SCORES:
         return _with(endpoint, recipe, [said]), []
     return _with(endpoint, recipe, []), [said]

@@ -25,7 +25,7 @@ _LEAST_CHANCE = 1e-38
 @dataclass(frozen=True)
 class ScaleEstimate:
     option: RecipeOption | None
-    """None when the evidence is not clear."""
+    """The option that fits; None when the evidence is not clear."""
     origin: str
     reason: str
     is_sure: bool = False
@@ -34,7 +34,7 @@ class ScaleEstimate:
 def by_batch_norm(
     meter: Meter, recipe: Recipe, options: list[RecipeOption], present: RecipeOption, sets: Pictures
 ) -> ScaleEstimate:
-    """A batch norm remembers the mean and the variance of what it was fed."""
+    """Estimates the scale from the mean and the variance that the first batch norm saw in training."""
     norm = meter.batch_norm
     assert norm is not None
 
@@ -82,7 +82,7 @@ def by_scores(
     sets: Pictures,
     output: str,
 ) -> ScaleEstimate | None:
-    """Pixels that are too small give every picture the same scores, and too large ones saturate them."""
+    """Estimates the scale from scores: too small a scale makes them alike, and too large saturates them."""
     named = {each.scaling: each for each in options}
 
     def logits(trying: Recipe, pictures: list[np.ndarray]) -> np.ndarray:
@@ -143,5 +143,5 @@ def _size(logits: np.ndarray) -> float:
 
 
 def _is_saturated(logits: np.ndarray) -> bool:
-    """For most pictures, some chance is too small for float32."""
+    """Whether, for most pictures, some chance is too small for float32."""
     return bool((np.ptp(logits, axis=-1) > 80).mean() > 0.7)

@@ -19,7 +19,7 @@ class Meter:
         self._endpoint = endpoint
         self.last_op = facts.last_op
         norm = facts.first_batch_norm(endpoint.recipe.input)
-        # One that was never trained still has the numbers that it started with.
+        # A batch norm that was never trained still has its initial numbers, and shows nothing.
         self.batch_norm = norm if norm and (norm.mean.any() or np.ptp(norm.variance)) else None
 
     def inputs(self, pixels: np.ndarray, recipe: Recipe) -> Tensors:
@@ -34,7 +34,7 @@ class Meter:
         )
 
     def moments(self, pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
-        """[(mean, mean square), channel] of what the first batch norm gets."""
+        """Returns the moments of the first batch norm's input, as [(mean, mean square), channel]."""
         assert self.batch_norm is not None
         values, channels = self.batch_norm.input_for(self.inputs(pixels, recipe)), len(self.batch_norm.mean)
         is_last = values.shape[-1] == channels and not (
@@ -45,7 +45,7 @@ class Meter:
 
 
 def distances(moments: np.ndarray, weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """How far each mixture of pictures is from what a batch norm saw in training.
+    """Measures how far each mixture of pictures is from what a batch norm saw in training.
 
     `moments` are stacked by picture, and `weights` are [mixture, picture].
     """

@@ -13,7 +13,7 @@ from deployments.prepare.presets import CONVENTIONS
 @dataclass(frozen=True)
 class RecipeOption:
     scaling: str
-    """Names the scale with its mean and deviation; options that share it differ in colour."""
+    """The name of the scale with its mean and deviation. Options that share it differ in colour."""
     name: str
     settings: dict[str, Any]
     is_usual: bool = True

@@ -18,7 +18,7 @@ _MOST_PIXELS = 50e6
 
 
 def picture_sets(recipe: Recipe, size: tuple[int, int], own: list[Path]) -> dict[str, list[np.ndarray]]:
-    """A model learned from pictures of one of these sorts, and which is not known."""
+    """Returns sets of pictures by their sort, since it is not known which sort a model learned from."""
     recipe = recipe.model_copy(update={"size": size, "resize": "stretch", "filter": "bilinear"})
     sets: dict[str, list[np.ndarray]] = {"photos": [], "its own pictures": []}
 

@@ -13,7 +13,7 @@ _LEAST_AHEAD = 2048
 
 
 class Convolution:
-    """3x3, with stride 1 and a border of zeros. Safe to call from several threads at once."""
+    """A 3x3 convolution with stride 1 and zero padding. Safe to call from several threads at once."""
 
     def __init__(self, tiling: Tiling, kernel: np.ndarray, bias: np.ndarray, relu: bool) -> None:
         self._code, self._scratch_size = _compiled(tiling)
@@ -25,7 +25,7 @@ class Convolution:
         self._fixed = [each.ctypes.data for each in (self._weights, self._bias, self._floor, self._zeros)]
 
     def __call__(self, out: np.ndarray, image: np.ndarray, shortcut: np.ndarray | None = None) -> None:
-        """All are contiguous float32, by height, width and channels."""
+        """Convolves `image` into `out`. All arrays are contiguous float32, as [height, width, channels]."""
         added = None if shortcut is None else shortcut.ctypes.data
         self._code(out.ctypes.data, image.ctypes.data, added, scratch(self._scratch_size), *self._fixed)
 
@@ -37,7 +37,7 @@ def _compiled(tiling: Tiling) -> tuple[Callable[..., None], int]:
 
 
 class _Writer:
-    """For each block of tiles: transform the input; then, panel by panel, multiply and transform back."""
+    """Writes the code, which for each block transforms the input, multiplies and transforms back."""
 
     def __init__(self, tiling: Tiling) -> None:
         self._tiling, self._points = tiling, tiling.span**2
@@ -119,7 +119,7 @@ class _Writer:
                 code.store(code.at_least(total, floor), target + at)
 
     def _pixels(self, tile: Number, steps: range) -> list[tuple[Number, Number]]:
-        """Row by row from the tile's corner: whether each pixel is in the image, and its number."""
+        """Lists a tile's pixels row by row: whether each is in the image, and its number."""
         tiling = self._tiling
         top, left = tile // tiling.across * tiling.side, tile % tiling.across * tiling.side
         rows, columns = [top + step for step in steps], [left + step for step in steps]
@@ -130,7 +130,7 @@ class _Writer:
         ]
 
     def _both_sides(self, matrix: np.ndarray, square: list[Number]) -> Iterator[Vector]:
-        """`matrix @ square @ matrix.T`, both row by row, from the square's addresses.
+        """Computes `matrix @ square @ matrix.T` from the square's addresses, both in row order.
 
         Each value is read or made just before its use, so that few of them spill from the registers.
         """

@@ -11,9 +11,9 @@ _threads = threading.local()
 
 
 def scratch(size: int) -> int:
-    """The address of this thread's own."""
+    """Returns the address of this thread's scratch array, which holds at least `size` floats."""
     if not hasattr(_threads, "scratch"):
-        # Python forgets one of OpenVINO's threads after each call from it, unless it is held once more.
+        # Without this extra hold, Python drops an OpenVINO thread's locals after each call from it.
         ctypes.pythonapi.PyGILState_Ensure()
     if len(getattr(_threads, "scratch", ())) < size:
         _threads.scratch = aligned(size)

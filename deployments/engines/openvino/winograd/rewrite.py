@@ -17,7 +17,7 @@ _CHANNELS_LAST, _CHANNELS_FIRST = np.array([0, 2, 3, 1]), np.array([0, 3, 1, 2])
 
 
 class _Node(ov.Op):  # type: ignore[name-defined,misc]
-    """Takes an image and perhaps a shortcut, with their channels last."""
+    """Our convolution as an OpenVINO op. It takes an image and perhaps a shortcut, channels last."""
 
     def __init__(self, inputs: list[Any], convolution: Callable[..., None], shape: list[int]) -> None:
         super().__init__(self)
@@ -53,7 +53,7 @@ def use_winograd(model: Any) -> None:
 
 
 def _tiling(node: Any) -> Tiling | None:
-    """For a 3x3 convolution of one float32 image of a known size, with fixed weights."""
+    """Returns a tiling if the node is a fixed 3x3 convolution of one float32 image, and would gain."""
     if node.get_type_name() != "Convolution" or not node.input_value(0).get_partial_shape().is_static:
         return None
     settings, (image, kernel) = node.get_attributes(), node.input_values()
@@ -73,7 +73,7 @@ def _tiling(node: Any) -> Tiling | None:
 
 
 def _replace(node: Any, tiling: Tiling) -> None:
-    """Along with the bias, the shortcut and the ReLU that follow it."""
+    """Replaces a convolution with ours, along with the bias, the shortcut and the ReLU that follow it."""
     inputs, (bias, end) = [node.input_value(0)], _with_bias(node)
     follower, other = _follower(end, "Add")
     if other and other.get_partial_shape() == end.get_partial_shape():
@@ -85,7 +85,7 @@ def _replace(node: Any, tiling: Tiling) -> None:
 
 
 def _with_bias(node: Any) -> tuple[np.ndarray, Any]:
-    """A convolution's bias, and the value that has it added."""
+    """Returns a convolution's bias, and the value that has it added."""
     end, filters = node.output(0), node.output(0).shape[1]
     follower, other = _follower(end, "Add")
     if other and other.get_node().get_type_name() == "Constant" and list(other.shape) == [1, filters, 1, 1]:
@@ -94,7 +94,7 @@ def _with_bias(node: Any) -> tuple[np.ndarray, Any]:
 
 
 def _follower(value: Any, kind: str) -> tuple[Any, Any]:
-    """If only a node of this kind reads the value: its output, and its other input if it has one."""
+    """Returns the output and any other input of the value's only reader, if that is of this kind."""
     readers = list(value.get_target_inputs())
     if len(readers) != 1 or (node := readers[0].get_node()).get_type_name() != kind:
         return None, None

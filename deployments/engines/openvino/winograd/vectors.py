@@ -76,7 +76,7 @@ def _integer(number: Number | int) -> Any:
 
 
 class Function:
-    """Takes addresses of floats and returns nothing. Each method appends to its body."""
+    """A function being written, which takes addresses of floats. Its methods append to its body."""
 
     def __init__(self, arguments: int, lanes: int) -> None:
         self._module, self._vector = ir.Module(), ir.VectorType(_FLOAT, lanes)
@@ -88,7 +88,7 @@ class Function:
 
     @contextmanager
     def loop(self, count: Number | int, carried: list[Vector] | None = None) -> Iterator[Number]:
-        """Runs at least once. What the body leaves in `carried` is there for the next pass, and after."""
+        """Writes a loop that runs at least once. Values in `carried` reach the next pass, and the end."""
         builder, carried = self._builder, carried or []
         before, body = builder.block, builder.append_basic_block()
         builder.branch(body)
@@ -111,12 +111,12 @@ class Function:
         self._builder.store(vector, self._builder.bitcast(address.value, self._vector.as_pointer()), align=4)
 
     def broadcast(self, address: Number) -> Vector:
-        """One float in every lane."""
+        """Loads one float into every lane."""
         first = self._builder.insert_element(self.zero, self._builder.load(address.value), _SMALL(0))
         return self._builder.shuffle_vector(first, self.zero, ir.VectorType(_SMALL, self._vector.count)(None))
 
     def prefetch(self, address: Number) -> None:
-        """Into the second cache, for reading. An address beyond the array does no harm."""
+        """Prefetches into the L2 cache, for reading. An address beyond the array does no harm."""
         kind = ir.FunctionType(ir.VoidType(), [address.value.type, _SMALL, _SMALL, _SMALL])
         fetch = self._module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         self._builder.call(fetch, [address.value, _SMALL(0), _SMALL(2), _SMALL(1)])
@@ -138,12 +138,12 @@ class Function:
         return self._builder.select(self._builder.fcmp_ordered("<", vector, floor), floor, vector)
 
     def compile(self) -> Callable[..., None]:
-        """What it gives runs without the interpreter's lock."""
+        """Compiles the function into a callable that runs without the GIL."""
         self._builder.ret_void()
         machine = binding.Target.from_default_triple().create_target_machine(
             binding.get_host_cpu_name(), _FEATURES.flatten(), jit=True
         )
-        # A context of its own, since LLVM's shared one is not for two threads.
+        # It gets a context of its own, since LLVM's shared one is not thread-safe.
         context = binding.create_context()
         engine = binding.create_mcjit_compiler(binding.parse_assembly(str(self._module), context), machine)
         engine.finalize_object()

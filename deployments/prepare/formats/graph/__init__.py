@@ -20,7 +20,7 @@ ENDS = ("graph.inputs", "graph.outputs")
 @dataclass(eq=False)
 class GraphFormat(ModelFormat):
     name: str
-    """Also its folder, whose `conversion` module imports TensorFlow."""
+    """The format's name and its folder's, whose `conversion` module imports TensorFlow."""
     head: bytes
     """A pattern for its files' first bytes."""
     layout: FolderLayout | None = None

@@ -19,7 +19,7 @@ def saved_by(meta_graph: Any) -> str | None:
 
 
 def clear_devices(graph_def: Any) -> None:
-    """A graph pinned to its training machine's cards would run on no other."""
+    """Unpins every node from its device, or the graph would run only on its training machine's cards."""
     inner = (node for function in graph_def.library.function for node in function.node_def)
     for node in (*graph_def.node, *inner):
         node.device = ""

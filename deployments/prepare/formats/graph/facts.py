@@ -35,7 +35,7 @@ _IMAGE_DECODERS = re.compile(r"Decode(Jpeg|Png|Image|Bmp|Gif|WebP|AndCropJpeg)")
 
 
 class GraphFacts(FlowFacts):
-    """One signature's part of the graph, with its function calls laid open."""
+    """The facts of one signature's part of a graph, with its function calls inlined."""
 
     def __init__(self, session: Session, meta_graph: Any, signature: Signature) -> None:
         self._session = session
@@ -96,7 +96,7 @@ class GraphFacts(FlowFacts):
         return self._session.fetch([scope + tensor_name(tensor)], feeds)[0]
 
     def _unfused_batch_norm(self, node: Any, flow: dict[str, Any]) -> tuple[str, str, str] | None:
-        """x * inv + (beta - mean * inv), where inv is rsqrt(variance + epsilon) [* gamma]."""
+        """Matches x * inv + (beta - mean * inv), where inv is rsqrt(variance + epsilon) [* gamma]."""
         tensor, inv = sorted(data_inputs(node), key=lambda name: node_name(name) not in flow)
         root = self._view.producer(inv, ("Identity", "Mul"))
         twins = [n for n in self._view.consumers[node_name(inv)] if n.op == "Mul" and n.name not in flow]
@@ -129,7 +129,7 @@ class GraphFacts(FlowFacts):
 
     @cached_property
     def _scope(self) -> str:
-        """Where the laid-open copy lives in the session's graph. It shares the variables."""
+        """The scope of the inlined copy, which is added to the session's graph and shares its variables."""
         if not self._inlined:
             return ""
         graph = self._session.graph

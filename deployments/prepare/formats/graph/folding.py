@@ -33,11 +33,11 @@ Affine = tuple[Any, Any]
 """A gain and an offset: one number, or one for each channel."""
 
 Weights = dict[str, np.ndarray]
-"""By the placeholder that stands for each. As constants, a session would keep ten copies of them."""
+"""Kernels, by the placeholder that stands for each. As constants, a session would keep ten copies."""
 
 
 def fold(graph: Any, session: Session, manifest: Manifest, probes: list[Probe], out: Path) -> None:
-    """Leaves the copy in `out`, unless there is nothing to fold or it answers differently."""
+    """Writes the folded copy to `out`, unless there is nothing to fold or it answers differently."""
     if manifest.why_unverifiable or manifest.weight_bytes > _MOST_WEIGHT_BYTES:
         return
     signatures = {name: each.signature for name, each in manifest.endpoints.items()}
@@ -74,7 +74,7 @@ def _write_folded(graph: Any, session: Session, signatures: Collection[Signature
 
 
 def _read_variables(view: GraphView, session: Session) -> Weights:
-    """Leaves constants in place of vectors, and placeholders in place of kernels."""
+    """Replaces vector variables with constants and kernels with placeholders, and returns the kernels."""
     stored = {}
     with session.graph.as_default():
         for node in view.nodes.values():
@@ -145,7 +145,7 @@ def _constant(view: GraphView, tensor: str) -> np.ndarray | None:
 
 
 def _as_affine(view: GraphView, node: Any, source: str, rank: int, channels: int) -> Affine | None:
-    """What the node does to `source`, if that is no more than a gain and an offset for each channel."""
+    """Returns what the node does to `source`, if that is only a gain and an offset for each channel."""
     if data_inputs(node) != list(node.input) or not _is_channels_last(node):
         return None
     first = node_name(node.input[0]) == source
@@ -170,7 +170,7 @@ def _as_affine(view: GraphView, node: Any, source: str, rank: int, channels: int
 
 
 def _attribute(node: Any, name: str) -> Any:
-    """Without adding it, as indexing would."""
+    """Returns a node's attribute or an empty one. Indexing would add a missing one to the node."""
     return node.attr.get(name) or tf.compat.v1.AttrValue()
 
 

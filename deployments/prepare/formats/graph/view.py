@@ -32,14 +32,14 @@ class GraphView:
                 self.consumers[node_name(name)].append(node)
 
     def producer(self, tensor: str, through: Collection[str] = ("Identity",)) -> Any:
-        """The node behind a tensor, looking through ops that only pass it on."""
+        """Returns the node behind a tensor, looking through ops that only pass it on."""
         node = self.nodes[node_name(tensor)]
         while node.op in through:
             node = self.nodes[node_name(node.input[0])]
         return node
 
     def upstream(self, tensors: Iterable[str], stop: Collection[str] = ()) -> list[Any]:
-        """The nodes that run for these tensors, in the graph's order, not looking past `stop`."""
+        """Returns the nodes that run for these tensors, in the graph's order, not looking past `stop`."""
         seen: set[str] = set()
         waiting = [node_name(tensor) for tensor in tensors]
         while waiting:
@@ -51,7 +51,7 @@ class GraphView:
         return [node for name, node in self.nodes.items() if name in seen]
 
     def downstream(self, names: Iterable[str], skip: Collection[str] = ()) -> dict[str, Any]:
-        """The nodes that these feed, nearest first, not entering the ops in `skip`."""
+        """Returns the nodes that these feed, nearest first, not entering the ops in `skip`."""
         order = list(names)
         found = {name: self.nodes[name] for name in order}
         for name in order:
@@ -62,7 +62,7 @@ class GraphView:
         return found
 
     def with_functions(self, nodes: Iterable[Any]) -> Iterator[Any]:
-        """These nodes, and those in the functions that they call."""
+        """Yields these nodes, and those in the functions that they call."""
         functions = {each.signature.name: each for each in self.graph_def.library.function}
         waiting = list(nodes)
         while waiting:

@@ -38,9 +38,9 @@ _REFERENCE_FLAG = 0x80
 
 
 def read_arithmetic(stored: str) -> Function | None:
-    """None unless it is a function of one argument that uses only numbers and + - * / **."""
+    """Rebuilds a stored function if it has one argument and uses only numbers and + - * / **."""
     for data in _marshalled(stored):
-        # Before the code stand four to six counts, the first being that of the arguments.
+        # Four to six counts come before the code, and the first is the number of arguments.
         for start in (17, 21, 25) if data[:5] in (b"c\1\0\0\0", b"\xe3\1\0\0\0") else ():
             with suppress(ValueError, IndexError, struct.error):
                 code, constants = _code_and_constants(data, start)
@@ -83,7 +83,7 @@ def _code_and_constants(data: bytes, start: int) -> tuple[bytes, list[float | No
 
 
 def _old_instructions(code: bytes) -> Iterator[tuple[int, int]]:
-    """Up to Python 3.5, an instruction has one byte or three."""
+    """Yields the opcodes and arguments of Python 3.5 and older, whose instructions have 1 or 3 bytes."""
     at = 0
     while at < len(code):
         size = 3 if code[at] >= _FIRST_WITH_ARGUMENT else 1

@@ -41,7 +41,7 @@ def convert_file(
     out: Path,
     copies: Sequence[KerasFile] = (),
 ) -> Converted:
-    """`copies` must hold the same weights."""
+    """Converts a Keras file to a SavedModel in `out`. Any `copies` must hold the same weights."""
     custom = {name: value for name, value in vars(module).items() if callable(value)} if module else {}
     model, notes = _open(file, settings, custom)
     for copy in copies:
@@ -119,7 +119,7 @@ def _trace(model: Any, file: KerasFile, settings: Settings, out: Path) -> None:
     output_names = getattr(model, "output_names", None) if file.major < 3 else None
 
     def serve(*tensors: Any) -> dict[str, Any]:
-        # Said outright, because random augmentation layers are on by default.
+        # `training=False` is explicit, because random augmentation layers are on by default.
         result = model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
         if idle := [name for name in asked if name not in seen]:
             raise LoadError(f"graph.outputs: the model never calls its layer {idle[0]!r}. Name another.")
@@ -146,7 +146,7 @@ def _inner_layers(model: Any) -> Iterator[Any]:
 
 
 def _recording(call: Callable[..., Any], name: str, seen: dict[str, Any]) -> Callable[..., Any]:
-    """Unlike a model that is cut at the layer, this also reaches into nested and subclassed ones."""
+    """Wraps a layer's `call` to record its output. Unlike cutting the model, this reaches nested layers."""
 
     @wraps(call)
     def recorded(*arguments: Any, **named: Any) -> Any:
@@ -158,7 +158,7 @@ def _recording(call: Callable[..., Any], name: str, seen: dict[str, Any]) -> Cal
 
 
 def _inputs(model: Any, file: KerasFile, settings: Settings) -> tuple[list[Any], Any]:
-    """One spec per input, and the nesting in which the model takes them."""
+    """Returns one spec per input, and the nesting in which the model takes them."""
     if declared := getattr(model, "inputs", None):
         nested = getattr(model, "_inputs_struct" if file.major >= 3 else "_nested_inputs", None)
         structure = nested if tf.nest.is_nested(nested) else 0 if len(declared) == 1 else declared
@@ -186,7 +186,7 @@ def _lookup_tables(model: Any) -> list[Any]:
 
 
 def _explain(error: BaseException, file: KerasFile, with_code: Sequence[dict[str, Any]]) -> str:
-    """Keras wraps the cause in one error per enclosing layer, each with its whole config."""
+    """Explains a load error by its innermost cause, which Keras wraps once for each enclosing layer."""
     cause = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner

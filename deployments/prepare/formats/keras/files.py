@@ -28,11 +28,11 @@ class KerasFile:
     name: str
     form: Literal["archive", "HDF5", "JSON and weights"]
     path: Path
-    """The whole model, or the weights of a pair, under the extension that Keras insists on."""
+    """The file of the whole model, or of a pair's weights, under the extension that Keras insists on."""
     config: dict[str, Any]
     version: str | None
     set_weights: Callable[[Any], Any] | None = None
-    """For weights that Keras can't read itself."""
+    """A function that gives a model its weights, where Keras can't read them itself."""
 
     @property
     def saved_by(self) -> str:
@@ -49,7 +49,7 @@ class KerasFile:
 
 
 def read_models(files: list[Path]) -> list[KerasFile]:
-    """Whole models win over an architecture and weights that lie beside them."""
+    """Reads the models in these files. Whole ones win over an architecture and weights beside them."""
     if not (files := [path for path in files if not _is_another_zip(path)]):
         raise Incomplete("This zip is no Keras file.")
     archives = [path for path in files if head_of(path).startswith(b"PK")]
@@ -71,7 +71,7 @@ def read_models(files: list[Path]) -> list[KerasFile]:
 
 
 def _is_another_zip(path: Path) -> bool:
-    """Teachable Machine's and Hugging Face's begin as a Keras file does."""
+    """Whether a zip only begins as a Keras file does, like Teachable Machine's and Hugging Face's."""
     if not (is_archive(path.name) and zipfile.is_zipfile(path)):
         return False
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
@@ -101,7 +101,7 @@ def _read_pair(architecture: Path, weights: Path) -> KerasFile:
 
 
 def layers(config: Any) -> Iterator[dict[str, Any]]:
-    """Every saved object at any depth, outermost first: layers, and what they hold."""
+    """Yields every saved object at any depth, outermost first: layers, and what they hold."""
     if isinstance(config, dict):
         if isinstance(config.get("class_name"), str) and isinstance(config.get("config"), dict):
             yield config
@@ -112,7 +112,7 @@ def layers(config: Any) -> Iterator[dict[str, Any]]:
 
 
 def layers_with_code(config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The layers that hold Python bytecode. TFOpLambda holds only an op's name."""
+    """Returns the layers that hold Python bytecode. TFOpLambda holds only an op's name."""
     return [layer for layer in layers(config) if holds_code(layer["config"])]
 
 
@@ -156,7 +156,7 @@ def _mend_weight_names(path: Path) -> None:
 
 
 def _mend_layer_groups(group: Any) -> None:
-    """Up to 2.13 the layers had another home, where those with weights were counted twice."""
+    """Moves layers from where Keras up to 2.13 kept them, and renumbers them, since it counted some twice."""
     if _OLD_LAYERS in group:
         home = group.require_group("layers")
         parts = {name: re.fullmatch(r"(.+?)(?:_(\d+))?", name) for name in group[_OLD_LAYERS]}
@@ -181,7 +181,7 @@ def _open_hdf5(path: Path) -> Any:
 
 
 def _renamed(path: Path, name: str) -> Path:
-    """Moves a file of our private copy."""
+    """Moves a file of our private copy to a new folder, under this name."""
     return path.replace(Path(tempfile.mkdtemp(dir=path.parent)) / name)
 
 

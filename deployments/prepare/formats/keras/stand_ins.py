@@ -37,7 +37,7 @@ class StandIns:
         self.notes: list[str] = []
 
     def function_for(self, layer: dict[str, Any]) -> Callable[..., Any] | None:
-        """For a Lambda layer."""
+        """Returns what replaces a Lambda layer's code: the user's function, or its own plain arithmetic."""
         own = layer["config"]
         if layer["class_name"] != "Lambda":
             return None
@@ -73,7 +73,7 @@ class StandIns:
             yield
 
     def _loss_layer(self, keras: Any, name: str) -> type:
-        """The `CTCLayer` of Keras's OCR example, for one, takes labels and scores and returns the scores."""
+        """Makes a stand-in for a loss layer, such as `CTCLayer`, which only passes the scores on."""
 
         def call(layer: Any, *tensors: Any, **named: Any) -> Any:
             given = [each for each in tensorflow().nest.flatten([tensors, named]) if hasattr(each, "shape")]

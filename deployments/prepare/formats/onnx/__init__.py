@@ -8,7 +8,7 @@ from deployments.contract.settings import Settings
 from deployments.engines.onnx_runtime import OnnxRuntimeEngine
 from deployments.prepare.formats.base import Converted, ModelFormat, OpenModel, only
 
-# Its version and any empty or numeric fields; then a text, such as the name of what made it, or its graph.
+# An ONNX file starts with its version and any empty or numeric fields, then a text or its graph.
 _HEAD = re.compile(
     rb"\x08[\x03-\x1f](?:[\x12\x1a\x22\x32]\x00|\x28[\x00-\x7f])*"
     rb"(?:[\x12\x1a\x22\x32][\x01-\x7f]\w|\x3a[\x80-\xff]{0,4}[\x00-\x7f]\x0a)"

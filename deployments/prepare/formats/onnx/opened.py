@@ -16,7 +16,7 @@ from deployments.prepare.formats.base import BatchNorm, Converted, ModelFacts, O
 from deployments.prepare.formats.flow import FlowFacts, Op
 
 _RENAMED_TYPES = {"float": "float32", "double": "float64"}
-# Where Ultralytics and RapidOCR put them in a file's metadata.
+# The keys under which Ultralytics and RapidOCR put labels in a file's metadata.
 _LABELS = {"names": "names.json", "character": "characters.txt"}
 # What an ONNX file's own metadata may state of its image.
 _STATED = {

@@ -71,7 +71,7 @@ def _for_serving(meta_graphs: Any, name: str) -> Any:
 
 
 def _leaves_variables_unset(meta: Any) -> bool:
-    """`tf.saved_model.save` writes each variable of a Keras 3 model twice, and a session restores one."""
+    """Whether a session would miss variables, as when `tf.saved_model.save` writes Keras 3's twice."""
     if not meta.HasField("object_graph_def"):
         return False
     view = GraphView(meta.graph_def)

@@ -96,7 +96,7 @@ def _convert_checkpoint(path: Path, settings: GraphSettings, out: Path) -> Conve
 
 
 def add_signature(meta: Any, settings: GraphSettings) -> dict[str, Any]:
-    """Declares `serving_default`, and returns the placeholders that it gave a value for good."""
+    """Declares `serving_default`, and returns the placeholders that it turned into constants."""
     graph_def = meta.graph_def
     view = GraphView(graph_def)
     for key in ("inputs", "outputs", "constants"):
@@ -145,14 +145,14 @@ def _output_tensor(view: GraphView, name: str) -> str:
 
 
 def _forget_scalar_shape(node: Any) -> None:
-    """Old tools wrote an unknown shape as a scalar's, and no model's only numbers are a scalar."""
+    """Makes a numeric placeholder's scalar shape unknown. Old tools wrote an unknown shape as a scalar's."""
     if node.op in PLACEHOLDERS and node.attr["dtype"].type != tf.string.as_datatype_enum:
         shape = node.attr["shape"].shape
         shape.unknown_rank = not shape.dim
 
 
 def _drop_variable_updates(view: GraphView) -> None:
-    """Freezing leaves batch norm's updates pointing at constants, which won't import."""
+    """Removes updates, such as batch norm's, that freezing left pointing at constants. They won't import."""
     for node in view.graph_def.node:
         if node.op not in _WITHOUT_VARIABLE:
             continue

@@ -20,7 +20,7 @@ _MOST_OUTPUTS = 8
 
 
 def find_outputs(view: GraphView, inputs: list[str], frozen: bool) -> list[str]:
-    """`inputs` are the nodes that the settings name, if any."""
+    """Finds a graph's outputs, or raises. `inputs` are the nodes that the settings name, if any."""
     sources = inputs or [name for name, node in view.nodes.items() if node.op in PLACEHOLDERS]
     if not sources:
         feeders = [name for name, node in view.nodes.items() if re.match("Iterator|Queue|Decode", node.op)]
@@ -46,7 +46,7 @@ def find_outputs(view: GraphView, inputs: list[str], frozen: bool) -> list[str]:
 
 
 def _last_layers(view: GraphView, sources: list[str]) -> list[str]:
-    """Deepest first."""
+    """Lists the nodes that end a layer, deepest first."""
     computed = _computed_from(view, sources)
     layers = [
         name for name in reversed(view.nodes) if name in computed and _LAYER_ENDS.fullmatch(computed[name].op)
@@ -55,7 +55,7 @@ def _last_layers(view: GraphView, sources: list[str]) -> list[str]:
 
 
 def _reach(view: GraphView, name: str) -> tuple[bool, int]:
-    """The image is the placeholder with the most computation behind it."""
+    """Ranks a placeholder as the image: by its type, and then by how much is computed from it."""
     numbers = view.nodes[name].attr["dtype"].type in (1, 2, 4, 7, 19)  # floats, uint8, string
     return numbers, len(_computed_from(view, [name]))
 
@@ -85,7 +85,7 @@ def _is_update(node: Any) -> bool:
 
 
 def _predictions(view: GraphView, images: list[str]) -> list[str]:
-    """In a training graph: the last things computed from the image without the labels."""
+    """Finds a training graph's outputs: the last nodes computed from the image without the labels."""
     computed = _computed_from(view, images)
     if decoders := [name for name, node in computed.items() if node.op in CTC_DECODERS]:
         return decoders
@@ -96,7 +96,7 @@ def _predictions(view: GraphView, images: list[str]) -> list[str]:
     ]
     needs_labels = view.downstream(others)
     unlabelled = {name: node for name, node in computed.items() if name not in needs_labels}
-    # Scores say all that the index of the best one does.
+    # An ArgMax gives way to its input, since the scores also tell which is best.
     ends = [
         node_name(unlabelled[name].input[0]) if unlabelled[name].op == "ArgMax" else name
         for name in _ends(view, unlabelled)
@@ -113,6 +113,6 @@ def _is_length(node: Any) -> bool:
 
 
 def _feeds_only_loss(view: GraphView, name: str) -> bool:
-    """A loss's own reshaping of the logits is no output, though nothing unlabelled reads it."""
+    """Whether a node is a loss's own reshaping of the logits, which is no output."""
     readers = [node for node in view.consumers[name] if not _GRADIENT.search(node.name)]
     return view.nodes[name].op == "Reshape" and any("CrossEntropy" in node.op for node in readers)

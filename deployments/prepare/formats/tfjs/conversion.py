@@ -1,4 +1,4 @@
-"""A TF.js model becomes the Keras model or the frozen graph that it stands for."""
+"""Converts a TF.js model to the Keras model or the frozen graph that it stands for."""
 
 from dataclasses import replace
 from functools import partial
@@ -40,7 +40,7 @@ def convert(files: list[Path], settings: Settings, module: ModuleType | None, ou
 
 
 def _set_weights(layer: Any, weights: Tensors, name: str) -> None:
-    """A weight's name starts with those of some of the models around its layer."""
+    """Assigns weights to a layer by name. A name may start with those of the models around the layer."""
     if inner := getattr(layer, "layers", None):
         own = {key.removeprefix(f"{layer.name}/"): value for key, value in weights.items()}
         for part in inner:

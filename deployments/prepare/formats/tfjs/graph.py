@@ -46,7 +46,7 @@ def graph_of(topology: dict[str, Any], weights: Tensors) -> Any:
 
 
 def _unfuse(graph: Any, node: Any) -> None:
-    """The last step keeps the node's name, so that its readers need no change."""
+    """Splits a fused op into plain ones. The last keeps the node's name, so its readers need no change."""
     fused = tf.compat.v1.NodeDef()
     fused.CopyFrom(node)
     arguments = iter(fused.input[2:])
@@ -63,7 +63,7 @@ def _unfuse(graph: Any, node: Any) -> None:
 
 
 def _spell_out_prelu(graph: Any, node: Any) -> None:
-    """relu(x) + alpha * (x - relu(x))"""
+    """Rewrites a PReLU as relu(x) + alpha * (x - relu(x))."""
     values, alpha = node.input[:2]
     above = _add(graph, f"{node.name}/above", "Relu", values).name
     below = _add(graph, f"{node.name}/below", "Sub", values, above).name

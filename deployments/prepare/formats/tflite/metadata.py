@@ -27,7 +27,7 @@ _MOST_LABEL_BYTES = 16 * 2**20
 
 
 def read_metadata(metadata: bytes, model: bytes) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """The `image` settings that it states, and its labels by file name."""
+    """Returns the `image` settings that the metadata states, and the model's labels by file name."""
     try:
         graph = next(_tables(Table(metadata, struct.unpack_from("<I", metadata)[0]), _SUBGRAPHS), None)
         return (_recipe(graph), _labels(graph, model)) if graph else ({}, {})
@@ -47,7 +47,7 @@ def _recipe(graph: Any) -> dict[str, Any]:
 
 
 def _labels(graph: Any, model: bytes) -> dict[str, bytes]:
-    """The first, since the others are translations. Its files are a zip at the model's end."""
+    """Reads the first label file from the zip at the model's end. The others are translations."""
     for file in (file for tensor in _tables(graph, _OUTPUTS) for file in _tables(tensor, _FILES)):
         if _byte(file, _FILE_TYPE) in _LABEL_TYPES:
             name = file.String(file.Pos + _at(file, _FILE_NAME)).decode()
@@ -57,7 +57,7 @@ def _labels(graph: Any, model: bytes) -> dict[str, bytes]:
 
 
 def _at(table: Any, field: int) -> int:
-    """0 for a field that is absent."""
+    """Returns a field's offset in its table, or 0 if it is absent."""
     return int(table.Offset(4 + 2 * field))
 
 

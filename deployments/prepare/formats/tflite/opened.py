@@ -103,7 +103,7 @@ class _TfliteFacts(FlowFacts):
 
 
 def _tensor_names(model: Any) -> list[str]:
-    """Distinct, which the file's own need not be."""
+    """Returns a distinct name for each tensor, since the file's own names may repeat."""
     names: dict[str, None] = {}
     for number, tensor in enumerate(model.subgraphs[0].tensors):
         name = (tensor.name or b"").decode(errors="replace")
@@ -125,7 +125,7 @@ def _ops(model: Any) -> Iterator[Op]:
 
 
 def _public_names(model: Any, ops: list[Op], names: list[str]) -> list[str]:
-    """Each tensor's, as the model's signature or its detection operator has it."""
+    """Returns each tensor's name as the model's signature or its detection operator has it."""
     public = list(names)
     for signature in [each for each in model.signatureDefs or () if each.subgraphIndex == 0][:1]:
         for port in (*(signature.inputs or ()), *(signature.outputs or ())):
