@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from deployments.contract.errors import LoadError, TagserveError, cause_of
-from deployments.machine.store import open_store
+from deployments.machine.store import Entry, open_store
 
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()  # noqa: SIM905
 )
-HIDDEN = (".", "__MACOSX")
 
 
 def is_photo(name: str) -> bool:
     return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
+
+
+def leads_to_photos(entry: Entry) -> bool:
+    return not entry.name.startswith((".", "__MACOSX")) if entry.is_folder else is_photo(entry.name)
 
 
 class NoImage(TagserveError):
@@ -31,7 +34,7 @@ class Photos:
 
     def __iter__(self) -> Iterator[str]:
         """Their names within the folder, in a stable order."""
-        return self._walk(self._root)
+        return (each.path.removeprefix(self._root + "/") for each in self._store.walk(self._root, self._list))
 
     def read(self, name: str) -> bytes | TagserveError:
         """A store that fails says nothing of the photo, so that raises."""
@@ -55,16 +58,9 @@ class Photos:
         except OSError as error:
             raise LoadError(f"{name} can't be read: {cause_of(error)}. Check its path.") from None
 
-    def _walk(self, folder: str) -> Iterator[str]:
+    def _list(self, folder: str) -> Iterator[Entry]:
         try:
-            entries = self._store.entries(folder)
+            return filter(leads_to_photos, self._store.entries(folder))
         except OSError as error:
-            name = posixpath.basename(folder)
-            raise LoadError(
-                f"The folder {name!r} can't be read: {cause_of(error)}. Check its path."
-            ) from None
-        for entry in entries:
-            if entry.is_folder and not entry.name.startswith(HIDDEN):
-                yield from self._walk(entry.path)
-            elif is_photo(entry.name):
-                yield entry.path.removeprefix(self._root + "/")
+            message = f"The folder {posixpath.basename(folder)!r} can't be read: {cause_of(error)}."
+            raise LoadError(f"{message} Check its path.") from None

@@ -2,8 +2,9 @@
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from stat import S_ISDIR, S_ISREG
 from typing import IO, Any, NamedTuple, Protocol
 
@@ -32,6 +33,7 @@ class Store(Protocol):
     location: str
     """What `open_store` takes to open it again."""
     root: str
+    _files: Any
 
     def entry(self, path: str) -> Entry: ...
 
@@ -39,7 +41,29 @@ class Store(Protocol):
 
     def open(self, path: str) -> IO[bytes]: ...
 
-    def read(self, path: str, size: int = -1) -> bytes: ...
+    def read(self, path: str, size: int = -1) -> bytes:
+        with _as_os_error(path), self.open(path) as file:
+            return file.read(size)
+
+    def walk(self, folder: str, listing: Callable[[str], Iterable[Entry]] | None = None) -> Iterator[Entry]:
+        """Yields the files below `folder` lazily, depth first. `listing` picks and orders the entries."""
+        for entry in (listing or self.entries)(folder):
+            yield from self.walk(entry.path, listing) if entry.is_folder else [entry]
+
+    def write(self, path: str, data: bytes, exclusive: bool = False) -> None:
+        with _as_os_error(path), self._files.open(path, "xb" if exclusive else "wb") as file:
+            file.write(data)
+
+    def upload(self, local_file: str, path: str) -> None:
+        with _as_os_error(path):
+            self._files.put_file(local_file, path)
+
+    def remove(self, folder: str, first: Iterable[str]) -> None:
+        with _as_os_error(folder):
+            for name in first:
+                with suppress(FileNotFoundError):
+                    self._files.rm_file(f"{folder}/{name}")
+            self._files.rm(folder, recursive=True)
 
 
 def open_store(location: str) -> Store:
@@ -62,9 +86,22 @@ def is_within(location: str, folder: str) -> bool:
     return not indirect and plain(location).startswith(plain(folder))
 
 
-class LocalStore:
+def skim(folder: str) -> Iterator[Entry]:
+    """Lists a local folder with no stamps, files first. Keeps all links; an unreadable folder is empty."""
+    _, folders, files = next(os.walk(folder), (folder, list[str](), list[str]()))
+    yield from (Entry(os.path.join(folder, name), False, "") for name in sorted(files))
+    yield from (Entry(os.path.join(folder, name), True, "") for name in sorted(folders))
+
+
+class LocalStore(Store):
     def __init__(self, root: str) -> None:
         self.location = self.root = absolute(root)
+
+    @cached_property
+    def _files(self) -> Any:
+        import fsspec  # slow to import, and only writing needs it
+
+        return fsspec.filesystem("file", auto_mkdir=True)
 
     def entry(self, path: str) -> Entry:
         facts = os.stat(path)
@@ -90,12 +127,8 @@ class LocalStore:
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")
 
-    def read(self, path: str, size: int = -1) -> bytes:
-        with self.open(path) as file:
-            return file.read(size)
 
-
-class RemoteStore:
+class RemoteStore(Store):
     def __init__(self, uri: str) -> None:
         try:
             import fsspec
@@ -126,10 +159,6 @@ class RemoteStore:
             stream: IO[bytes] = self._files.open(path, "rb", cache_type="none")
         return stream
 
-    def read(self, path: str, size: int = -1) -> bytes:
-        with _as_os_error(path), self.open(path) as file:
-            return file.read(size)
-
     def _list(self, path: str) -> list[Entry]:
         with _as_os_error(path):
             return [_from_info(each) for each in self._files.ls(path, detail=True)]
@@ -141,9 +170,8 @@ def _as_os_error(path: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        kind = next(
-            (each for each in (FileNotFoundError, PermissionError) if isinstance(error, each)), OSError
-        )
+        kinds = (FileNotFoundError, FileExistsError, PermissionError)
+        kind = next((each for each in kinds if isinstance(error, each)), OSError)
         raise kind(errno.EIO, cause_of(error), path) from error
 
 

@@ -109,19 +109,13 @@ class Finder:
         by_weights = (each for each in layouts if any(entry.name == each.folders[0] for entry in folders))
         if layout := self.layout(entries) or next(by_weights, None):
             for folder in (entry for entry in folders if entry.name in layout.folders):
-                files |= self._tree(folder, folder.name)
+                inside = self._store.walk(folder.path, self.entries)
+                files |= {folder.name + each.path.removeprefix(folder.path): each for each in inside}
         elif not files and depth < _DEEPEST_EXPORT:
             # Exporters add a folder or two of their own, such as export/1700000000/.
             inner = [self.model_files(self.entries(folder.path), depth + 1) for folder in folders]
             exports = [found for found in inner if any(each.main_file in found for each in layouts)]
             return exports[-1] if exports and (depth or len(exports) == 1) else {}
-        return files
-
-    def _tree(self, folder: Entry, prefix: str) -> dict[str, Entry]:
-        files: dict[str, Entry] = {}
-        for entry in self.entries(folder.path):
-            name = f"{prefix}/{entry.name}"
-            files |= self._tree(entry, name) if entry.is_folder else {name: entry}
         return files
 
     def layout(self, entries: list[Entry]) -> FolderLayout | None:

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -284,13 +283,10 @@ class Scanner:
         return Source(tag, version, files, settings, empty, store=self._store.location)
 
     def _calibration_photos(self, name: str | None, folders: list[str]) -> list[Entry]:
-        def walk(folder: str) -> Iterator[Entry]:
-            for entry in self._finder.entries(folder):
-                yield from walk(entry.path) if entry.is_folder else [entry] * is_photo(entry.name)
-
         if name is None:
             raise LoadError("`precision: int8` needs photos like your callers'. Add `calibration: photos/`.")
-        return list(walk(self._find("calibration", name, folders, is_folder=True).path))
+        top = self._find("calibration", name, folders, is_folder=True)
+        return [each for each in self._store.walk(top.path, self._finder.entries) if is_photo(each.name)]
 
     def _located(self, folder: str, name: str | None) -> str | None:
         """As `open_store` takes it."""

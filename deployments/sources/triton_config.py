@@ -22,7 +22,7 @@ class TritonConfig:
 
 
 def read_triton_config(data: bytes) -> TritonConfig:
-    """Triton's schema is large and changes with each release, so this only divides the text by its keys."""
+    """Divides the text by its keys, because protobuf's parser fails on an unknown `input [ {...} ]`."""
     fields: dict[str, list[str]] = {}
     depth, current = 0, list[str]()
     for token in _TOKEN.findall(data.decode("utf-8-sig", "replace")):

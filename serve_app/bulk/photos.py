@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from deployments.evaluation.photos import HIDDEN, is_photo
+from deployments.evaluation.photos import is_photo, leads_to_photos
+from deployments.machine.store import Entry, LocalStore, skim
 
 
 def find_photos(paths: Iterable[str | Path]) -> Iterator[Path]:
@@ -41,11 +42,11 @@ def common_folder(paths: Iterable[str]) -> Path:
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    seen = set()
-    for folder, folders, names in os.walk(top, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN))
-        if (real := os.path.realpath(folder)) in seen:  # a link that leads back
-            folders.clear()
-            continue
-        seen.add(real)
-        yield from (Path(folder, name) for name in sorted(names) if is_photo(name))
+    seen: set[str] = set()
+
+    def once(folder: str) -> Iterator[Entry]:
+        if (real := os.path.realpath(folder)) not in seen:  # a link may lead back
+            seen.add(real)
+            yield from filter(leads_to_photos, skim(folder))
+
+    return (Path(each.path) for each in LocalStore(str(top)).walk(str(top), once))

@@ -1,4 +1,4 @@
-"""Changes some settings in a file, leaving the rest of it as its owner wrote it."""
+"""Changes some settings in a file's own text, because ruamel.yaml re-indents and can drop a comment."""
 
 import os
 import re

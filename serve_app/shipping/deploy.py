@@ -9,7 +9,7 @@ from pathlib import Path
 
 from deployments.contract.errors import LoadError
 from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
-from deployments.machine.store import open_store
+from deployments.machine.store import Entry, LocalStore, open_store, skim
 from deployments.prepare.formats.names import stem_of
 from deployments.sources.finder import VERSION, Finder
 from serve_app.shipping.folder import TagFolder
@@ -24,14 +24,11 @@ def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
         place = f"{folder.path}/{version}"
         try:
             for name, path in files.items():
-                folder.files.put_file(str(path), f"{place}/{name}")
-            folder.files.pipe_file(f"{place}/{DEPLOY_DONE}", b"")
+                folder.store.upload(str(path), f"{place}/{name}")
+            folder.store.write(f"{place}/{DEPLOY_DONE}", b"")
         except BaseException:
             with suppress(Exception):  # the mark goes last, and what stays is passed over
-                for name in files:
-                    with suppress(FileNotFoundError):
-                        folder.files.rm_file(f"{place}/{name}")
-                folder.files.rm(place, recursive=True)
+                folder.store.remove(place, first=files)
             raise
     return version
 
@@ -39,22 +36,16 @@ def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
 def _files(paths: Sequence[Path]) -> dict[str, Path]:
     """By their names in the version. A folder gives its contents."""
     files: dict[str, Path] = {}
+
+    def visible(folder: str) -> list[Entry]:
+        return [each for each in skim(folder) if not each.name.startswith(".")]
+
     for path in paths:
-        inside = (
-            Path(parent, name)
-            for parent, _, names in os.walk(path, followlinks=True)
-            for name in sorted(names)
-        )
-        found = (
-            {each.relative_to(path): each for each in inside} if path.is_dir() else {Path(path.name): path}
-        )
-        for name, file in found.items():
-            if path.is_dir() and any(part.startswith(".") for part in name.parts):
-                continue
-            if files.setdefault(name.as_posix(), file) != file:
-                raise LoadError(
-                    f"Both {files[name.as_posix()]} and {file} would become {name}. Leave one out."
-                )
+        inside = (Path(each.path) for each in LocalStore(str(path)).walk(str(path), visible))
+        for file in inside if path.is_dir() else [path]:
+            name = file.relative_to(path).as_posix() if path.is_dir() else path.name
+            if files.setdefault(name, file) != file:
+                raise LoadError(f"Both {files[name]} and {file} would become {name}. Leave one out.")
             if not (file.is_file() and os.access(file, os.R_OK)):
                 raise LoadError(f"{file} can't be read. Mend it, or remove it.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -89,11 +80,9 @@ def check_has_versions(folder: TagFolder) -> None:
 
 def _claim(folder: TagFolder) -> int:
     """Only one writer can make a file that must not exist yet."""
+    note = b"tagserve deploy made this version. It is served once .deploy-done is here too.\n"
     for version in count(max(folder.versions(), default=0) + 1):
         with suppress(FileExistsError):
-            with folder.files.open(f"{folder.path}/{version}/{DEPLOY_BEGUN}", "xb") as mark:
-                mark.write(
-                    b"tagserve deploy made this version. It is served once .deploy-done is here too.\n"
-                )
+            folder.store.write(f"{folder.path}/{version}/{DEPLOY_BEGUN}", note, exclusive=True)
             break
     return version

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import fsspec
-
 from deployments.contract.errors import TagserveError, cause_of
 from deployments.machine.store import Entry, open_store
 from deployments.sources.finder import VERSION
@@ -22,8 +20,6 @@ class TagFolder:
         self.is_local = "://" not in self.store.location
         if self.is_local and not Path(self.store.root).is_dir():
             raise TagserveError("not_found", f"There is no folder {models}. Check --to, or make it first.")
-        options = {"auto_mkdir": True} if self.is_local else {"use_listings_cache": False}
-        self.files = fsspec.core.url_to_fs(self.store.location, **options)[0]
 
     def entries(self) -> list[Entry]:
         with self.naming_failures(), suppress(FileNotFoundError):
@@ -40,16 +36,12 @@ class TagFolder:
             replace_file(Path(self.path, name), data)
         else:
             with self.naming_failures():
-                self.files.pipe_file(f"{self.path}/{name}", data)
+                self.store.write(f"{self.path}/{name}", data)
 
     @contextmanager
     def naming_failures(self) -> Iterator[None]:
         try:
             yield
-        except TagserveError:
-            raise
-        except Exception as error:  # every remote store has errors of its own
-            message = (
-                f"{self.location} can't be changed: {cause_of(error)}. Check its path, room and permissions."
-            )
-            raise TagserveError("unavailable", message) from None
+        except OSError as error:
+            message = f"{self.location} can't be changed: {cause_of(error)}."
+            raise TagserveError("unavailable", f"{message} Check its path, room and permissions.") from None

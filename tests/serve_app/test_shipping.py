@@ -45,7 +45,7 @@ def seen(place):
 
 def test_no_scan_sees_a_part_of_a_version_and_a_failed_copy_leaves_none(place, export, monkeypatch):
     folder, scans = TagFolder(place, "pets"), []
-    put = folder.files.put_file
+    put = folder.store.upload
 
     def watched(*paths):
         if len(scans) == 7:
@@ -53,7 +53,7 @@ def test_no_scan_sees_a_part_of_a_version_and_a_failed_copy_leaves_none(place, e
         put(*paths)
         scans.append(seen(place))
 
-    monkeypatch.setattr(folder.files, "put_file", watched)
+    monkeypatch.setattr(folder.store, "upload", watched)
     assert [deploy([export], folder), deploy([export], folder)] == [1, 2]
     with pytest.raises(TagserveError, match="No space left"):
         deploy([export], folder)
