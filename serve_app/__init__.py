@@ -39,7 +39,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Names load on first use, so that each command pays only for what it needs."""
+    """Imports a name on first use, so that each command pays only for what it needs."""
     for module, names in _HOMES.items():
         if name in names:
             # The client's own install has no server. Only a call fails, so `import *` and help() work.

@@ -27,29 +27,29 @@ class NoImage(TagserveError):
 
 class Photos:
     def __init__(self, location: str, labels: str | None = None) -> None:
-        """`labels` is a CSV file. By default it is labels.csv in the folder, if there is one."""
+        """Opens the folder. `labels` is a CSV file, by default the folder's labels.csv if there is one."""
         self._store, self._labels = open_store(location), labels
         self._root = self._store.root
         self.name = posixpath.basename(self._root)
 
     def __iter__(self) -> Iterator[str]:
-        """Their names within the folder, in a stable order."""
+        """Yields the photos' names within the folder, in a stable order."""
         return (each.path.removeprefix(self._root + "/") for each in self._store.walk(self._root, self._list))
 
     def read(self, name: str) -> bytes | TagserveError:
-        """A store that fails says nothing of the photo, so that raises."""
+        """Returns a photo's bytes, or `NoImage` if it is missing. Raises if the store itself fails."""
         try:
             return self._store.read(f"{self._root}/{name}")
         except OSError as error:
             message = f"{name} can't be read: {cause_of(error)}."
-            if isinstance(error, FileNotFoundError):  # as a link that leads nowhere
+            if isinstance(error, FileNotFoundError):  # such as a link that leads nowhere
                 return NoImage("bad_image", message)
             raise LoadError(message) from None
 
     def table(self) -> tuple[str, bytes] | None:
-        """The CSV file's name and contents."""
+        """Returns the name and contents of the CSV file of labels, if there is one."""
         if self._labels is None:
-            with suppress(FileNotFoundError, PermissionError):  # which is how some buckets say the first
+            with suppress(FileNotFoundError, PermissionError):  # some buckets refuse a missing key
                 return "labels.csv", self._store.read(f"{self._root}/labels.csv")
             return None
         name = posixpath.basename((store := open_store(self._labels)).root)

@@ -12,7 +12,7 @@ from deployments.contract.text_file import decode_text
 from deployments.evaluation.photos import Photos, is_photo
 
 Truth = Callable[[str], str | None]
-"""From a photo's name to its class's label or its text. None for one that is not labelled."""
+"""Maps a photo's name to its class's label or its text, or to None if it is not labelled."""
 
 _LABEL_TITLES = (
     "label",
@@ -48,7 +48,7 @@ class Classes:
         return self.labels.get(index, str(index))
 
     def find(self, text: str) -> int | None:
-        """A number is a class's own, unless the labels are other numbers: then it could mean either."""
+        """Returns the class that `text` names. A number is an index, unless the labels are other numbers."""
         if (index := self._named(text)) is not None:
             return index
         if not (number := re.fullmatch(r"0*(\d{1,9})(?:[.,]0+)?", text.strip())):  # spreadsheets add decimals
@@ -58,7 +58,7 @@ class Classes:
         return int(number[1]) if int(number[1]) < self.count else None
 
     def match_folders(self, folders: list[str]) -> dict[str, int | None]:
-        """A model with no labels is taken to number its classes as Keras numbers folders."""
+        """Returns each folder's class. A model with no labels is taken to number them as Keras does."""
         if not self.labels and len(folders) == self.count and None in map(self.find, folders):
             self._name(dict(enumerate(sorted(folders))))
         found = {name: self.find(name) for name in folders}
@@ -89,7 +89,7 @@ class Classes:
 
 
 def read_truth(photos: Photos, classes: Classes | None, strict: bool = True) -> Truth:
-    """`classes` is None for text. Unless `strict`, a label that the model lacks stays as it was written."""
+    """Reads the photos' labels, or texts if `classes` is None. Unless `strict`, unknown labels are kept."""
     if table := photos.table():
         return _from_csv(*table, photos, classes, strict).get
     if classes is None:
@@ -105,7 +105,7 @@ def read_truth(photos: Photos, classes: Classes | None, strict: bool = True) -> 
 def _from_csv(
     file: str, data: bytes, photos: Photos, classes: Classes | None, strict: bool
 ) -> dict[str, str]:
-    """The column of files is the one that names most photos, with whichever delimiter that takes."""
+    """Reads each photo's label. The delimiter and the column of files are those that name most photos."""
     text, by_name = decode_text(data, file), dict[str, str]()
     for photo in photos:
         name = posixpath.basename(photo)
@@ -168,9 +168,9 @@ def _from_csv(
 
 
 def _label_column(titles: list[str], row: list[str], file_column: int, where: str) -> int:
-    """The one with a known title, or else the only one beside the files. `row` is the first entry."""
+    """Finds the column with a known title, or the only one beside the files. `row` is the first entry."""
     names = titles if len(titles) > 1 else row  # a lone cell above the table is a heading
-    # Not pandas's index, which comes first and has no title, nor a spreadsheet's empty columns.
+    # Leaves out pandas's index, which comes first and has no title, and a spreadsheet's empty columns.
     others = [
         at for at, name in enumerate(names) if at != file_column and (name or (at and any(row[at : at + 1])))
     ]

@@ -18,12 +18,12 @@ class Card:
     model: str
     memory_bytes: int
     capability: tuple[int, int] | None
-    """None for a MIG slice."""
+    """The CUDA compute capability, or None for a MIG slice."""
     is_sliced: bool
 
 
 def find_card(name: str) -> Card | None:
-    """By anything that CUDA_VISIBLE_DEVICES may hold: a number, a UUID or its start, or a slice's UUID."""
+    """Finds a card by any name in CUDA_VISIBLE_DEVICES: a number, a UUID or its start, or a slice's UUID."""
     import pynvml
 
     if name.startswith("GPU-"):
@@ -49,7 +49,7 @@ def find_card(name: str) -> Card | None:
 
 
 def all_cards() -> list[Card]:
-    """NVIDIA's only: Ray would also count an Apple GPU, which no engine uses."""
+    """Lists the NVIDIA cards. Ray's own count would include an Apple GPU, which no engine uses."""
     return list(filter(None, takewhile(bool, (find_card(str(number)) for number in range(64)))))
 
 
@@ -58,7 +58,7 @@ def card_memory(name: str = "0") -> int | None:
 
 
 def driver_version() -> str:
-    """Raises, with the driver's own reason, if it can't be reached."""
+    """Returns the NVIDIA driver's version. Raises, with the driver's own reason, if it can't be reached."""
     import pynvml
 
     try:
@@ -69,7 +69,7 @@ def driver_version() -> str:
 
 
 def given_cards(count: int | None = None) -> tuple[str, ...]:
-    """The first `count` cards that this process may use, or all of them, as CUDA names them."""
+    """Returns the CUDA names of the first `count` cards that this process may use, or of all of them."""
     present, listed = all_cards(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
         names = [str(number) for number in range(len(present) if count is None else count)]

@@ -18,7 +18,7 @@ _LEAST_LIMIT_MB = 128
 class Device:
     cores: int
     card: str | None = None
-    """Its number or UUID."""
+    """The card's number or UUID."""
     memory_limit_mb: int | None = None
 
     @classmethod
@@ -27,7 +27,7 @@ class Device:
 
     @classmethod
     def gpu(cls, card: str, share: float, card_bytes: int) -> "Device":
-        """The share must also hold the process's CUDA context, which no engine counts."""
+        """Returns the device for a share of a card, less the CUDA context, which no engine counts."""
         limit = int(share * card_bytes - CUDA_CONTEXT_BYTES) // 2**20
         return cls(hardware.usable_cores(), card, max(_LEAST_LIMIT_MB, limit))
 
@@ -37,7 +37,7 @@ class Device:
 
     @property
     def kind(self) -> str:
-        """The same wherever an engine's answers and speed would be."""
+        """A hash of the hardware, which is equal wherever an engine's answers and speed would be."""
         cpu = []
         with suppress(OSError):
             cpu = re.findall(r"(?m)^(?:model name|flags|Features).*", Path("/proc/cpuinfo").read_text())
@@ -46,6 +46,6 @@ class Device:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def hide_other_cards(self) -> None:
-        """Call it before any library looks for cards."""
+        """Makes this device's card the only visible one. Call it before any library looks for cards."""
         os.environ["CUDA_VISIBLE_DEVICES"] = self.card or ""
         os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which NVML numbers cards

@@ -11,7 +11,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """The cores that this process may run on, within its container's quota."""
+    """Counts the cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [_words(folder / "cpu.max") for folder in _own_groups(cgroup)]
     quotas.append(_words(cgroup / "cpu/cpu.cfs_quota_us") + _words(cgroup / "cpu/cpu.cfs_period_us"))
@@ -23,7 +23,7 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
 
 @cache
 def cpu_flags() -> frozenset[str]:
-    """Among other words, the instruction sets; nothing where the system does not say."""
+    """Returns the words of /proc/cpuinfo, which include the instruction sets. Empty with no such file."""
     return frozenset(_words(Path("/proc/cpuinfo")))
 
 
@@ -35,7 +35,7 @@ def usable_memory(cgroup: Path = _CGROUP) -> int:
 
 
 def _own_groups(cgroup: Path) -> list[Path]:
-    """A limit may be set on our own group or on any above it."""
+    """Returns this process's cgroup and all above it, since any of them may set a limit."""
     own = [word[4:] for word in _words(Path("/proc/self/cgroup")) if word.startswith("0::/")]
     return [cgroup / path for part in map(Path, own or [""]) for path in (part, *part.parents)]
 

@@ -12,7 +12,7 @@ from deployments.machine import hardware
 
 def tensorflow() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Else the first session's number of threads holds for all.
+    # Without this, every session gets the first session's number of threads.
     os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     if "avx" in (flags := hardware.cpu_flags()):
         # With only AVX2, TensorFlow's oneDNN has no fast convolution, and takes minutes for an image.
@@ -58,12 +58,12 @@ def quietly() -> Iterator[None]:
 
 
 def without_folders(text: str) -> str:
-    """Errors reach callers, who must not learn the server's paths."""
+    """Strips the folders from paths in an error's text, since callers must not learn the server's paths."""
     return re.sub(r"(?<![\w>])/(?:[\w.@+-]+/)+", "", text)
 
 
 def first_line(error: BaseException, most: int = 400) -> str:
-    """The gist of a library's error, without the traces, paths and dumps around it."""
+    """Returns the gist of a library's error, without the traces, paths and dumps around it."""
     text = re.sub(r"\x1b\[\d+m|\{\{.*?\}\}|\[\[.*?\]\]", "", str(getattr(error, "message", error)))
     lines = [
         line.strip()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 def on_parent_exit(action: Callable[[], object]) -> None:
-    """The parent holds our standard input open and never writes; it closes when the parent ends."""
+    """Calls `action` when the parent ends, which closes our standard input. The parent never writes to it."""
 
     def watch() -> None:
         while os.read(0, 1):
@@ -18,6 +18,6 @@ def on_parent_exit(action: Callable[[], object]) -> None:
 
 
 def python_command(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
-    """A command and environment that run one of our modules with the imports that we have."""
+    """Returns a command and an environment that run one of our modules with this process's import path."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     return [sys.executable, "-P", "-m", module, *arguments], environment

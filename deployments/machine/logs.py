@@ -16,7 +16,7 @@ from typing import Any
 from deployments.contract.options import LogOptions
 
 FIELDS = ("model", "version", "request_id", "outcome")
-"""What a line may be about. Give them as `extra`."""
+"""The fields that a log line may have. Pass them in `extra`."""
 
 _MOST_WAITING = 10_000
 _LINES_PER_WINDOW, _WINDOW_SECONDS = 5, 10
@@ -24,7 +24,7 @@ _FLUSH_SECONDS = 1
 
 
 def start(options: LogOptions, **about: object) -> None:
-    """`about` are fields of every line."""
+    """Sets up this process's log. `about` holds fields to put in every line."""
     # A handler that fails would report it through the log that has just failed, without end.
     logging.raiseExceptions = False
     targets: list[logging.Handler] = [logging.StreamHandler(sys.__stderr__)]
@@ -41,7 +41,7 @@ def start(options: LogOptions, **about: object) -> None:
 
 
 def flush() -> None:
-    """Call it before the process ends."""
+    """Writes out the lines that still wait. Call it before the process ends."""
     for handler in logging.getLogger("deployments").handlers:
         for repeats in (each for each in handler.filters if isinstance(each, Repeats)):
             repeats.sum_up()
@@ -49,7 +49,7 @@ def flush() -> None:
 
 
 class Background(QueueHandler):
-    """When its targets can't keep up, lines are dropped."""
+    """A handler that writes on a thread of its own, and drops lines when its targets can't keep up."""
 
     def __init__(self, *targets: logging.Handler) -> None:
         self._waiting: queue.Queue[logging.LogRecord] = queue.Queue(_MOST_WAITING)
@@ -57,7 +57,7 @@ class Background(QueueHandler):
         QueueListener(self._waiting, *targets).start()
 
     def prepare(self, record: logging.LogRecord) -> logging.LogRecord:
-        return record  # to format a traceback is to read files
+        return record  # left unformatted, because formatting a traceback reads files
 
     def flush(self) -> None:
         until = time.monotonic() + _FLUSH_SECONDS
@@ -98,7 +98,7 @@ class Repeats(logging.Filter):
 
 
 class Lines(logging.Formatter):
-    """A caller's text can't start a line of its own."""
+    """Formats a record as text or JSON, so that a caller's text can't start a line of its own."""
 
     def __init__(self, as_json: bool, about: dict[str, object]) -> None:
         super().__init__()

@@ -15,13 +15,13 @@ def in_use() -> int:
 
 
 def give_back() -> None:
-    """glibc keeps what a thread has freed for that thread alone, until it is told otherwise."""
+    """Returns freed memory to the system. glibc otherwise keeps it for the thread that freed it."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def peak_rise(work: Callable[[], object]) -> int:
-    """Sampled, because the system's own high-water mark can't be reset everywhere."""
+    """Samples how far memory rises during `work`. The system's high-water mark can't be reset everywhere."""
     give_back()
     seen, done = [in_use()], threading.Event()
 
@@ -44,7 +44,7 @@ class Tidier:
         self._resting = in_use()
 
     def tidy(self, let_go: Callable[[], object] | None = None) -> None:
-        """`let_go` drops what is still held, and is called only if giving back was not enough."""
+        """Gives memory back if the process has grown. If that is not enough, calls `let_go` to drop more."""
         self._resting = min(self._resting, in_use())
         if not self._has_grown():
             return

@@ -26,7 +26,7 @@ _LAUNCHER_HEARS_WITHIN_SECONDS = 2
 
 @contextmanager
 def shielding_children() -> Iterator[None]:
-    """Processes that start meanwhile inherit the block, and so do theirs."""
+    """Blocks SIGTERM and SIGHUP. Processes that start meanwhile inherit the block, and so do theirs."""
     handler, before = signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     try:
         yield
@@ -36,7 +36,7 @@ def shielding_children() -> Iterator[None]:
 
 
 def unshield_children() -> None:
-    """For a process that runs users' code, which must be able to `terminate` what it starts."""
+    """Lets this process's children get signals again, so that users' code can `terminate` what it starts."""
     if signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, ()):
         return
     start = subprocess.Popen.__init__
@@ -58,7 +58,7 @@ def unshield_children() -> None:
 
 
 def end_on_sigterm(launcher: Launcher | None, drain: Callable[[], object] = lambda: None) -> None:
-    """Unless the whole server is stopping: Serve then ends each process in its turn."""
+    """Drains and ends this process on SIGTERM. If the whole server is stopping, leaves that to Serve."""
 
     def wait(launcher: Launcher) -> None:
         signal.sigwait([signal.SIGTERM])

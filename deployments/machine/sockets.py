@@ -14,7 +14,7 @@ BACKLOG = 4096
 
 
 def bind(host: str, port: int, shared: bool) -> socket.socket:
-    """A shared port lets a new router start beside the old, but also hides a stranger's use."""
+    """Opens a listening socket. `shared` lets a new router start beside the old, but hides others' use."""
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         return socket.create_server(address[:2], family=family, backlog=BACKLOG, reuse_port=shared)
@@ -28,7 +28,7 @@ def bind(host: str, port: int, shared: bool) -> socket.socket:
 
 
 class Ports:
-    """On an embedded Ray the launcher holds the sockets too, so callers wait while a router is replaced."""
+    """Opens a router's ports. An embedded Ray's launcher holds them too, so callers wait for a new router."""
 
     def __init__(self, host: str, launcher: Launcher | None) -> None:
         self._host = host

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple, Protocol
 from deployments.contract.errors import LoadError, cause_of
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-# Just removed, or a link that dangles or loops. Any other error leaves open what is there.
+# These mean a file just removed, or a dangling or looping link. After other errors the file may still exist.
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     is_folder: bool
     stamp: str
     failure: str | None = None
-    """Why nothing but its name is known."""
+    """Why the entry could not be read, in which case only its name is known."""
 
     @property
     def name(self) -> str:
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 class Store(Protocol):
-    """Paths use forward slashes. Every failure is an `OSError`; a missing path's is `FileNotFoundError`."""
+    """A folder or bucket. Paths use `/`. Failures are `OSError`s; a missing path's is `FileNotFoundError`."""
 
     location: str
     """What `open_store` takes to open it again."""
@@ -72,7 +72,7 @@ def open_store(location: str) -> Store:
 
 
 def absolute(location: str) -> str:
-    """Replicas have another working folder than the person who named this."""
+    """Makes a local path absolute, because replicas have another working folder than the launcher."""
     return location if "://" in location else os.path.abspath(os.path.expanduser(location))
 
 
@@ -166,7 +166,7 @@ class RemoteStore(Store):
 
 @contextmanager
 def _as_os_error(path: str) -> Iterator[None]:
-    """Every remote store has errors of its own."""
+    """Turns any error into an `OSError`, because every remote store has errors of its own."""
     try:
         yield
     except Exception as error:

@@ -24,12 +24,12 @@ def is_on(name: Optimization) -> bool:
 
 
 def plugged_in(attribute: Literal["FORMATS", "ENGINES"]) -> list[Any]:
-    """What modules outside the source add. This is for tests and experiments, and is not public."""
+    """Returns the formats or engines that plugins add. This is for tests and experiments, and not public."""
     return [each for name in _words(_PLUGINS) for each in getattr(import_module(name), attribute, ())]
 
 
 def variables() -> dict[str, str]:
-    """For replicas, which on a joined cluster do not inherit ours."""
+    """Returns the switches' variables, to pass to replicas, which on a joined cluster do not inherit ours."""
     return {name: os.environ[name] for name in (_DISABLE, _PLUGINS) if name in os.environ}
 
 

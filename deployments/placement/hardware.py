@@ -18,12 +18,12 @@ _MEMORY_FOR_MODELS = 0.75
 class Hardware:
     cores: int
     cards: tuple[str, ...] = ()
-    """On a joined cluster these only stand for its cards, since Ray picks among those."""
+    """The cards' names. On a joined cluster they are placeholders, since Ray picks the cards."""
     card_bytes: int = 16 * 2**30
     cards_per_node: int = 1
     nodes: int = 1
     memory_bytes: float = math.inf
-    """What models may use in all."""
+    """The memory that all models together may use."""
     embedded: bool = True
 
     @property

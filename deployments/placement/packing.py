@@ -11,10 +11,10 @@ _MOST_DEAD_ENDS = 5_000
 def pack(
     wanted: Sequence[tuple[float, int]], loads: dict[str, float], as_ray_does: bool = False
 ) -> list[tuple[str, ...]] | None:
-    """The cards for each (share, replicas), largest share first; None if they can't all be fitted.
+    """Returns the cards for each (share, replicas) of `wanted`, or None if they can't all be fitted.
 
-    A replica prefers a card without its siblings, and then the emptiest. Other choices are tried if that
-    leads nowhere. `as_ray_does` allows only the fullest card that fits.
+    `wanted` has the largest share first. A replica prefers the card with fewest of its model's replicas, then
+    the emptiest, and tries others at a dead end. `as_ray_does` allows only the fullest card that fits.
     """
     free = {card: _WHOLE - round(load * _WHOLE) for card, load in loads.items()}
     replicas = [
@@ -27,7 +27,7 @@ def pack(
         return done, *sorted(free.values())
 
     def choices(done: int) -> list[str]:
-        """For the next replica, the best last."""
+        """Returns the cards that the next replica may take, the best last."""
         owner, size = replicas[done]
         usable = sum(each for each in free.values() if each >= replicas[-1][1])
         if state(done) in dead_ends or usable < sum(size for _, size in replicas[done:]):

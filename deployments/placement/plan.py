@@ -24,28 +24,28 @@ _LATER_MODELS = 2
 
 @dataclass(frozen=True)
 class Placement:
-    """Until it has `cards`, only a demand for them."""
+    """A version's replicas, memory and cards. Until it has `cards`, it is only a demand for them."""
 
     tag: str
     name: str
     engine: str
-    """On a card, the one that is expected: only a replica can select it there."""
+    """The engine's name. On a card it is only expected, since only a replica can select it there."""
     min_replicas: int
     max_replicas: int
     memory_bytes: int
-    """Per replica."""
+    """The memory of each replica."""
     share: float = 0
-    """Of a card's memory, per replica."""
+    """The part of a card's memory that each replica gets."""
     may_get_more: bool = False
-    """Its share is our estimate of the least that it needs."""
+    """Whether spare memory may be added, because the share is our estimate of the least that it needs."""
     per_node: int | None = None
     cards: tuple[str, ...] = ()
     may_change_card: bool = False
-    """A replica that Ray puts on a sibling's card may reserve its share on another."""
+    """Whether a replica may move to another card, if Ray puts it on one that its model already uses."""
 
     @property
     def ray_picks_cards(self) -> bool:
-        """On a joined cluster, where `cards` are only what we expect."""
+        """Whether Ray picks the cards, as on a joined cluster. `cards` are then only what we expect."""
         return self.per_node is not None
 
 
@@ -54,7 +54,7 @@ class DoesNotFit(LoadError):
 
 
 def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardware, tags: int) -> Placement:
-    """`tags` is the number of those that share the hardware."""
+    """Returns what a version needs, with no cards yet. `tags` is how many tags share the hardware."""
     settings, name = source.settings, f"{source.tag} v{source.version}"
     if manifest.steps:
         least, most = _replica_range(source, hardware, 0, tags)
@@ -111,7 +111,7 @@ def lay_out(
     order = sorted(range(len(demands)), key=lambda at: (-demands[at].share, demands[at].name))
 
     def packed(copies: int) -> list[tuple[str, ...]] | None:
-        """A further replica may take several copies of its share."""
+        """Packs the demands, with `copies` of the share for each replica after the first."""
         wanted = [(demands[at].share, 1 + copies * (demands[at].min_replicas - 1)) for at in order]
         as_ray_does = not hardware.embedded and hardware.cards_per_node > 1
         return pack(wanted, card_loads(fixed, hardware), as_ray_does)
@@ -130,7 +130,7 @@ def has_room_for(placement: Placement, hardware: Hardware, others: Sequence[Plac
 
 
 def card_loads(placements: Sequence[Placement], hardware: Hardware) -> dict[str, float]:
-    """The shares on each card, added up."""
+    """Adds up the shares on each card."""
     taken: dict[str, float] = {}
     for each in placements:
         for card in each.cards:
@@ -147,7 +147,7 @@ def card_loads(placements: Sequence[Placement], hardware: Hardware) -> dict[str,
 
 
 def gpus_to_ask_of_ray(placement: Placement, hardware: Hardware) -> float:
-    """On a joined cluster, the share itself. Our own Ray is asked for less, so that it never overrules us.
+    """Returns a replica's `num_gpus`: its share, or less on our own Ray, so that Ray never overrules us.
 
     Ray packs by order of arrival, and so refuses some sets that fit. But while all replicas together ask for
     no more than n / (2n - 1) of n cards, one of its cards always has room for the next.

@@ -16,12 +16,12 @@ class Control:
 
     from_file: tuple[ModelConfig, ...] | None = None
     reloaded: tuple[ModelConfig, ...] | None = None
-    """Stands in for the folder or the file, until the file changes."""
+    """The models of a caller's reload. They replace the folder or the file, until the file changes."""
     unloaded: set[str] = field(default_factory=set)
 
 
 class Catalog:
-    """Its methods read files, and are for one thread at a time."""
+    """Finds the models that are wanted. Its methods read files, and are for one thread at a time."""
 
     def __init__(self, options: ServerOptions, control: Control) -> None:
         self._options = options
@@ -34,12 +34,12 @@ class Catalog:
         """By path, why the last scan could not read it."""
 
     def scan(self) -> dict[str, TagSources]:
-        """Raises when the models folder can't be read."""
+        """Returns the wanted models by tag. Raises when the models folder can't be read."""
         found = self._everything()
         return {tag: self._with_options(found[tag]) for tag in found if tag not in self._control.unloaded}
 
     def follow_config_file(self, now: float) -> set[str]:
-        """Reads it when that is due, and returns the tags that it has changed."""
+        """Reads the config file when that is due, and returns the tags that it has changed."""
         options, control = self._options, self._control
         every = options.config_poll_seconds
         due = (
@@ -62,7 +62,7 @@ class Catalog:
         return {config.tag for config in set(before) ^ set(configs)}
 
     def apply(self, change: Change) -> set[str]:
-        """Returns the tags that it concerns. A change that is refused changes nothing."""
+        """Applies a load, unload or reload, and returns the tags concerned. A refusal changes nothing."""
         control = self._control
         try:
             known = self._everything()
@@ -162,7 +162,7 @@ class Catalog:
 
 
 def configs_in_file(options: ServerOptions) -> tuple[ModelConfig, ...]:
-    """A models folder that is named beside the file bounds what the file may load."""
+    """Reads the config file's models. If a models folder is named too, they must lie within it."""
     store = open_store(options.model_config_file or "")
     configs = read_config_file(store.root, store.read)
     for config in configs:

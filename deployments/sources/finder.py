@@ -31,7 +31,7 @@ _STEPS_WITHIN_BYTES = 65_536
 
 
 class Finder:
-    """Remembers what it has read, so that a scan of an unchanged folder opens no file."""
+    """Finds models' files. It remembers what it has read, so a scan of an unchanged folder opens no file."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -44,14 +44,14 @@ class Finder:
 
     @contextmanager
     def scanning(self) -> Iterator[None]:
-        """Drops what a whole scan did not come across."""
+        """Wraps one scan. If the scan finishes, forgets the files that it did not come across."""
         self._known, self._seen = self._known | self._seen, {}
         self._listings, self._being_deployed, self.unread = {}, set(), {}
         yield
         self._known, self._listings = {}, {}
 
     def failed(self, path: str, error: OSError) -> str:
-        """Notes that this error leaves open what is at `path`, and says why."""
+        """Notes that `path` could not be read, and returns a sentence that says why."""
         return self._note(path, str(error.filename or path), cause_of(error))
 
     def _note(self, path: str, culprit: str, cause: str) -> str:
@@ -72,20 +72,20 @@ class Finder:
         return versions
 
     def model(self, entries: list[Entry]) -> dict[str, Entry]:
-        """The files of the model in a folder, by their names within it."""
+        """Returns the files of the model in a folder, by their names within it."""
         if files := self.model_files(entries):
             return files | self.parts(list(files.values()), entries)
         return {entry.name: entry for entry in entries if not entry.is_folder and may_be_a_model(entry.name)}
 
     def parts(self, files: list[Entry], beside: list[Entry]) -> dict[str, Entry]:
-        """What these files may keep their weights in."""
+        """Returns the entries of `beside` in which these model files may keep their weights."""
         formats = (self._identify(entry)[0] for entry in files)
         patterns = {each.parts for each in formats if each and each.parts}
         named = (entry for entry in beside for pattern in patterns if re.fullmatch(pattern, entry.name))
         return {entry.name: entry for entry in named if not entry.is_folder}
 
     def passed_over(self, entries: list[Entry], has_model: bool) -> list[str]:
-        """About those of these entries that hold a model, or may."""
+        """Returns a warning for each of these unserved entries that holds a model, or may."""
         messages = []
         for entry in entries:
             if has_model and not entry.is_folder and may_be_a_model(entry.name):
@@ -119,12 +119,12 @@ class Finder:
         return files
 
     def layout(self, entries: list[Entry]) -> FolderLayout | None:
-        """Of the model that takes up this whole folder, if there is one."""
+        """Returns the layout of the model that takes up this whole folder, if there is one."""
         found = (self._identify(entry)[0] for entry in entries if not entry.is_folder)
         return next((each.layout for each in found if each and each.layout), None)
 
     def loose_files(self, entries: list[Entry]) -> list[Entry]:
-        """Those of these entries that are a model's files."""
+        """Returns those of the entries that are a model's files."""
         names = {entry.name for entry in entries}
         return [entry for entry in entries if self.is_model_file(entry, names)]
 
@@ -134,12 +134,12 @@ class Finder:
         if is_meant_as_a_model(entry.name, beside):
             return True
         found, is_pointer = self._identify(entry)
-        if is_pointer:  # as likely a table as a model
+        if is_pointer:  # it may stand for data as well as for a model
             return not entry.name.lower().endswith((".txt", ".npz", ".zip"))
         return found is not None
 
     def is_pipeline(self, entry: Entry) -> bool:
-        """Of a settings file, which may be broken. One stays a pipeline whatever is then done to it."""
+        """Whether a settings file, even a broken one, is a pipeline. Once it is, no edit changes that."""
 
         def has_our_steps(head: bytes) -> bool:
             text = head.replace(b"\0", b"")
@@ -155,7 +155,7 @@ class Finder:
             return False
 
     def _identify(self, entry: Entry) -> tuple[ModelFormat | None, bool]:
-        """Its format, and whether it is a Git LFS pointer."""
+        """Returns a file's format, and whether it is a Git LFS pointer."""
         if entry.path in self.unread or _DATA.search(entry.path[-5:]):
             return None, False
         try:
@@ -174,7 +174,7 @@ class Finder:
 
     def is_being_deployed(self, entry: Entry) -> bool:
         if entry.is_folder and VERSION.fullmatch(entry.name):
-            with suppress(OSError):  # which is met again when the version is read
+            with suppress(OSError):  # reading the version will report it
                 self.entries(entry.path)
         return entry.path in self._being_deployed
 

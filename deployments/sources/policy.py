@@ -14,10 +14,10 @@ class Known:
     revision: str
     version: int
     admitted: bool = False
-    """It has loaded, answered its warm-up call and passed its examples."""
+    """Whether it has loaded, answered its warm-up call and passed its examples."""
     failed: bool = False
     needs_baseline: bool = False
-    """The gate must compare it with an older version, and none serves."""
+    """Whether the gate must compare it with an older version, and none serves."""
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Decision:
     load: list[Source] = field(default_factory=list)
     retire: list[str] = field(default_factory=list)
     routes: dict[int, str] = field(default_factory=dict)
-    """Version to revision."""
+    """The revision that answers for each version."""
     traffic: dict[int, float] = field(default_factory=dict)
     version_labels: dict[str, int] = field(default_factory=dict)
     shadow: int | None = None
@@ -39,15 +39,17 @@ def decide(
     version_labels: dict[str, int],
     traffic: dict[int, float] | None = None,
 ) -> Decision:
-    """`known` is oldest first; `version_labels` and `traffic` are those in force. Nothing that answers is
-    retired before what replaces it is proven."""
+    """Decides what a tag loads, retires and routes. What answers stays until its replacement is admitted.
+
+    `known` is oldest first. `version_labels` and `traffic` are those in force.
+    """
     if sources is None:
         return Decision(retire=[each.revision for each in known])
     policy = sources.policy or VersionSettings()
     current = {source.revision: version for version, source in sources.versions.items()}
     failed = {current[each.revision] for each in known if each.failed and each.revision in current}
     failed |= {version for version, source in sources.versions.items() if source.problem}
-    # Of a version's proven revisions, the one that is on disk wins, and then the newest.
+    # Of a version's admitted revisions, the one that is on disk wins, and then the newest.
     ranked = sorted((each for each in known if each.admitted), key=lambda each: each.revision in current)
     admitted = {each.version: each.revision for each in ranked}
 
@@ -70,7 +72,7 @@ def decide(
     before = {version: weight for version, weight in (traffic or {}).items() if version in admitted}
     weights = {version: weight for version, weight in policy.traffic.items() if weight}
     traffic = {version: weight for version, weight in weights.items() if version in routes}
-    # Or a canary would take all that was meant for a version which is loading, or has failed.
+    # Without this check, a canary would take all the traffic of a version that is loading, or has failed.
     is_outweighed = sum(weights[each] for each in weights.keys() & wanted - routes.keys()) > sum(
         traffic.values()
     )

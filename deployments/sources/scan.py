@@ -29,11 +29,11 @@ class Scanner:
 
     @property
     def unread(self) -> dict[str, str]:
-        """By path, why the last scan could not read it. What the scan says of those paths proves nothing."""
+        """Why the last scan could not read each of these paths. What it says of them proves nothing."""
         return self._finder.unread
 
     def scan(self) -> dict[str, TagSources]:
-        """Raises when the folder itself can't be read."""
+        """Returns the folder's models by tag. Raises when the folder itself can't be read."""
         with self._finder.scanning():
             return self._root()
 
@@ -108,7 +108,7 @@ class Scanner:
     def _loose_models(
         self, models: dict[str, list[Entry]], folder: str, beside: list[Entry]
     ) -> dict[str, TagSources]:
-        """`models` are each tag's files. The folder may be large, so it is walked once for them all."""
+        """Reads loose models, given each tag's files. One pass serves all, as `beside` may be long."""
         if not models:
             return {}
         parts = list(
@@ -141,7 +141,7 @@ class Scanner:
         return TagSources({1: self._editable_in(source, folder, near, stem)}, policy)
 
     def _folder(self, tag: str, folder: str) -> TagSources | None:
-        """None for a folder that nobody meant as a model."""
+        """Reads a tag's folder. Returns None for a folder that nobody meant as a model."""
         versions: dict[int, list[Entry]] = {}
         try:
             entries = [
@@ -179,7 +179,7 @@ class Scanner:
     def _with_triton_config(
         self, values: dict[str, Any], entries: list[Entry], warnings: list[str]
     ) -> tuple[dict[str, Any], str | None]:
-        """Also gives the name of its labels file, and adds to `warnings`. The settings win over it."""
+        """Returns the settings laid over Triton's config, and its labels file. Adds to `warnings`."""
         names = {entry.name: entry for entry in entries if not entry.is_folder}
         if TRITON_CONFIG not in names:
             return values, None
@@ -229,7 +229,7 @@ class Scanner:
         folders: list[str],
         beside: list[Entry] | None = None,
     ) -> Source:
-        """Files that the settings name are looked for in `folders`, in that order."""
+        """Builds one version's `Source`. Looks in `folders`, in order, for files that the settings name."""
         files = {f"model/{name}": SourceFile(entry.path, entry.stamp) for name, entry in model.items()}
 
         def take(key: str, name: str, place: str) -> str:
@@ -289,7 +289,7 @@ class Scanner:
         return [each for each in self._store.walk(top.path, self._finder.entries) if is_photo(each.name)]
 
     def _located(self, folder: str, name: str | None) -> str | None:
-        """As `open_store` takes it."""
+        """Returns the location of `name`, which is relative to `folder`, as `open_store` takes it."""
         if name is None or "://" in name:
             return name
         scheme, is_uri, _ = self._store.location.partition("://")
@@ -308,7 +308,7 @@ class Scanner:
         raise LoadError(f"{key}: there is no {what} {name!r} beside the settings. Copy it there.")
 
     def _describe(self, error: LoadError | OSError, folder: str | None = None) -> str:
-        """A failed read leaves open what `folder` holds, or else only that file."""
+        """Returns an error's message. A failed read also marks `folder` as unread, or else only its file."""
         if isinstance(error, LoadError):
             return error.message
         return self._finder.failed(folder or str(error.filename or "A file"), error)
@@ -327,7 +327,7 @@ class Scanner:
 
 
 def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:
-    """Of many, some from all along the list, because sorted photos come class by class."""
+    """Picks the photos for calibration, evenly along the list, because sorted photos come class by class."""
     count = min(len(photos), _MOST_CALIBRATION_PHOTOS)
     chosen = (photos[at * len(photos) // count] for at in range(count))
     return {f"{CALIBRATION}/{at:03}": SourceFile(each.path, each.stamp) for at, each in enumerate(chosen)}
@@ -336,7 +336,7 @@ def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:
 def _with_found_labels(
     values: dict[str, Any], entries: list[Entry], inherited: dict[str, Any]
 ) -> dict[str, Any]:
-    """A labels file in the folder counts as named, unless the settings beside it say otherwise."""
+    """Returns the settings with the folder's labels file named in them, unless they state the labels."""
     output = values.get("output", {})
     names = {entry.name for entry in entries}
     named = inherited.get("output", {}).get("labels")
@@ -347,7 +347,7 @@ def _with_found_labels(
 
 
 def _with_companions(source: Source, entries: list[Entry], labels_file: str | None = None) -> Source:
-    """Only those that could tell what the settings don't, since a change to any of them reloads the model."""
+    """Adds only the companions that could tell what the settings don't, as a change reloads the model."""
     if source.settings.steps:
         return source
     image, output = source.settings.image, source.settings.output
@@ -367,7 +367,7 @@ def _warned(found: TagSources, warnings: list[str]) -> TagSources:
 
 
 def broken(tag: str, problem: str, *versions: int, folder: str = "") -> TagSources:
-    """With its `folder`, a later failure to read that is known to concern it."""
+    """Returns a tag whose versions all have `problem`. `folder` ties later failed reads to the tag."""
     place = folder and f"{folder}/model.yaml"
     return TagSources(
         {n: Source(tag, n, problem=problem, settings_file=place) for n in versions or (1,)}, None

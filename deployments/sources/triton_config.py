@@ -9,14 +9,14 @@ from deployments.contract.errors import listing
 TRITON_CONFIG = "config.pbtxt"
 
 _TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|[\w.-]+|[\[\]{}<>]""")
-# The model's own files say the same.
+# Keys that need no warning, because the model's own files say the same.
 _REDUNDANT = {"name", "platform", "backend", "input", "output", "default_model_filename"}
 
 
 @dataclass(frozen=True)
 class TritonConfig:
     serve: str | list[str] | None
-    """As the setting `versions.serve`."""
+    """The version policy, in the form of the setting `versions.serve`."""
     labels_file: str | None
     warnings: tuple[str, ...]
 

@@ -15,7 +15,7 @@ from serve_app.bulk.ledger import Ledger, OutputFile, Run
 
 
 class ArrayOutput(OutputFile):
-    """Bad files have a list of their own, so that the list of files lines up with the array."""
+    """An `.npy` file and its list of files. Bad files are listed apart, so that list and rows line up."""
 
     def __init__(self, path: Path, outputs: dict[str, TensorSpec], run: Run) -> None:
         if len(outputs) != 1 or any(each.dtype == "string" for each in outputs.values()):
@@ -81,7 +81,7 @@ class ArrayOutput(OutputFile):
             )
 
     def _write_header(self) -> int:
-        """NumPy leaves room in it for any number of rows. Gives the place where those end."""
+        """Writes the header, which has room for any number of rows. Returns the offset where the rows end."""
         self._array.seek(0)
         about = {"descr": self._dtype.str, "fortran_order": False, "shape": (self._rows, *self._shape)}
         npy.write_array_header_1_0(self._array, about)
@@ -89,7 +89,7 @@ class ArrayOutput(OutputFile):
         return self._end()
 
     def _end(self) -> int:
-        """From the end of the header."""
+        """Returns the offset where the rows end. The file must stand at the end of the header."""
         return self._array.tell() + self._rows * math.prod(self._shape) * self._dtype.itemsize
 
     def _not_resumable(self, why: str) -> TagserveError:

@@ -29,7 +29,7 @@ def draw(file: Path, answer: Prediction) -> bytes:
     pen, usual = ImageDraw.Draw(photo), max(photo.size) / _LINES_ON_A_PHOTO
 
     def write(text: str, left: float, bottom: float, size: float) -> None:
-        """Moved as far as it must be to stay in the picture."""
+        """Draws text, moved as far as it must be to stay in the picture."""
         font = ImageFont.load_default(max(_LEAST_LETTER_PIXELS, round(size)))
         _, _, width, height = pen.textbbox((0, 0), text, font)
         x, y = max(0, min(left, photo.width - width - 4)), max(0, bottom - height - 2)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from deployments.contract.errors import TagserveError
 from serve_app.client.results import Prediction
 
-# What makes a spreadsheet run a cell. The mark itself is among them, so that it can be undone.
+# A spreadsheet runs a cell that starts with one of these. The mark is marked too, so reading can strip it.
 _MARK = "'"
 _NEEDS_MARK = (*"=+-@\t\r\n\uff1d\uff0b\uff0d\uff20", _MARK)
 
@@ -25,7 +25,7 @@ class Row:
     model: str
     failed: bool
     first_cell: str = ""
-    """Of the answer, in CSV."""
+    """The answer's first cell, in CSV only."""
     version: str = ""
 
 
@@ -40,11 +40,11 @@ class RowWriter(Protocol):
     def write(self, file: str, answer: PredictionOrError) -> str: ...
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
-        """None for a line that holds no answer. Raises `ValueError` for one that is not ours."""
+        """Yields each row, or None for a line with no answer. Raises `ValueError` for one not ours."""
 
 
 def name_of(file: Path) -> str:
-    """As valid UTF-8, whatever bytes the name has."""
+    """Returns a file's name as valid UTF-8, whatever bytes it has."""
     return os.fsencode(file).decode(errors="backslashreplace")
 
 
@@ -78,7 +78,7 @@ class Columns:
     """An answer as the cells of a table."""
 
     def __init__(self, kind: str, top_k: int) -> None:
-        """`kind` is the model's, or `row` or `picture` for a list that says where each answer is kept."""
+        """Names the columns. `kind` is the model's, or `row` or `picture` for a list of where answers are."""
         ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
         self._kind = kind if kind in ("classes", "text", "row", "picture") else "prediction"
         by_rank = [name + rank for rank in ranks for name in ("label", "score")]
@@ -126,7 +126,7 @@ class Csv:
 
         try:
             names = next(csv.reader([next(lines, self.header)]))
-            # These have room for any answer, and a newer release may know a kind that an older did not.
+            # The general columns fit any answer. An older release wrote them for kinds that it did not know.
             if names == (general := Columns("raw", 1)).names:
                 self._columns = general
             if names != self._columns.names:

@@ -14,7 +14,7 @@ from deployments.contract.errors import TagserveError
 from serve_app.bulk.formats import PredictionOrError, Row, RowWriter, name_of
 
 Note = Callable[[Row], object]
-"""Is shown each row that is resumed. It raises `ValueError` for one that is wrong."""
+"""A callback for each row that is resumed. It raises `ValueError` for one that is wrong."""
 
 
 class Seen:
@@ -25,7 +25,7 @@ class Seen:
         self._database.execute("create table files (path text primary key) without rowid")
 
     def add(self, file: str) -> bool:
-        """Whether it is new."""
+        """Adds a file, and returns whether it is new."""
         return bool(self._execute("insert or ignore into files values (?)", file).rowcount)
 
     def __contains__(self, file: str) -> bool:
@@ -46,9 +46,9 @@ class Run:
     resume: bool = False
     overwrite: bool = False
     stack: ExitStack = field(default_factory=ExitStack)
-    """Closes their files."""
+    """Closes the outputs' files."""
     failed: Seen = field(default_factory=Seen)
-    """The files that any of them has as bad, from this run or an earlier one."""
+    """The files that any output lists as bad, from this run or an earlier one."""
 
 
 class OutputFile:
@@ -56,13 +56,13 @@ class OutputFile:
 
     def __init__(self) -> None:
         self.seen = Seen()
-        """The files that it had when it was opened."""
+        """The files that the output already had when it was opened."""
 
     def add(self, file: Path, answer: PredictionOrError) -> None:
         raise NotImplementedError
 
     def finish(self) -> None:
-        """After the last answer."""
+        """Completes the output, after the last answer."""
 
 
 class Ledger(OutputFile):
@@ -91,7 +91,7 @@ class Ledger(OutputFile):
 
 
 def refuse_existing(path: Path) -> None:
-    """What `open_output` would say, for before the wait for a model."""
+    """Refuses a file that is in the way, as `open_output` would, but before the wait for a model."""
     if path.is_file() and path.stat().st_size:
         raise _in_the_way(path)
 

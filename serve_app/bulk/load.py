@@ -27,16 +27,16 @@ class LoadResult:
     refused: int
     images_per_second: float
     latency_ms: dict[str, float]
-    """By percentile."""
+    """The latency at each percentile."""
     stage_ms: dict[str, float]
-    """Means. `other` is what the server's clock does not see: the network, and this program."""
+    """Each stage's mean time. `other` is what the server does not see: the network, and this program."""
     batch_size: float
 
 
 async def measure(
     url: str, ca_file: str | None, tag: str, photos: list[bytes], clients: int, seconds: float
 ) -> LoadResult:
-    """With aiohttp, which takes far less than httpx of the cores that the server may share."""
+    """Measures a model under load. Uses aiohttp, which leaves the server far more CPU than httpx does."""
     bodies = itertools.cycle(photos)
     start = time.perf_counter() + _WARM_UP_PART * seconds
     samples: list[list[float]] = []

@@ -15,7 +15,7 @@ from serve_app.bulk.pictures import PictureOutput, own_png, refuse_folder
 
 
 def refuse_early(path: Path | None, form: str, drawn: Path | None, root: Path, run: Run) -> None:
-    """What can be said before the wait for a model."""
+    """Raises for whatever can be found wrong with the outputs before the wait for a model."""
     may_exist = run.resume or run.overwrite
     if form == "parquet" and not find_spec("pyarrow"):
         raise TagserveError("bad_request", "Parquet needs the `parquet` extra: pip install '.[parquet]'.")
@@ -33,7 +33,7 @@ def refuse_early(path: Path | None, form: str, drawn: Path | None, root: Path, r
 
 
 def resumes_tensors(path: Path | None, form: str, run: Run) -> bool:
-    """A Parquet file of tensors goes on with tensors, even if the model's kind of answer is now known."""
+    """Whether the run resumes a Parquet file of tensors, which stays so even if the kind is now known."""
     if not (path and form == "parquet" and run.resume):
         return False
     from serve_app.bulk.parquet import holds_tensors
@@ -50,7 +50,7 @@ def open_outputs(
     options: dict[str, Any],
     run: Run,
 ) -> list[OutputFile]:
-    """`about` describes the version that answers. CSV and JSON Lines with no `path` go to standard output."""
+    """Opens the outputs for the version `about`. CSV and JSON Lines with no `path` go to standard output."""
     kind = "raw" if options["raw"] else about["output"]["kind"]
     if drawn and kind not in DRAWN_KINDS:
         message = f"--draw shows {listing(DRAWN_KINDS)}, but these answers are of the kind `{kind}`."

@@ -23,13 +23,13 @@ _READ_ROWS = 4096
 
 class ParquetOutput(OutputFile):
     def __init__(self, path: Path, columns: Columns, tensors: dict[str, TensorSpec], run: Run) -> None:
-        """With `tensors`, each of them has a column in the place of the answer's."""
+        """Opens the output. With `tensors`, each of them gets a column, in place of the answer's columns."""
         self._path, self._columns, self._tensors, self._tag = path, columns, tensors, run.tag
         self._schema = pa.schema(self._fields())
         self._partial = path.with_name(f"{path.name}.partial")
         self._ledger = Ledger(self._partial, JsonLines(run.tag), run)
         self.seen, self._joined = self._ledger.seen, Seen()
-        # It tells a resumed run its columns. Under the real name, it would pass for a result with no rows.
+        # An empty table tells a resumed run its columns. Under the real name, it would pass for a result.
         self._empty = _columns_file(path)
         if not (run.resume and (path.exists() or self._empty.exists())):
             parquet.write_table(self._schema.empty_table(), self._empty)
@@ -123,7 +123,7 @@ class ParquetOutput(OutputFile):
 
 
 def holds_tensors(path: Path) -> bool:
-    """Whether a run, finished or not, gave it columns of tensors."""
+    """Whether a run, finished or not, gave this Parquet file columns of tensors."""
     for file in (_columns_file(path), path):
         with suppress(pa.ArrowException, OSError):
             return any(map(pa.types.is_list, parquet.read_schema(file).types))
@@ -135,5 +135,5 @@ def _columns_file(path: Path) -> Path:
 
 
 def _needs_shape(spec: TensorSpec) -> bool:
-    """Its values are stored flat."""
+    """Whether a tensor needs a column for its shape, since its values are stored flat."""
     return spec.dtype != "string" and (spec.shape is None or len(spec.shape) > 2)

@@ -11,7 +11,7 @@ from deployments.machine.store import Entry, LocalStore, skim
 
 
 def find_photos(paths: Iterable[str | Path]) -> Iterator[Path]:
-    """In a stable order, one folder at a time. A file that is named outright is always taken."""
+    """Yields the photos in a stable order, a folder at a time. A file named outright is always taken."""
     for path in map(Path, paths):
         if path.is_dir():
             yield from _walk(path)
@@ -26,12 +26,12 @@ def find_photos(paths: Iterable[str | Path]) -> Iterator[Path]:
 
 
 def absolute(path: str | Path) -> Path:
-    """With links as they are, since those are the folders that a person sees."""
+    """Makes a path absolute without resolving links, since those are the folders that a person sees."""
     return Path(os.path.abspath(path))
 
 
 def common_folder(paths: Iterable[str]) -> Path:
-    """The deepest folder that holds all that `find_photos` finds."""
+    """Returns the deepest folder that holds all that `find_photos` finds."""
 
     def top(path: Path) -> Path:
         if not path.exists() and glob.has_magic(str(path)):

@@ -24,7 +24,7 @@ def own_png(file: Path, answer: Prediction) -> bytes:
 
 
 def refuse_folder(folder: Path, may_exist: bool, others: Iterable[Path] = ()) -> None:
-    """A picture replaces any file of its name, so the folder must be empty or ours, and hold no `others`."""
+    """Raises unless the folder is empty or ours, and holds no `others`, since pictures overwrite files."""
     is_ours, header = False, Csv("", "picture").header.encode()
     with suppress(OSError), (folder / _INDEX).open("rb") as index:
         is_ours = header.startswith(index.read(len(header)))
@@ -39,7 +39,7 @@ def refuse_folder(folder: Path, may_exist: bool, others: Iterable[Path] = ()) ->
 
 class PictureOutput(OutputFile):
     def __init__(self, folder: Path, root: Path, suffix: str, render: Render, run: Run) -> None:
-        """`root` is the folder that holds all of the photos."""
+        """Opens the output. `root` is the folder that holds all of the photos."""
         self._folder, self._root, self._suffix, self._render = folder, root, suffix, render
         self._taken = Seen()
         folder.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class PictureOutput(OutputFile):
                     picture.unlink(missing_ok=True)
 
     def _free_name(self, file: Path) -> Path:
-        """Both a.jpg and a.png would be a.png, so the second becomes a-2.png."""
+        """Returns an unused name for a picture. If a.jpg has taken a.png, then a.png gets a-2.png."""
         place = absolute(file).relative_to(self._root)
         marks = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
         names = (place.with_name(place.stem + mark + self._suffix) for mark in marks)

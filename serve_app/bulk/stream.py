@@ -15,14 +15,14 @@ Answered = tuple[Path, Prediction | TagserveError]
 
 _REQUEST_FILES = 16
 _REQUEST_BYTES = 8 * 2**20
-# With that many files in each, enough for the three full batches that a replica can have under way.
+# At 16 files a request, these fill the three batches that a replica can have under way.
 CLIENTS_PER_REPLICA = 6
 
 
 def predict_files(
     model: Model, files: Iterable[Path], clients: int, options: ImageOptions
 ) -> Generator[Answered, None, None]:
-    """A bad file gets its error. Raises `TagserveError` for what is no file's fault."""
+    """Yields each file with its answer or its error. Raises `TagserveError` for what is no file's fault."""
 
     def ask(part: list[Path]) -> list[Answered]:
         try:

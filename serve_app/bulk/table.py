@@ -13,7 +13,7 @@ HEADER = f"{'ANSWER':{_ANSWER_WIDTH}}  FILE"
 
 
 def table_line(file: str, answer: PredictionOrError, kind: str) -> str:
-    """The file comes last, since no line can wait for the longest name to be known."""
+    """Formats one answer. The file comes last, since no line can wait for the longest name to be known."""
     if isinstance(answer, TagserveError):
         text = f"({answer.code})"
     elif kind == "classes":

@@ -25,7 +25,7 @@ class RecipeScore:
     moments: np.ndarray | None
     """[photo, (mean, mean square), channel] at the first batch norm."""
     log_likelihoods: np.ndarray | None
-    """Per photo: of the right class, or with no labels of the likeliest one."""
+    """For each photo, the log-likelihood of the right class, or with no labels of the likeliest one."""
     accuracy: float | None = None
 
 
@@ -36,15 +36,15 @@ class Ranked:
     log_likelihood: float | None
     accuracy: float | None
     tied: bool
-    """The photos can't tell it from the first."""
+    """Whether the photos can't tell this recipe from the best."""
     gave_way: bool = False
-    """It differs from the first only by an unusual order of colours, and did no better."""
+    """Whether it differs from the best only by an unusual order of colours, and did no better."""
 
 
 def rank(
     measurements: list[RecipeScore], trained: tuple[np.ndarray, np.ndarray] | None, labelled: bool
 ) -> list[Ranked]:
-    """`trained` is the batch norm's own mean and variance."""
+    """Returns the recipes, best first. `trained` is the batch norm's own mean and variance."""
     count = len(measurements)
     if trained:
         distances = np.array([_distances(each.moments, *trained) for each in measurements])
@@ -90,14 +90,14 @@ def rank(
 
 
 def clearly_better(usual: RecipeScore, others: list[RecipeScore]) -> RecipeScore | None:
-    """By the likelihood of the right classes."""
+    """Returns the best of `others`, if it makes the right classes clearly likelier than `usual` does."""
     scores = np.array([each.log_likelihoods for each in (usual, *others)], float)
     best = int(scores.mean(axis=1).argmax())
     return others[best - 1] if _clearly_below(scores, scores[best])[0] else None
 
 
 def _distances(moments: np.ndarray | None, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """First over all photos, then over resamples of them."""
+    """Returns the distances from the batch norm's statistics: over all photos, then over resamples."""
     assert moments is not None
     photos = len(moments)
     draws = np.random.default_rng(0).multinomial(photos, np.full(photos, 1 / photos), _RESAMPLES)

@@ -26,7 +26,7 @@ from serve_app.bulk.photos import find_photos
 from serve_app.calibration.measuring import Measurer
 from serve_app.calibration.ranking import Ranked, RecipeScore, clearly_better, rank
 
-# Whatever the settings said of these is what calibration replaces.
+# The image settings that calibration replaces.
 REPLACED = ("scale", "mean", "std", "color", "invert")
 
 _LEAST_PHOTOS = 4
@@ -56,7 +56,7 @@ class Calibration:
 
 
 def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -> Source:
-    """Without its examples, which a recipe that is still wrong would fail."""
+    """Returns the source with these image settings, and no examples, which a wrong recipe would fail."""
     image = source.settings.image.model_copy(
         update={key: list(each) if isinstance(each, tuple) else each for key, each in values.items()}
     )
@@ -107,7 +107,7 @@ def calibrate(
 
 
 def _as_classifier(snapshot: Snapshot) -> Readout:
-    """Labelled photos show that a lone vector of numbers is meant as logits."""
+    """Returns the readout to use with labelled photos, in which a lone raw vector counts as logits."""
     endpoint = snapshot.manifest.default
     (name, values), *others = _first_row(snapshot).items()
     if endpoint.readout.kind != "raw" or others or not is_vector(values):
@@ -159,7 +159,7 @@ def _truth(
 
 
 def _spread(photos: list[Path], limit: int) -> list[Path]:
-    """Evenly, because sorted photos come class by class."""
+    """Picks at most `limit` photos, evenly, because sorted photos come class by class."""
     return [photos[at * len(photos) // limit] for at in range(limit)] if len(photos) > limit else photos
 
 

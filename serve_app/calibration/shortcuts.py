@@ -32,11 +32,11 @@ class Shortcut:
     speedup: float | None
     rechecked: float | None = None
     reason: str | None = None
-    """Why it has no effect, where more can be said."""
+    """Why the setting has no effect, where more can be said."""
 
 
 def measure_int8(source: Source, recipe: dict[str, Any], photos: list[Path]) -> Shortcut:
-    """As a server would find it with these photos as its `calibration`."""
+    """Measures int8 as a server would, with these photos as its `calibration`."""
     variant = with_image_settings(source, recipe, precision="int8", calibration=CALIBRATION)
     own = {name: file for name, file in source.files.items() if not name.startswith(CALIBRATION)}
     entries = [open_store(".").entry(str(photo.absolute())) for photo in photos]

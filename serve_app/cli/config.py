@@ -44,7 +44,7 @@ class Configurable(click.Command):
                 )
         known = [*flags, *_READ_ELSEWHERE]
         for name in sorted(variables.difference(known)):
-            # The rest may be the user's own.
+            # A name that is near none of ours may be the user's own.
             if near := _MEANT.get(name) or difflib.get_close_matches(name, known, 1):
                 warn(f"${_PREFIX}{name} is not read. Did you mean ${_PREFIX}{near[0]}?")
         try:
@@ -100,7 +100,7 @@ def _read_file(ctx: click.Context, own: click.Parameter, file: str | None) -> No
 
 
 def _entries(file: str) -> Any:
-    """As nodes, which know their lines and stay text: YAML would make a number of the tag `007`."""
+    """Returns the file's pairs as YAML nodes, which know their lines and keep a tag like `007` as text."""
     try:
         text = io.StringIO(decode_text(Path(file).expanduser().read_bytes(), file))
         text.name = file
@@ -115,7 +115,7 @@ def _entries(file: str) -> Any:
 
 
 def _text(node: yaml.Node, place: str) -> str:
-    """A blank is refused, or a template that lost `api-key-file`'s value would leave the server open."""
+    """Returns a node's text. Refuses a blank, since a blank `api-key-file` would leave the server open."""
     if not isinstance(node, yaml.ScalarNode) or node.value in ("", "~", "null"):
         raise TagserveError("bad_request", f"{place}: it takes one value. Give it one, or remove the line.")
     return str(node.value)

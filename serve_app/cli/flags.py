@@ -24,7 +24,7 @@ def _together(*flags: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def _split_lists(ctx: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-    """A variable can't be repeated, so one value may hold several, with commas or spaces between."""
+    """Splits each value at commas and spaces, since a variable can't be repeated as a flag can."""
     return tuple(" ".join(values).replace(",", " ").split())
 
 
@@ -33,7 +33,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def server_options(values: dict[str, Any]) -> "ServerOptions":
-    """A second server needs only its own --http-port: gRPC then moves aside by itself."""
+    """Parses the flags. If --http-port is given and gRPC's usual port is taken, gRPC gets a free one."""
     from deployments.contract.options import ServerOptions, parse_options
     from deployments.machine.sockets import bind
     from serve_app.launch.cluster import free_port

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _LEVELS = {"failed": logging.ERROR, "missing": logging.WARNING}
 
 Line = tuple[int, str, str | None, int | None]
-"""Its level, text, tag and version."""
+"""A log line's level, text, tag and version."""
 
 
 class Narrator:

@@ -96,7 +96,7 @@ def command(
 
 
 def _form(given: str | None, output: str | None, draw: Path | None) -> str:
-    """Empty when the drawings are all that is wanted."""
+    """Returns the output's format, or an empty string when the drawings are all that is wanted."""
     if not output:
         if given in ("npy", "parquet", "png"):
             raise click.UsageError(f"--format {given} needs --output.")
@@ -122,7 +122,7 @@ def _run(
     clients: int | None,
     **options: Any,
 ) -> int:
-    """Gives the number of bad files, those before an interruption included."""
+    """Answers the photos, and returns the number of bad files, those of a resumed run included."""
     from serve_app.bulk.formats import name_of
     from serve_app.bulk.ledger import Seen
     from serve_app.bulk.outputs import open_outputs, refuse_early, resumes_tensors
@@ -161,7 +161,7 @@ def _run(
 
 
 def _version_asked(about: dict[str, Any], number: int | None, label: str | None) -> dict[str, Any]:
-    """Before any output is opened, so that a slip of the hand overwrites nothing."""
+    """Describes the version asked for. Call it before outputs open, so that a typo overwrites nothing."""
     if label is not None and label not in about["labels"]:
         message = f"{about['tag']} has no version label {label!r}. It has: {listing(about['labels'])}."
         raise TagserveError("unknown_label", message)
@@ -181,7 +181,7 @@ def _write(
     shown: str | None,
     progress: Any,
 ) -> tuple[int, int]:
-    """`shown` is the kind of the answers, if they go into a terminal's table. Bad files join `failed`."""
+    """Writes the answers, and counts the good and the bad. `shown` is their kind, for a terminal's table."""
     from serve_app.bulk import table
     from serve_app.bulk.formats import name_of
 
@@ -194,7 +194,7 @@ def _write(
             try:
                 output.add(file, answer)
             except TagserveError as error:
-                if error.code == "bad_request":  # else no picture can be made of this one file
+                if error.code == "bad_request":  # any other error concerns only this file's picture
                     raise
                 output.add(file, answer := error)
         if shown:
@@ -212,7 +212,7 @@ def _write(
 
 
 def _progress_bar(paths: tuple[str, ...], shown: bool) -> Any:
-    """The files are counted alongside, so that the first answers don't wait for the last folder."""
+    """Returns a progress bar. A thread counts the files, so the first answers don't wait for the count."""
     from tqdm import tqdm
 
     from serve_app.bulk.photos import find_photos

@@ -70,10 +70,10 @@ def command(
 
 
 def _with_models(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]:
-    """Three variables can name the models, by rules that are not click's. They too win over the file."""
+    """Adds the models that Docker's variables name, by rules that are not click's. They win over the file."""
     in_file = {name: options.pop(name) for name in ("models", "model_name") if config.is_from_file(ctx, name)}
     options = in_file | with_docker_variables(options)
-    if "models" in in_file and in_file["models"] != options["models"]:  # our image sets one unasked
+    if "models" in in_file and in_file["models"] != options["models"]:  # our image sets a variable
         variables = "$TAGSERVE_MODELS, $MODEL_NAME and $MODEL_BASE_PATH"
         warn(f"Serving {options['models']}, because {variables} win over `models` in the config.")
     return options

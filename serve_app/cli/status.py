@@ -58,7 +58,7 @@ def command(
 
 
 def settled(client: "Client", tag: str | None, version: int | None, seconds: float) -> list[Described]:
-    """Once nothing is on its way, of what is in the models folder now."""
+    """Waits until the server has loaded or refused what is in its folder now, and describes the models."""
     from serve_app.client import calls
 
     deadline, said, fresh = time.monotonic() + seconds, set(), False
@@ -89,13 +89,13 @@ def settled(client: "Client", tag: str | None, version: int | None, seconds: flo
 
 
 def _bears_on(wanted: int | None, version: int, model: Described) -> bool:
-    """One that is not listed is still loaded if a newer one fails."""
+    """Whether `version` matters to `wanted`. An unlisted version may still load if a newer one fails."""
     is_listed = any(each["version"] == wanted for each in model["versions"])
     return wanted is None or version == wanted or (version > wanted and not is_listed)
 
 
 def check_serves(model: Described, version: int | None) -> None:
-    """Of that version, or else of all."""
+    """Raises unless that version serves, or with no version, unless all do."""
     tag, present = model["tag"], [each for each in model["versions"] if each["state"] != "draining"]
     chosen = [each for each in present if version in (None, each["version"])]
     for each in (each for each in chosen if each["state"] not in SERVING):

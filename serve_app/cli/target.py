@@ -27,7 +27,7 @@ def some_photos(paths: tuple[str, ...]) -> Iterator[Path]:
 def reach(
     tag: str, url: str, ca_file: str | None, models: str | None
 ) -> Iterator[tuple[Client, dict[str, Any]]]:
-    """A client, and the model's description."""
+    """Yields a client and the model's description, once the model has loaded."""
     if models:
         location, options = _narrowest(models, tag)
         say(f"Loading {tag}.", error=True)
@@ -47,7 +47,7 @@ def reach(
 
 
 def _narrowest(models: str, tag: str) -> tuple[str, dict[str, Any]]:
-    """What to serve so that the tag's neighbours need not load."""
+    """Returns the location and options that serve the tag, if possible without loading its neighbours."""
     from serve_app.offline import scan, scan_for
 
     tags = scan_for(models, tag)

@@ -6,7 +6,7 @@ import click
 
 
 def printable(text: object) -> str:
-    """Tags, labels and file names are users' text, and must not drive the terminal."""
+    """Escapes unprintable characters, so that users' tags, labels and file names can't drive the terminal."""
     return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in str(text))
 
 

@@ -51,7 +51,7 @@ class TakingTfServingFlags(click.Command):
 
 
 def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], list[str]]:
-    """Our arguments, and warnings about the flags that were dropped."""
+    """Returns the arguments rewritten as ours, and warnings about the flags that were dropped."""
     kept, theirs = _split(arguments)
     warnings: list[str] = []
     for flag, instead in _REFUSED.items():
@@ -85,7 +85,7 @@ def rewrite(arguments: list[str], ours: Collection[str]) -> tuple[list[str], lis
 
 
 def with_docker_variables(options: dict[str, Any]) -> dict[str, Any]:
-    """As in TensorFlow Serving's image, they say what to serve when nothing else does."""
+    """Takes the models from variables, as TensorFlow Serving's image does, when no option names them."""
     name, base = os.environ.get("MODEL_NAME"), os.environ.get("MODEL_BASE_PATH")
     if "models" in options or "model_config_file" in options:
         return options
@@ -113,7 +113,7 @@ def _split(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _batching(enabled: str | None, file: str | None) -> list[str]:
-    """Batching is on unless it is turned off, since it is used only where it changes no answer."""
+    """Returns our flags for batching. It is on by default, as it is used only where it changes no answer."""
     if enabled is not None and not _is_on(enabled):
         return ["--batch-max-size=1"]
     if not file:

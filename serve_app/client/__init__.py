@@ -88,7 +88,7 @@ class Client(_Connection):
         return Model(self, tag)
 
     def models(self) -> dict[str, dict[str, Any]]:
-        """By tag, what `GET /models` says of each."""
+        """Returns, by tag, what `GET /models` says of each model."""
         return {each["tag"]: each for each in self._run(calls.get("/models"))["models"]}
 
     def close(self) -> None:
@@ -126,13 +126,13 @@ class Model:
         self.tag = tag
 
     def predict(self, image: ImageLike, **options: Unpack[ImageOptions]) -> Prediction:
-        """Takes a path, encoded bytes, a PIL image or uint8 RGB pixels. Raises `TagserveError`."""
+        """Predicts for a path, encoded bytes, a PIL image or uint8 RGB pixels. Raises `TagserveError`."""
         return self._client._run(calls.predict(self.tag, image, options))
 
     def predict_many(
         self, images: Iterable[ImageLike], **options: Unpack[ImageOptions]
     ) -> list[Prediction | TagserveError]:
-        """In order, with an error in the place of a bad image."""
+        """Returns the images' answers in order, with an error in the place of a bad image."""
         return self._client._run(calls.predict_many(self.tag, images, options))
 
     def predict_tensors(
@@ -142,7 +142,7 @@ class Model:
         return self._client._run(calls.predict_tensors(self.tag, tensors, options))
 
     def describe(self) -> dict[str, Any]:
-        """What `GET /models/{tag}` says."""
+        """Returns what `GET /models/{tag}` says."""
         return self._client._run(calls.describe(self.tag))
 
 

@@ -125,7 +125,7 @@ def _post(tag: str, options: TensorOptions, known: Any) -> dict[str, Any]:
 
 
 def _multipart(files: list[bytes]) -> dict[str, Any]:
-    """Also for one file, whose bytes the server would otherwise read as JSON or a tensor if they were."""
+    """Builds the body. Only a lone JPEG goes bare, as the server could take others for JSON or a tensor."""
     if len(files) == 1 and files[0].startswith(b"\xff\xd8\xff"):
         return {"content": files[0]}
     boundary = os.urandom(16).hex()

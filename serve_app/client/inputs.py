@@ -18,18 +18,18 @@ class Inputs:
         self.lists = {
             name: each for name, each in self._values.items() if isinstance(each, list) and each[1:]
         }
-        """Those that may have a row for each image."""
+        """The inputs that may have a row for each image."""
         self.count = 0
-        """Of all the images, where there are `lists`."""
+        """The number of images in the whole call. It is set only where there are `lists`."""
 
     def most_images(self) -> int:
-        """In one request."""
+        """Returns how many images' inputs fit in one request."""
         rows = (each for each in self.lists.values() if len(each) == self.count)
         size = sum(max(len(quote(f"{_text(row)},")) for row in each) for each in rows)
         return max(1, _MOST_BYTES // size) if size else sys.maxsize
 
     def of(self, start: int, images: int) -> dict[str, str]:
-        """As parameters, for the request that has these images."""
+        """Returns the URL parameters for the request that has `images` images, from `start` on."""
         values = dict(self._values)
         for name, each in self.lists.items() if images < self.count else ():
             # Any other list is one row for all, and must not pass for a row for each of this request's.

@@ -19,7 +19,7 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class Box:
-    """In the pixels of the upright original. The rest is None where the model does not say."""
+    """A box, in the pixels of the upright original. Other fields are None where the model does not say."""
 
     x1: float
     y1: float
@@ -31,10 +31,10 @@ class Box:
     landmarks: list[list[float]] | None = field(default=None, hash=False)
     """[x, y] of each point."""
     corners: list[list[float]] | None = field(default=None, hash=False)
-    """Of a box that may be tilted, clockwise from its top left."""
+    """The corners of a box that may be tilted, clockwise from its top left."""
     text: str | None = None
     classes: list[ClassScore] = field(default_factory=list, hash=False)
-    """From a pipeline's step with `combine`."""
+    """The classes from a pipeline's step with `combine`."""
     models: Mapping[str, "Prediction"] = field(default_factory=dict, hash=False)
     """By tag, what a pipeline's models said of its crop."""
     error: TagserveError | None = field(default=None, compare=False)
@@ -47,12 +47,12 @@ class Prediction:
     model: str
     version: int
     data: Mapping[str, Any]
-    """As the server sent it, which for a model with `postprocess` is what that returned."""
+    """The answer as the server sent it, which for a model with `postprocess` is what that returned."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
     versions: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """By tag, of a pipeline's models."""
+    """The version of each of a pipeline's models, by tag."""
     digest: str = field(default="", compare=False)
-    """Differs between models whose files or settings do, even under one version number."""
+    """A hash that differs between models whose files or settings do, even under one version number."""
 
     @property
     def models(self) -> dict[str, "Prediction"]:
@@ -65,14 +65,14 @@ class Prediction:
 
     @property
     def classes(self) -> list[ClassScore]:
-        """Best first."""
+        """The classes, best first."""
         return [
             ClassScore(each["index"], each["label"], each["score"]) for each in self.data.get("classes", ())
         ]
 
     @property
     def label(self) -> str | None:
-        """Of the best class."""
+        """The label of the best class."""
         return next((each.label for each in self.classes), None)
 
     @property
@@ -81,7 +81,7 @@ class Prediction:
 
     @property
     def confidence(self) -> float | None:
-        """Of the text: the chance of its least certain character."""
+        """The chance of the text's least certain character."""
         return self.data.get("confidence")
 
     @property
@@ -90,7 +90,7 @@ class Prediction:
 
     def _as_box(self) -> Box:
         given = {key: self.data[key] for key in Box.__dataclass_fields__.keys() & self.data.keys()}
-        if self.versions:  # else these keys may be anything that a `postprocess` wrote
+        if self.versions:  # outside a pipeline, these keys may be anything that a `postprocess` wrote
             error = TagserveError(**given["error"]) if "error" in given else None
             given |= {"classes": self.classes, "models": self.models, "error": error}
         return Box(**given)
@@ -102,12 +102,12 @@ class Prediction:
 
     @property
     def image(self) -> bytes | None:
-        """A PNG."""
+        """The image that the model gave, as a PNG."""
         return base64.b64decode(self.data["image"]) if "image" in self.data else None
 
     @property
     def outputs(self) -> dict[str, np.ndarray]:
-        """Without the batch axis."""
+        """The model's output arrays by name, without the batch axis."""
         return {name: _array(value) for name, value in self.data.get("outputs", {}).items()}
 
 

@@ -23,7 +23,7 @@ steps:
 
 
 def build_ink() -> Any:
-    """Needs no training: the chance of text is high wherever there is ink nearby."""
+    """Builds a text detector that needs no training: it finds text wherever there is ink nearby."""
     head = keras.layers.Conv2D(1, 1, activation="sigmoid")
     layers = [keras.Input((None, None, 1), name="image"), keras.layers.MaxPooling2D(3, 1, "same"), head]
     model = keras.Sequential(layers)

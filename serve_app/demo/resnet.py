@@ -30,14 +30,14 @@ def download_weights(repository: str = RESNET_18) -> dict[str, np.ndarray]:
 
 
 def download_labels() -> list[str]:
-    """ImageNet's class names, each cut to its first synonym."""
+    """Downloads ImageNet's class names, each cut to its first synonym."""
     config = json.loads(Path(hf_hub_download(_CLASS_NAMES, "config.json")).read_bytes())
     names = config["id2label"]
     return [names[str(index)].split(",")[0] for index in range(len(names))]
 
 
 def build_resnet(weights: dict[str, np.ndarray]) -> Any:
-    """The network that `weights` describes: its keys tell the depth and the kind of block."""
+    """Builds the network that `weights` describes: its keys tell the depth and the kind of block."""
 
     def convolve(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
         kernel = weights[f"{conv}.weight"]

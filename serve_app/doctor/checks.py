@@ -1,4 +1,4 @@
-"""Puts models through their trials, and judges them."""
+"""Runs models on a device, and judges the reports."""
 
 import subprocess
 import tempfile
@@ -47,7 +47,7 @@ def check_small_network(card: str | None) -> Iterator[Check]:
 
 
 def check_models(location: str, cards: tuple[str, ...]) -> Iterator[Check]:
-    """Each on the first card that the plan gives it, within its share."""
+    """Checks each model on the first card that the plan gives it, within its share."""
     hardware = this_machine(ServerOptions(models=location), cards)
     if not (found := plan_folder(location, hardware)):
         raise LoadError(f"There is no model in {location}. Name a models folder, or one model.")

@@ -26,12 +26,12 @@ _TIMING_SECONDS = 2
 @dataclass
 class DeviceReport:
     problem: str | None = None
-    """Why it did not run, or not on the device that it was given."""
+    """Why the model did not run, or not on the device that it was given."""
     engine: str = ""
     engine_reason: str = ""
     precision: str = ""
     agrees: bool | None = None
-    """With the reference engine on the CPU. None where the probes would prove nothing."""
+    """Whether it agrees with the reference engine on the CPU. None where the probes would prove nothing."""
     agreement: str = ""
     peak_mb: int | None = None
     rows_per_second: float | None = None

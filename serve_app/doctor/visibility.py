@@ -12,7 +12,7 @@ from deployments.machine.devices import Device
 from deployments.machine.libraries import tensorflow
 from deployments.machine.lifeline import python_command
 
-# Those of CUDA 12, and of the cuDNN that the `gpu` extra installs.
+# What CUDA 12 needs, and the cuDNN that the `gpu` extra installs.
 _OLDEST_DRIVER = 525
 _LEAST_CAPABILITY = (7, 5)
 _LIMIT_MB = 512
@@ -50,7 +50,7 @@ def check_visibility(card: str) -> list[Check]:
 
 
 def known_cause(name: str, card: Card | None, driver: str, log: str) -> str | None:
-    """`log` is TensorFlow's, if it saw no card."""
+    """Returns why a card can't be used, if that is known. `log` is TensorFlow's, if it saw no card."""
     if card is None:
         return f"The NVIDIA driver has no GPU {name}. `nvidia-smi -L` lists those that it has."
     if card.capability and card.capability < _LEAST_CAPABILITY:

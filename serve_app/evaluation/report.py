@@ -55,7 +55,7 @@ def render(tag: str, evaluation: Evaluation) -> str:
 
 
 def _matrix(confusion: Counter[tuple[str, str]], mistakes: Counter[tuple[str, str]]) -> dict[str, Any]:
-    """Of many classes, only those of the commonest mistakes. The rest share a column."""
+    """Builds the confusion matrix. Of many classes, all but the most confused share one column."""
     every = sorted({label for pair in confusion for label in pair})
     by_mistakes = [label for pair, _ in mistakes.most_common() for label in pair]
     shown = (

@@ -27,7 +27,7 @@ class Example:
     photo: str
     truth: str | None
     said: tuple[str, ...]
-    """By each version."""
+    """What each version answered."""
 
 
 @dataclass
@@ -35,18 +35,18 @@ class Evaluation:
     versions: list[ScoredVersion]
     photos: Photos
     scores: list[Scores] = field(default_factory=list)
-    """For each version, if the photos are labelled."""
+    """Each version's scores, if the photos are labelled."""
     counts: Counter[str] = field(default_factory=Counter)
     """Photos by group: answered, unlabelled, unusable, wrong, fixed, broke and differ."""
     notes: list[str] = field(default_factory=list)
     _examples: dict[str, list[Example]] = field(default_factory=dict)
 
     def examples(self, group: str) -> list[Example]:
-        """Those of which the evaluated version was surest."""
+        """Returns a group's examples: the photos of which the evaluated version was surest."""
         return sorted(self._examples.get(group, ()), reverse=True)
 
     async def read_labels(self) -> int:
-        """Gives the number of photos to answer."""
+        """Reads the photos' labels, and returns the number of photos to answer."""
         new, *others = self.versions
         if new.kind in SCORED_KINDS and all(each.kind == new.kind for each in others):
             try:
@@ -86,7 +86,7 @@ class Evaluation:
             raise LoadError(f"None of the photos could be used. {self.examples('unusable')[0].said[0]}")
 
     def figures(self) -> dict[str, Any]:
-        """As `--json` prints them."""
+        """Returns the results as `--json` prints them."""
         counts, (new, *others) = self.counts, self.versions
         own = [each.figures() for each in self.scores] or [{}, {}]
         figures = {"version": new.version, "kind": new.kind, "photos": counts["answered"]}
@@ -141,7 +141,7 @@ class Evaluation:
                 heapq.heappop(kept)
 
     def _in_words(self, at: int, answer: PredictionOrError) -> tuple[str, float]:
-        """With how sure the version is."""
+        """Returns an answer in words, and how sure the version is of it."""
         if isinstance(answer, TagserveError):
             return answer.message, 0
         match self.versions[at].kind:

@@ -28,7 +28,7 @@ async def on_server(
 async def in_folder(
     models: str, tag: str, version: int | None, against: int | None
 ) -> AsyncIterator[list[ScoredVersion]]:
-    """Whatever the gate or `versions` say of them."""
+    """Loads the versions into this process, whatever the gate or the `versions` setting says of them."""
     from serve_app.offline import scan_for
     from serve_app.offline.folder import Folder
 

@@ -8,7 +8,7 @@ def percent(value: float | None) -> str:
 
 
 def headlines(figures: dict[str, Any]) -> list[tuple[str, ...]]:
-    """A row for each figure, with its name and its value for each version."""
+    """Returns a row for each figure, with its name and its value for each version."""
     titles = {
         "accuracy": "Exact lines" if figures["kind"] == "text" else "Accuracy",
         "top5": "Top-5",
@@ -44,5 +44,5 @@ def left_out(figures: dict[str, Any]) -> list[str]:
 
 
 def worst_first(figures: dict[str, Any]) -> list[dict[str, Any]]:
-    """Its classes. Last come those that were only ever given, and never right."""
+    """Sorts the classes by recall. Last come those that the model gave, but that no photo has."""
     return sorted(figures.get("classes", ()), key=lambda each: (each["recall"] is None, each["recall"] or 0))

@@ -36,7 +36,7 @@ def read_access(options: ServerOptions) -> Access:
 
 
 def read_keys(file: str | None, variable: str) -> list[str]:
-    """From both. A source that is named but holds no key is an error, not an open door."""
+    """Reads the keys in the file and the variable. Raises if either is named but holds no key."""
     found = {
         f"${variable}, key {number}": key
         for number, key in enumerate(os.environ.get(variable, "").replace(",", " ").split(), 1)
@@ -58,7 +58,7 @@ def read_keys(file: str | None, variable: str) -> list[str]:
 
 
 def exposure(options: ServerOptions, access: Access) -> str | None:
-    """A warning, when strangers may reach the server."""
+    """Returns a warning if strangers may reach the server."""
     if is_loopback(options.host):
         return None
     if not access.api_keys:

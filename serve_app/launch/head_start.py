@@ -24,7 +24,7 @@ _LONGEST_SECONDS = 300
 
 
 def begin(options: ServerOptions) -> None:
-    """In a process of its own, because ours has another HOME while Ray starts."""
+    """Starts preparing, in a process of its own, because ours has another HOME while Ray starts."""
     if not os.path.exists(options.models or options.model_config_file or ""):  # a bucket would be read twice
         return
     command, environment = python_command(__name__)

@@ -33,7 +33,7 @@ class Observer(Protocol):
 
 
 def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> None:
-    """Call it on the main thread, before anything has imported Ray."""
+    """Runs the server until it is stopped. Call it on the main thread, before anything has imported Ray."""
     check_launch(options, launch)
     logs.start(LogOptions(options.log_level, options.log_format))
     cluster.set_switches(launch.address)
@@ -81,7 +81,7 @@ def _stop_on_signals(stop: threading.Event) -> None:
 
 
 def _announce_stop(stop: threading.Event, connected: Cluster) -> None:
-    """At once, whatever the main thread waits for: the other processes may have had the signal too."""
+    """Announces a stop at once, even if the main thread is busy: other processes may have the signal too."""
     stop.wait()
     connected.begin_stopping()
 
@@ -113,7 +113,7 @@ def _deploy_and_watch(
 
 
 def _wait_for(response: Any, stop: threading.Event) -> tuple[bool, Table | None]:
-    """Whether the Supervisor answered, and the table if there is a new one."""
+    """Returns whether the Supervisor answered, and the table if there is a new one."""
     for _ in range(_WATCH_SECONDS + 5):
         if stop.is_set():
             break
@@ -129,7 +129,7 @@ def _wait_for(response: Any, stop: threading.Event) -> tuple[bool, Table | None]
 
 
 def _delete(name: str, embedded: bool) -> None:
-    """Routers finish their requests, and then the Supervisor deletes the model apps."""
+    """Deletes the app. Routers finish their requests, and then the Supervisor deletes the model apps."""
     from ray import serve
 
     from deployments.ray_compat import internals

@@ -30,7 +30,7 @@ class LauncherServices:
         self._routers: set[socket.socket] = set()
         self._stopping = False
         self.done = threading.Event()
-        """Set it before Ray is shut down."""
+        """Ends the watch on Ray's processes. Set it before Ray is shut down."""
         Path(launcher.running_mark).touch()
         os.mkfifo(launcher.log_pipe)
         _in_thread(self._copy_log, os.open(launcher.log_pipe, os.O_RDWR))  # so that it never reads an end
@@ -41,7 +41,7 @@ class LauncherServices:
             raise TagserveError("unavailable", message) from None
 
     def begin_stopping(self) -> None:
-        """From now on the ports close when the router closes them."""
+        """Lets go of the ports, so that they close when the router closes them."""
         with self._lock:
             self._stopping = True
             Path(self._launcher.running_mark).unlink(missing_ok=True)
@@ -49,7 +49,7 @@ class LauncherServices:
                 self._held.popitem()[1].close()
 
     def watch(self, ended: Callable[[], str | None], give_up: Callable[[str], None]) -> None:
-        """`ended` names a process that Ray can't do without, once there is one that has ended."""
+        """Calls `give_up` if `ended` names a vital process of Ray's, or if no router replaces a dead one."""
 
         def look() -> None:
             router_seen = time.monotonic()
@@ -88,7 +88,7 @@ class LauncherServices:
             logger.warning("A router has ended. New callers %s.", callers)
 
     def _listening(self, port: int) -> socket.socket:
-        """Opened only when a router asks, so that nobody waits for a server that is still starting."""
+        """Returns a port's socket, opened only when a router asks, so nobody waits on a starting server."""
         if self._stopping:
             raise TagserveError("unavailable", "The server is stopping.")
         if port not in self._held:

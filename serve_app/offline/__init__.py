@@ -29,7 +29,7 @@ def scan(location: str, one_model: bool = False) -> dict[str, TagSources]:
 
 
 def scan_for(location: str, tag: str) -> dict[str, TagSources]:
-    """Raises unless it has that tag."""
+    """Scans a models folder, and raises unless it has that tag."""
     if tag not in (tags := scan(location)):
         message = f"{location} has no model {tag!r}. The tags are: {listing(tags)}.{suggestion(tag, tags)}"
         raise TagserveError("unknown_model", message)
@@ -37,12 +37,12 @@ def scan_for(location: str, tag: str) -> dict[str, TagSources]:
 
 
 def served_sources(sources: TagSources) -> list[Source]:
-    """The versions that a server would load, newest first."""
+    """Returns the versions that a server would load, newest first."""
     return decide(sources, [], {}).load
 
 
 def find_source(model: str) -> Source:
-    """`model` is a file, a model's folder or one version's folder."""
+    """Returns the newest version that `model` would serve. It is a file, or a model's or version's folder."""
     for sources in scan(model, one_model=True).values():
         return (served_sources(sources) or [sources.versions[max(sources.versions)]])[0]
     inside = list(scan(model))
@@ -60,7 +60,7 @@ def prepared(source: Source) -> Iterator[Snapshot]:
 
 
 def start_on_cpu(snapshot: Snapshot, source: Source) -> startup.Started:
-    """Warms it up and runs its examples, as a replica would."""
+    """Loads a model on the CPU, warms it up and runs its examples, as a replica would."""
     (device := Device.cpu()).hide_other_cards()
     with quietly():
         return startup.start(snapshot, device, source.settings.batch.max_size, math.inf)

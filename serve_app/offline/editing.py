@@ -28,7 +28,7 @@ def as_yaml(values: dict[str, Any], indent: str = "  ") -> str:
 
 
 def edited(before: bytes, name: str, section: str, values: dict[str, Any], removed: Collection[str]) -> bytes:
-    """With `values` set under `section`, and without its keys that are `removed`."""
+    """Returns the file with `values` set under `section`, and without that section's `removed` keys."""
     replaced = {*removed, *values}
 
     def the_rest(data: bytes) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def edited(before: bytes, name: str, section: str, values: dict[str, Any], remov
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """No reader sees a part of it."""
+    """Replaces a file in one step, so that no reader sees a part of it."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
@@ -89,7 +89,7 @@ def _with_values(text: str, name: str, values: dict[str, Any], replaced: set[str
 
 
 def _end(node: yaml.Node) -> yaml.Mark:
-    """A block's own end lies beyond the comments that follow it."""
+    """Returns where a node's last value ends. A block's own end lies beyond the comments that follow it."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style:
         return _end(node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1])
     return node.end_mark

@@ -45,7 +45,7 @@ class Folder(ExitStack):
         return Table(1, self._models)
 
     def manifest(self, source: Source) -> Manifest:
-        """A pipeline's is checked against its models."""
+        """Prepares a version and returns its manifest. A pipeline's is checked against its models."""
         snapshot = self.enter_context(offline.prepared(source))
         self._prepared[source.revision] = source, snapshot
         if not snapshot.manifest.steps:
@@ -56,7 +56,7 @@ class Folder(ExitStack):
         return wire(source.tag, snapshot.manifest, self.table, steps_by_tag(self._tags))
 
     def open(self, tag: str, versions: Sequence[int] = ()) -> None:
-        """With the versions that its settings serve, or else those given."""
+        """Prepares and routes a tag's `versions`, by default those that its settings serve."""
         if tag not in self._tags or (tag in self._opened and not versions):
             return
         sources = self._tags[tag]
@@ -116,7 +116,7 @@ def _answer(runner: Runner, items: list[Item]) -> list[Any]:
 
 
 def try_pipeline(source: Source) -> Manifest:
-    """Among the models that lie beside its file or its folder."""
+    """Tries a pipeline with the models that lie beside its file or its folder, and returns its manifest."""
     location = posixpath.dirname(source.settings_file)
     if posixpath.basename(source.settings_file).startswith("model."):
         is_version = posixpath.basename(location).isdecimal()

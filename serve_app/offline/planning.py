@@ -18,7 +18,7 @@ class Planned:
     outcome: Placement | LoadError
     may_unload: bool = False
     on_demand: bool = False
-    """It fits only while another that may unload is not loaded."""
+    """Whether it fits only while another model, which may unload, is not loaded."""
 
 
 def plan_folder(location: str, hardware: Hardware) -> list[Planned]:

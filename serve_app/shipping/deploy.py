@@ -16,7 +16,7 @@ from serve_app.shipping.folder import TagFolder
 
 
 def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
-    """Gives the version. Scans pass it over from its first file until its last."""
+    """Copies the files in as a new version, and returns its number. Scans skip it until it is whole."""
     files = _files(paths)
     with folder.naming_failures():
         check_has_versions(folder)
@@ -27,14 +27,14 @@ def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
                 folder.store.upload(str(path), f"{place}/{name}")
             folder.store.write(f"{place}/{DEPLOY_DONE}", b"")
         except BaseException:
-            with suppress(Exception):  # the mark goes last, and what stays is passed over
+            with suppress(Exception):  # the mark goes last, so scans skip whatever is left
                 folder.store.remove(place, first=files)
             raise
     return version
 
 
 def _files(paths: Sequence[Path]) -> dict[str, Path]:
-    """By their names in the version. A folder gives its contents."""
+    """Returns the files to copy, by their names in the version. A folder gives its contents."""
     files: dict[str, Path] = {}
 
     def visible(folder: str) -> list[Entry]:
@@ -61,7 +61,7 @@ def _files(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def check_has_versions(folder: TagFolder) -> None:
-    """A numbered folder would take the place of a model that lies in none, with no way back."""
+    """Raises if the tag's model is in no numbered folder, since a new version would hide it for good."""
     finder = Finder(folder.store)
     with suppress(FileNotFoundError):
         loose = [
@@ -79,7 +79,7 @@ def check_has_versions(folder: TagFolder) -> None:
 
 
 def _claim(folder: TagFolder) -> int:
-    """Only one writer can make a file that must not exist yet."""
+    """Claims the next version by making its mark, a file that only one writer can create."""
     note = b"tagserve deploy made this version. It is served once .deploy-done is here too.\n"
     for version in count(max(folder.versions(), default=0) + 1):
         with suppress(FileExistsError):

@@ -11,7 +11,7 @@ from serve_app.shipping.folder import TagFolder
 
 
 def promote(folder: TagFolder, version: int, percent: float | None) -> dict[str, Any]:
-    """A `percent` of None makes it the shadow. Gives the settings that it has written."""
+    """Gives a version `percent` of the traffic, or for None makes it the shadow. Returns the settings."""
     name = next((each.name for each in folder.entries() if each.name in ("model.yaml", "model.yml")), None)
     with folder.naming_failures():
         before = folder.store.read(f"{folder.path}/{name}") if name else b""
@@ -31,7 +31,7 @@ def promote(folder: TagFolder, version: int, percent: float | None) -> dict[str,
 def promoted(
     policy: VersionSettings, on_disk: list[int], version: int, percent: float | None
 ) -> dict[str, Any]:
-    """The rest goes to the versions that had traffic, in the same proportions, or else to the only other."""
+    """Returns the new settings. Other traffic keeps its proportions, or goes to the only other version."""
     if percent == 100:
         return {"traffic": {version: 100}}
     others = {
