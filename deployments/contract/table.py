@@ -20,7 +20,7 @@ _IDLE_AFTER_SECONDS = 5
 
 
 def deployment_in(app: str) -> str:
-    """A pipeline's app says so at the end of its name."""
+    """Returns the name of an app's deployment. A pipeline's app has that name as its suffix."""
     return PIPELINE_DEPLOYMENT if app.endswith(f".{PIPELINE_DEPLOYMENT}") else MODEL_DEPLOYMENT
 
 
@@ -35,17 +35,17 @@ class Route:
     """Where requests for one version go."""
 
     revision: str
-    """Names the version's files and settings; it outlives idle unloading."""
+    """The hash of the version's files and settings, which outlives idle unloading."""
     app: str | None
-    """None while the model is unloaded: its requests wait, and ask for it."""
+    """The Serve app; None while the model is unloaded, when its requests wait and ask for it."""
     manifest: Manifest
     max_batch: int
     replicas: frozenset[tuple[str, int]] = frozenset()
-    """The node and process of each."""
+    """The node and process id of each replica."""
     problem: str | None = None
-    """Why it can't be loaded again."""
+    """Why the version can't be loaded again, if it can't."""
     cpu: Cpu | None = None
-    """Set when its only replica runs on a CPU."""
+    """The CPU of its replica, if it has only one and that runs on a CPU."""
     waits_to_fill: bool = False
     """Whether its replicas hold a batch back until it is full."""
 
@@ -62,16 +62,16 @@ class VersionStatus:
     app: str | None = None
     admitted: bool = False
     warnings: tuple[str, ...] = ()
-    """About its folder."""
+    """Warnings about the version's folder."""
     evaluation: dict[str, Any] | None = None
     """The gate's verdict."""
     revision: str | None = None
     settings_file: str | None = None
-    """Within the models folder, since callers must not learn the server's paths."""
+    """The settings file's path within the models folder. Callers must not learn the server's paths."""
 
     @property
     def int8(self) -> dict[str, Any] | None:
-        """What it measured, if it runs at int8."""
+        """The figures that were measured for int8, if the version runs at int8."""
         return next((each.get("int8") for each in self.replicas), None)
 
 
@@ -82,7 +82,7 @@ class ModelEntry:
     """Weights of the versions that answer requests which name none."""
     version_labels: dict[str, int] = field(default_factory=dict)
     versions: tuple[VersionStatus, ...] = ()
-    """Newest first. A version stands twice while new files or settings replace its old ones."""
+    """Each version's status, newest first. One appears twice while a new revision replaces its old one."""
     ended: tuple[int, ...] = ()
     """The last few versions that served and are gone."""
     load_failures: dict[int, int] = field(default_factory=dict)
@@ -107,7 +107,7 @@ class Table:
     number: int = 0
     models: dict[str, ModelEntry] = field(default_factory=dict)
     started: bool = False
-    """Every model found at start is serving or has failed."""
+    """Whether every model found at start is serving or has failed."""
     problem: str | None = None
     """Why the models folder can't be read at present."""
     unloaded: tuple[str, ...] = ()
@@ -127,10 +127,12 @@ class RouterReport:
     apps_in_use: frozenset[str] = frozenset()
     """Apps that it may still send to, or has calls open to."""
     idle_seconds: dict[str, float] = field(default_factory=dict)
-    """By revision: how long since its last request; 0 while any waits or runs."""
+    """The time since each revision's last request; 0 while any waits or runs."""
+    asked_for: frozenset[str] = frozenset()
+    """The tags that are loading, and whose callers have been told so."""
     metrics: Metrics = field(default_factory=dict)
 
     @property
     def is_idle(self) -> bool:
-        """Then everybody may look for news less often."""
+        """Whether the router has had no recent request, so that polling may slow down."""
         return all(seconds > _IDLE_AFTER_SECONDS for seconds in self.idle_seconds.values())

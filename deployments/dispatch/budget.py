@@ -1,4 +1,4 @@
-"""Memory that requests take turns with."""
+"""The memory that large inputs or replies may take, and the queue for it."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -24,12 +24,12 @@ class Claim:
         self.budget.resize(self, min(self.size, size))
 
     def release(self) -> None:
-        """Also ends its wait. Calling it again does nothing."""
+        """Gives the memory back, or ends the wait for it. Calling it again does nothing."""
         self.budget.resize(self, 0)
 
 
 class Budget:
-    """Models take turns, and each one's claims are granted in order."""
+    """Grants memory to models in rotation, and to each model's claims in order."""
 
     def __init__(self, options: ServerOptions) -> None:
         self.limit = request_memory_mb(options) * 2**20
@@ -38,7 +38,7 @@ class Budget:
         self._waiting: dict[str, deque[Claim]] = {}
 
     def claim(self, tag: str, size: float, when_granted: Callable[[], object]) -> Claim:
-        """`when_granted` may be called before this returns."""
+        """Asks for memory. `when_granted` may be called before this returns."""
         if size <= self.limit * _OWN_PART:  # a line of their own, or one large claim would stop them all
             tag += "/small"
         claim = Claim(self, tag, min(size, self.limit), when_granted)
@@ -47,7 +47,7 @@ class Budget:
         return claim
 
     def resize(self, claim: Claim, size: float) -> bool:
-        """Whether there was room. Growing waits for nobody, since its work is already under way."""
+        """Changes a claim if there is room, and says whether there was. Growing passes those who wait."""
         if claim.when_granted:
             self._waiting[claim.tag].remove(claim)
             claim.size, claim.when_granted = 0, None
@@ -68,10 +68,10 @@ class Budget:
         )
 
     def _grant(self) -> None:
-        in_turn = True
+        is_first = True
         for tag, queue in list(self._waiting.items()):
             while queue and (
-                self._is_own(tag, queue[0].size) or (in_turn and self._has_room(tag, queue[0].size))
+                self._is_own(tag, queue[0].size) or (is_first and self._has_room(tag, queue[0].size))
             ):
                 claim = queue.popleft()
                 self._held[tag] += int(claim.size)
@@ -80,7 +80,7 @@ class Budget:
                 assert notify
                 notify()
             if queue:
-                in_turn = False
+                is_first = False
             else:
                 del self._waiting[tag]
 

@@ -1,7 +1,7 @@
-"""Lets models take turns on a node that has more busy models than cores.
+"""Lets only some models run at once on a node that has more busy models than cores.
 
 Run all at once, they evict each other from the caches and every request travels alone. While a model waits
-for its turn its requests gather into one group. The wait is bounded by the model's own cost, so a quick
+for a slot its requests gather into one group. The wait is bounded by the model's own cost, so a quick
 model is not held up by slow ones, and none by one that hangs.
 """
 
@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from deployments.contract.table import Cpu
 
 Wake = Callable[[], None]
-"""Stands for a lane, and tells it that its turn has come."""
+"""Stands for a lane, and tells it that it has a slot."""
 
-# A turn is about two rows, which take longer in a crowd than at their best.
+# A slot is held for about two rows, which take longer in a crowd than at their best.
 _PATIENCE_ROWS = 3
 _LONGEST_WAIT_SECONDS = 2.0
 
@@ -32,7 +32,7 @@ class CpuSlots:
         self._places: dict[Wake, Cpu] = {}
 
     def wait_for(self, lane: Wake, cpu: Cpu, row_seconds: float, now: float, deadline: float) -> float:
-        """0 if it is this lane's turn, which lasts until `leave`. Else the most seconds until it is."""
+        """Returns 0 if the lane has a slot, which it keeps until `leave`, or else its longest wait."""
         cpu = self._places.setdefault(lane, cpu)
         node = self._nodes[cpu]
         if lane not in node.running and _is_full(node, cpu):
@@ -46,11 +46,11 @@ class CpuSlots:
         return 0
 
     def is_crowded(self, lane: Wake) -> bool:
-        """Whether others wait for a turn where this lane has one."""
+        """Says whether other lanes wait for a slot on this lane's node."""
         return lane in self._places and bool(self._nodes[self._places[lane]].waiting)
 
     def leave(self, lane: Wake) -> None:
-        """Ends its turn, or its wait for one."""
+        """Gives up the lane's slot, or its wait for one."""
         if (cpu := self._places.pop(lane, None)) is None:
             return
         node = self._nodes[cpu]
@@ -65,5 +65,5 @@ class CpuSlots:
 
 
 def _is_full(node: _Node, cpu: Cpu) -> bool:
-    """One more than the cores, which works while another's call is on its way."""
+    """Allows one slot more than the cores, so that one model works while another's call is on its way."""
     return len(node.running) > cpu.cores

@@ -18,8 +18,9 @@ from deployments.contract.request import (
     Result,
     Retired,
 )
+from deployments.contract.states import ON_ITS_WAY
 from deployments.contract.table import Metrics, Route, RouterReport, Table
-from deployments.dispatch.admission import Intake, Receipt
+from deployments.dispatch.admission import QueueBytes, Receipt
 from deployments.dispatch.budget import Budget
 from deployments.dispatch.cpu_slots import CpuSlots
 from deployments.dispatch.items import assemble, find_signature, split, work_to_split
@@ -29,6 +30,7 @@ from deployments.dispatch.offload import offload_if_large
 from deployments.dispatch.reply_memory import ReplyMemory
 from deployments.dispatch.resolve import Resolver, find_model
 from deployments.dispatch.shadows import Shadows
+from deployments.dispatch.tickets import Ticket
 from deployments.monitoring import trace
 from deployments.monitoring.metrics import MetricsRecorder, labels_of
 
@@ -46,18 +48,19 @@ class Dispatcher:
         want_model: Callable[[], None],
         recorder: MetricsRecorder | None = None,
     ) -> None:
-        """`want_model` is called when a request starts to wait for an unloaded model."""
+        """Takes `want_model`, which it calls when a request starts to wait for an unloaded model."""
         self.resolver = Resolver()
         self.limits = options.limits
         self._options = options
         self._send = send
         self._want_model = want_model
-        self._intake = Intake(self.limits, options.max_queue_mb * 2**20)
-        self._scheduler = CpuSlots()
+        self._bytes = QueueBytes(self.limits, options.max_queue_mb * 2**20, sharing(options))
+        self._cpu_slots = CpuSlots()
         # Two, because a request holds the memory of its reply while its images wait for theirs.
         self._for_inputs, self._for_replies = Budget(options), Budget(options)
         self._lanes: dict[str, Lane] = {}
-        self._shadows = Shadows(self.dispatch, recorder or MetricsRecorder())
+        self._asked_for: set[str] = set()
+        self._shadows = Shadows(self._dispatch_copy, recorder or MetricsRecorder())
 
     @property
     def table(self) -> Table:
@@ -65,15 +68,20 @@ class Dispatcher:
 
     def update(self, table: Table) -> None:
         routes = _routes(table)
-        limits = self._options.max_queue_rows, self._intake.max_bytes
+        limits = self._options.max_queue_rows, self._bytes.sharing
         for tag, entry in table.models.items():
             for route in (each for each in entry.routes.values() if each.revision not in self._lanes):
                 self._lanes[route.revision] = Lane(
-                    tag, route, self._send, self._scheduler, self._for_inputs, *limits
+                    tag, route, self._send, self._cpu_slots, self._for_inputs, *limits
                 )
         for name, lane in self._lanes.items():
             lane.update(routes.get(name))
         self.resolver.update(table)
+        self._asked_for &= {
+            tag
+            for tag, entry in table.models.items()
+            if any(each.state in ON_ITS_WAY for each in entry.versions)
+        }
 
     def report(self, router: str, metrics: Metrics) -> RouterReport:
         routes = _routes(self.table)
@@ -87,100 +95,90 @@ class Dispatcher:
             table_number=self.table.number,
             apps_in_use=frozenset(app for lane in self._lanes.values() for app in lane.apps_in_use),
             idle_seconds={name: lane.idle_seconds for name, lane in self._lanes.items()},
+            asked_for=frozenset(self._asked_for),
             metrics=metrics,
         )
 
     def queue_depths(self) -> Metrics:
         return {
-            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].depth]
+            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].rows]
             for tag, entry in self.table.models.items()
             for version, route in entry.routes.items()
         }
 
     def receive(self, tag: str) -> Receipt:
-        """Call it before a body is read, so that a refusal costs next to nothing."""
-        entry = find_model(self.table, tag)
-        trace.current().tag = tag
+        """Opens a request's receipt. Call it before the body is read, so that a refusal costs little."""
+        entry, traced = find_model(self.table, tag), trace.current()
+        traced.tag = tag
         lanes = [self._lanes[route.revision] for at, route in entry.routes.items() if at != entry.shadow]
         if lanes and all(lane.full for lane in lanes):
-            trace.current().version = max(entry.traffic, default=None)
-            raise self._overloaded(tag, lanes[0])
-        return Receipt(self._intake, tag)
+            traced.version = max(entry.traffic, default=None)
+            raise lanes[0].refusal()
+        receipt = Receipt(self._bytes, tag)
+        receipt.check_room()
+        return receipt
 
-    async def dispatch(self, request: Request, read: Read | None = None, size: float = 0) -> Result:
-        """Raises `TagserveError` for a request that fails as a whole. `size` is the work in `read`."""
+    async def dispatch(
+        self, request: Request, receipt: Receipt | None = None, read: Read | None = None, work: float = 0
+    ) -> Result:
+        """Answers a request, or raises `TagserveError` if it fails as a whole. `work` is `read`'s cost."""
+        if receipt is None:  # it had no body to count
+            with Receipt(self._bytes, request.tag) as receipt:
+                return await self.dispatch(request, receipt, read, work)
         if request.top_k < 1:
             raise TagserveError("bad_request", f"top_k is {request.top_k}, but must be 1 or more.")
         timeout = self._options.timeout if request.timeout is None else request.timeout
         if not 0 < timeout < 1e9:
             raise TagserveError("bad_request", f"timeout is {timeout}, but must be above 0 seconds.")
         deadline = time.monotonic() + timeout
-        memory, traced = ReplyMemory(self._for_replies, request), trace.current()
+        memory, traced, result = ReplyMemory(self._for_replies, request), trace.current(), None
         traced.release()
         try:
             async with asyncio.timeout(timeout):
-                while (result := await self._attempt(request, read, size, deadline, memory)) is None:
-                    pass
-            traced.claim, memory.claim = memory.claim, None
-            return result
-        except TimeoutError:
-            cure = "give the model more replicas"
-            if not memory.granted.is_set():
-                cure = "raise --request-memory-mb, since it was waiting for memory for its reply"
-            message = f"{request.tag} did not answer within {timeout:g} s. Allow a longer timeout"
-            raise TagserveError("deadline_exceeded", f"{message}, send less at once, or {cure}.") from None
-        finally:
+                while result is None:
+                    result = await self._attempt(request, receipt, read, work, deadline, memory)
+        except BaseException as error:
             memory.release()
+            if isinstance(error, TimeoutError):
+                raise _too_late(request.tag, timeout, memory.is_waiting) from None
+            raise
+        traced.result, traced.claim = result, memory.claim
+        return result
 
     async def _attempt(
-        self, request: Request, read: Read | None, size: float, deadline: float, memory: ReplyMemory
+        self,
+        request: Request,
+        receipt: Receipt,
+        read: Read | None,
+        work: float,
+        deadline: float,
+        memory: ReplyMemory,
     ) -> Result | None:
-        """None if it must start again, as when its version was retired. One version answers all of it."""
+        """Has one version answer the whole request. Returns None if it must start again."""
         traced = trace.current()
-        traced.tag = request.tag if request.tag in self.table.models else None
-        version, route = self.resolver.resolve(request.tag, request.version, request.version_label)
-        traced.version, lane = version, self._lanes[route.revision]
-        if lane.full:
-            raise self._overloaded(request.tag, lane)
-        name, endpoint, items = await offload_if_large(
-            size + work_to_split(request), self._items, request, read, route
-        )
-        start, row_size = time.monotonic(), memory.expected(endpoint)
-        for item in items:
-            item.reply_size = row_size * item.rows
-        if not memory.reserve(sum(item.reply_size for item in items)):
-            with lane.expecting(items):
-                await memory.granted.wait()
-        killers = await lane.killers.among(items)
-        if lane.retired:
-            return None
-        if lane.full:
-            raise self._overloaded(request.tag, lane)
-
+        version, route = self._resolve(request, traced)
+        lane = self._lanes[route.revision]
+        work += work_to_split(request)
+        name, endpoint, items = await offload_if_large(work, self._items, request, read, route)
+        start = time.monotonic()
+        receipt.raise_to(size := sum(item.size for item in items))
         if lane.route.app is None and not lane.rows:
             self._want_model()
-        versions = self._pin(request, route, items, traced.id) if route.manifest.steps else {}
-        tickets = lane.submit(items, deadline, killers)
-        outcomes: list[Outcome] = []
-        try:
-            for ticket in tickets:
-                outcome = await ticket.future
-                if isinstance(outcome, Retired):
-                    if not lane.retired:  # a pipeline has a table that has yet to reach us
-                        await asyncio.sleep(_TABLE_ARRIVES_SECONDS)
-                    return None
-                # To run a model with state again would change that state twice.
-                if isinstance(outcome, ItemResult) and not (memory.add(outcome) or route.manifest.stateful):
-                    return None
-                outcomes.append(outcome)
-        finally:
-            lane.withdraw(tickets)
+        with lane.admit(items, deadline) as tickets:
+            await memory.reserve(endpoint, items)
+            quarantined = await lane.quarantine.find(items)
+            if lane.retired:
+                return None
+            versions = self._pin(request, route, items, traced.id) if route.manifest.steps else {}
+            lane.enqueue(tickets, quarantined)
+            if (outcomes := await _collect(lane, tickets, memory)) is None:
+                return None
 
         answers = [outcome for outcome in outcomes if isinstance(outcome, ItemResult)]
         decode = max((answer.decode_seconds for answer in answers), default=0)
         engine = max((answer.engine_seconds for answer in answers), default=0)
         queue = max(0, time.monotonic() - start - decode - engine)
-        traced.result = Result(
+        result = Result(
             tag=request.tag,
             version=version,
             signature=name,
@@ -203,8 +201,19 @@ class Dispatcher:
             rechecked=sum(answer.rechecked for answer in answers),
             digest=route.manifest.digest,
         )
-        self._offer_to_shadow(request, traced.result, items)
-        return traced.result
+        self._offer_to_shadow(request, result, size)
+        return result
+
+    def _resolve(self, request: Request, traced: trace.Trace) -> tuple[int, Route]:
+        traced.tag = request.tag if request.tag in self.table.models else None
+        try:
+            version, route = self.resolver.resolve(request.tag, request.version, request.version_label)
+        except TagserveError as error:
+            if traced.tag and error.code == "not_ready":
+                self._asked_for.add(traced.tag)
+            raise
+        traced.version = version
+        return version, route
 
     def _pin(self, request: Request, route: Route, items: list[Item], request_id: str) -> dict[str, int]:
         """Gives a pipeline's items a version of each model. Only a router can replace one that has gone."""
@@ -215,12 +224,17 @@ class Dispatcher:
             item.pinned = Pinned(versions, self.table.number, request_id)
         return versions
 
-    def _offer_to_shadow(self, request: Request, result: Result, items: list[Item]) -> None:
+    def _offer_to_shadow(self, request: Request, result: Result, size: int) -> None:
         entry = self.table.models.get(request.tag)
         if entry and entry.shadow is not None and result.version in entry.traffic and result.rows:
             own = self._lanes[entry.routes[entry.shadow].revision]
             others_wait = any(lane.rows for lane in self._lanes.values() if lane is not own)
-            self._shadows.offer(request, result, sum(item.size for item in items), entry.shadow, others_wait)
+            self._shadows.offer(request, result, size, entry.shadow, others_wait)
+
+    async def _dispatch_copy(self, copy: Request) -> Result:
+        """Sends a shadow's copy. Its bytes are counted apart, so that it never fills the callers' queue."""
+        with Receipt(self._bytes, f"{copy.tag}/shadow") as receipt:
+            return await self.dispatch(copy, receipt)
 
     def _items(self, request: Request, read: Read | None, route: Route) -> tuple[str, Endpoint, list[Item]]:
         if read:
@@ -233,12 +247,29 @@ class Dispatcher:
         name, endpoint = find_signature(route.manifest, request)
         return name, endpoint, split(request, name, endpoint, route)
 
-    def _overloaded(self, tag: str, lane: Lane) -> TagserveError:
-        return TagserveError(
-            "overloaded",
-            f"{tag} has {lane.depth} rows waiting, which fills its queue (--max-queue-rows, --max-queue-mb). "
-            f"Try again shortly.{sharing(self._options)}",
-        )
+
+async def _collect(lane: Lane, tickets: list[Ticket], memory: ReplyMemory) -> list[Outcome] | None:
+    """Waits for each outcome. Returns None if the version was retired or the reply found no memory."""
+    outcomes: list[Outcome] = []
+    for ticket in tickets:
+        outcome = await ticket.future
+        if isinstance(outcome, Retired):
+            if not lane.retired:  # a pipeline has a table that has yet to reach us
+                await asyncio.sleep(_TABLE_ARRIVES_SECONDS)
+            return None
+        # To run a model with state again would change that state twice.
+        if isinstance(outcome, ItemResult) and not (memory.add(outcome) or lane.route.manifest.stateful):
+            return None
+        outcomes.append(outcome)
+    return outcomes
+
+
+def _too_late(tag: str, timeout: float, lacked_memory: bool) -> TagserveError:
+    cure = "give the model more replicas"
+    if lacked_memory:
+        cure = "raise --request-memory-mb, since it was waiting for memory for its reply"
+    message = f"{tag} did not answer within {timeout:g} s. Allow a longer timeout"
+    return TagserveError("deadline_exceeded", f"{message}, send less at once, or {cure}.")
 
 
 def _routes(table: Table) -> dict[str, Route]:

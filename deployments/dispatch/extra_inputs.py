@@ -35,7 +35,7 @@ def extra_inputs_by_image(request: Request, endpoint: Endpoint) -> list[Tensors 
 
 
 def threshold_of(request: Request, endpoint: Endpoint) -> float | None:
-    """It travels with the inputs, because a model that has one of this name gets it as that."""
+    """Returns the request's `threshold`, unless the model has an input of that name, which then gets it."""
     given = request.extra_inputs.get("threshold")
     if given is None or (endpoint.recipe and "threshold" in endpoint.recipe.others):
         return None

@@ -72,7 +72,7 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
 
 
 def assemble(request: Request, endpoint: Endpoint, outcomes: list[Outcome]) -> list[PredictionOrError]:
-    """A bad image's error takes its place. Tensors are one input, and fail as one."""
+    """Lists the predictions, with a bad image's error in its place. Tensors succeed or fail as one."""
     if request.tensors is None:
         answered = (each.predictions[0] if isinstance(each, ItemResult) else each for each in outcomes)
         return [image if isinstance(image, TagserveError) else next(answered) for image in request.images]

@@ -1,4 +1,4 @@
-"""The queue in front of one model version: admission, grouping and retries.
+"""The queue in front of one model version: it bounds the rows that wait, groups them, and retries.
 
 Items that wait together leave in one handle call. There is no timer, so a lone one leaves at once.
 """
@@ -11,14 +11,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome, Retired
 from deployments.contract.table import CALLS_PER_PIPELINE_REPLICA, Route
-from deployments.dispatch.budget import Budget, Claim
+from deployments.dispatch.budget import Budget
 from deployments.dispatch.cpu_slots import CpuSlots
-from deployments.dispatch.crashes import Killers, killer_error
+from deployments.dispatch.crashes import MOST_DEATHS, Quarantine, Suspects, quarantine_error
+from deployments.dispatch.tickets import Call, Replicas, Ticket
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +30,7 @@ _GROUPS_PER_REPLICA = 3
 _GROUP_BYTES = 16 * 2**20
 # Of the budget, what a replica may use for one model's ordinary items without asking.
 _ALLOWANCE = 1 / 8
-_MOST_DEATHS = 3
 _PAUSE_SECONDS = 0.1
-_LONGEST_HOLD_SECONDS = 20
 _ABANDONED_SECONDS = 60
 
 
@@ -44,55 +42,31 @@ class AppUnavailable(Exception):
     """The group reached no replica."""
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
-    item: Item
-    future: asyncio.Future[Outcome | Retired]
-    deadline: float
-    settled: bool = False
-    deaths: int = 0
-    replicas_when_sent: frozenset[tuple[str, int]] = frozenset()
-    """The replicas that there were when one died under it."""
-    held_until: float = 0
-    call: "_Call | None" = None
-    claim: Claim | None = None
-
-
-@dataclass(slots=True, eq=False)
-class _Call:
-    app: str
-    tickets: list[Ticket]
-    task: asyncio.Task[list[Outcome | MemoryRequest]]
-
-
 class Lane:
     def __init__(
         self,
         tag: str,
         route: Route,
         send: Send,
-        scheduler: CpuSlots,
+        cpu_slots: CpuSlots,
         budget: Budget,
         max_rows: int,
-        max_bytes: float,
+        sharing: str,
     ) -> None:
         self._tag = tag
         self._budget = budget
         self.route = route
         self.rows = 0
-        """Waiting or running."""
-        self._bytes = 0
-        self._expected_rows = self._expected_bytes = 0
+        """The rows that wait, for memory or for a replica, or that are running."""
         self._send = send
-        self._scheduler = scheduler
+        self._cpu_slots = cpu_slots
         self._best_row_seconds: float | None = None
         self._patience: asyncio.TimerHandle | None = None
-        self._max_rows = max_rows
-        self._max_bytes = max_bytes
+        self._max_rows, self._sharing = max_rows, sharing
         self._queue: deque[Ticket] = deque()
-        self._suspects: list[Ticket] = []
-        self.killers = Killers()
-        self._calls: set[_Call] = set()
+        self._suspects = Suspects()
+        self.quarantine = Quarantine()
+        self._calls: set[Call] = set()
         self.retired = False
         self._pump_due = False
         self._paused_until = 0.0
@@ -109,41 +83,39 @@ class Lane:
 
     @property
     def full(self) -> bool:
-        """The last request in may overshoot, so that one of any allowed size can get in."""
-        return self.depth >= self._max_rows or self._bytes + self._expected_bytes >= self._max_bytes
+        """Says whether it refuses requests. The last one in may overshoot, so that any allowed size fits."""
+        return self.rows >= self._max_rows and not self.retired
 
-    @property
-    def depth(self) -> int:
-        return self.rows + self._expected_rows
+    def refusal(self) -> TagserveError:
+        message = f"{self._tag} has {self.rows} rows waiting, which fills its queue (--max-queue-rows)."
+        return TagserveError("overloaded", f"{message} Try again shortly.{self._sharing}")
 
     @contextmanager
-    def expecting(self, items: list[Item]) -> Iterator[None]:
-        """While their request waits for memory, they fill the queue too."""
-        rows, size = sum(item.rows for item in items), sum(item.size for item in items)
-        self._expected_rows, self._expected_bytes = self._expected_rows + rows, self._expected_bytes + size
-        try:
-            yield
-        finally:
-            self._expected_rows -= rows
-            self._expected_bytes -= size
-
-    def submit(self, items: list[Item], deadline: float, killers: Collection[int] = ()) -> list[Ticket]:
-        """Each ticket gets one outcome; at the places of `killers`, a refusal. Follow with `withdraw`."""
+    def admit(self, items: list[Item], deadline: float) -> Iterator[list[Ticket]]:
+        """Gives each item a ticket, which counts as waiting until it has an outcome or the block ends."""
+        if self.full:
+            raise self.refusal()
         loop = asyncio.get_running_loop()
         tickets = [Ticket(item, loop.create_future(), deadline) for item in items]
-        for place, ticket in enumerate(tickets):
-            ticket.item.allowance = self._budget.limit * _ALLOWANCE
-            self.rows += ticket.item.rows
-            self._bytes += ticket.item.size
-            if place in killers:
-                self._settle(ticket, killer_error())
+        for item in items:
+            item.allowance = self._budget.limit * _ALLOWANCE
+            self.rows += item.rows
+        try:
+            yield tickets
+        finally:
+            self._withdraw(tickets)
+
+    def enqueue(self, tickets: list[Ticket], quarantined: Collection[int]) -> None:
+        """Queues the tickets for a replica, but refuses those whose indices are in `quarantined`."""
+        for index, ticket in enumerate(tickets):
+            if index in quarantined:
+                self._settle(ticket, quarantine_error())
             else:
                 self._queue.append(ticket)
         self._pump_soon()
-        return tickets
 
-    def withdraw(self, tickets: list[Ticket]) -> None:
-        """Drops whichever have no outcome yet: their caller has gone."""
+    def _withdraw(self, tickets: list[Ticket]) -> None:
+        """Drops the tickets that have no outcome yet, because their caller has gone."""
         open_tickets = [ticket for ticket in tickets if not ticket.settled]
         for ticket in open_tickets:
             self._settle(ticket, None)
@@ -157,10 +129,11 @@ class Lane:
                 call.task.cancel()
         if any(ticket.call is None for ticket in open_tickets):  # their payloads must go now
             self._queue = deque(ticket for ticket in self._queue if not ticket.settled)
-            self._suspects = [ticket for ticket in self._suspects if not ticket.settled]
+            for ticket in open_tickets:
+                self._suspects.held.pop(ticket, None)
 
     def update(self, route: Route | None) -> None:
-        """None retires the lane. What is already queued still goes to its app, if it has one."""
+        """Follows a new route, or retires with None. What is already queued still goes to the app."""
         self.retired = route is None
         self.route = route or self.route
         self._pump_soon()
@@ -170,7 +143,6 @@ class Lane:
             return
         ticket.settled = True
         self.rows -= ticket.item.rows
-        self._bytes -= ticket.item.size
         self._last_used = time.monotonic()
         if ticket.claim and not ticket.call:
             ticket.claim.release()
@@ -180,7 +152,7 @@ class Lane:
             ticket.future.set_result(outcome)
 
     def _pump_soon(self, delay: float = 0) -> None:
-        """After the loop's current round, so that requests which came together leave together."""
+        """Sends after the loop's current round, so that requests which came together leave together."""
         loop = asyncio.get_running_loop()
         if delay:
             loop.call_later(delay, self._pump_soon)
@@ -195,31 +167,34 @@ class Lane:
         self._patience = None
         self._send_what_may_leave()
         if not (self._calls or self._patience):
-            self._scheduler.leave(self._pump_soon)
+            self._cpu_slots.leave(self._pump_soon)
 
     def _send_what_may_leave(self) -> None:
         route, now = self.route, time.monotonic()
         if route.problem or (self.retired and not route.app):
             error = TagserveError("load_failed", f"{self._tag} can't be loaded. {route.problem}")
-            while self._queue or self._suspects:
-                waiting = self._suspects.pop() if self._suspects else self._queue.pop()
+            for waiting in (*self._suspects.held, *self._queue):
                 self._settle(waiting, Retired() if self.retired else error)
+            self._suspects.held.clear()
+            self._queue.clear()
         if not route.app or now < self._paused_until:
             return
-        self._release_a_suspect(route.app, now)
+        may_retry = self._suspects.held and not any(call.tickets[0].deaths for call in self._calls)
+        if may_retry and (suspect := self._suspects.take_next(route.replicas, now)):  # one at a time
+            self._start(route.app, [suspect], now)
         if self._queue and route.cpu:
             cost, deadline = self._best_row_seconds or 0, self._queue[-1].deadline
-            if wait := self._scheduler.wait_for(self._pump_soon, route.cpu, cost, now, deadline):
+            if wait := self._cpu_slots.wait_for(self._pump_soon, route.cpu, cost, now, deadline):
                 self._patience = asyncio.get_running_loop().call_later(wait, self._pump_soon)
                 return
         # In a crowd, the other models keep the cores busy between our calls.
-        one_call = route.manifest.stateful or self._scheduler.is_crowded(self._pump_soon)
+        one_call = route.manifest.stateful or self._cpu_slots.is_crowded(self._pump_soon)
         replicas = max(1, len(route.replicas))
         each = CALLS_PER_PIPELINE_REPLICA if route.manifest.steps else _GROUPS_PER_REPLICA
-        slots = 1 if one_call else each * replicas
-        # Equal groups keep every slot busy, and spread one large request over the replicas.
-        most_rows = min(route.max_batch, math.ceil(self.rows / slots))
-        while self._queue and (len(self._calls) < slots or self._is_awaited(replicas)):
+        most_calls = 1 if one_call else each * replicas
+        # Equal groups keep every call busy, and spread one large request over the replicas.
+        most_rows = min(route.max_batch, math.ceil(self.rows / most_calls))
+        while self._queue and (len(self._calls) < most_calls or self._is_awaited(replicas)):
             group = [self._queue.popleft()]
             rows, size = group[0].item.rows, _weight(group[0].item)
             while self._queue and rows + self._queue[0].item.rows <= most_rows and size < _GROUP_BYTES:
@@ -230,40 +205,27 @@ class Lane:
             self._start(route.app, group, now)
 
     def _is_awaited(self, replicas: int) -> bool:
-        """A replica that waits for its batch to fill would wait in vain for what we hold back."""
+        """Says whether a replica waits to fill its batch with rows that we would otherwise hold back."""
         if not self.route.waits_to_fill or self.route.manifest.stateful:
             return False
         sent = sum(ticket.item.rows for call in self._calls for ticket in call.tickets)
         return sent < self.route.max_batch * replicas
-
-    def _release_a_suspect(self, app: str, now: float) -> None:
-        """An item may be what killed its replica. So such items go alone, one at a time, and not
-        while one more death would leave fewer replicas than the first did."""
-        if not self._suspects or any(call.tickets[0].deaths for call in self._calls):
-            return
-        alive = self.route.replicas
-        for ticket in self._suspects:
-            noticed = not ticket.replicas_when_sent <= alive
-            if (noticed and len(alive) >= min(2, len(ticket.replicas_when_sent))) or now >= ticket.held_until:
-                self._suspects.remove(ticket)
-                self._start(app, [ticket], now)
-                return
 
     def _start(self, app: str, group: list[Ticket], now: float) -> None:
         for ticket in group:
             ticket.item.seconds_left = ticket.deadline - now
         sending = self._send(app, [ticket.item for ticket in group], self.rows)
         # In a context of its own, or Serve would cancel the group along with one caller's request.
-        call = _Call(app, group, asyncio.create_task(sending, context=contextvars.Context()))
-        self._calls.add(call)
+        task = asyncio.create_task(sending, context=contextvars.Context())
+        self._calls.add(call := Call(app, group, self.route.replicas, task))
         for ticket in group:
-            ticket.call, ticket.replicas_when_sent = call, self.route.replicas
+            ticket.call = call
         call.task.add_done_callback(lambda _: self._finish(call))
 
-    def _finish(self, call: _Call) -> None:
+    def _finish(self, call: Call) -> None:
         self._calls.remove(call)
         if not self._calls:
-            self._scheduler.leave(self._pump_soon)
+            self._cpu_slots.leave(self._pump_soon)
         for ticket in call.tickets:
             ticket.call = None
             if ticket.claim and ticket.settled:
@@ -281,7 +243,7 @@ class Lane:
                 self._best_row_seconds = min(seconds, self._best_row_seconds or seconds)
         elif isinstance(error, ReplicaDied):
             for ticket in open_tickets:
-                self._suspect(ticket)
+                self._suspect(ticket, call.replicas)
         elif not isinstance(error, AppUnavailable):
             logger.error("A call to %s failed.", call.app, exc_info=error, extra={"model": self._tag})
             message = "The model's replica failed on this request. Its log says why."
@@ -309,23 +271,20 @@ class Lane:
             ticket.claim = self._budget.claim(self._tag, needs.size, send_again)
             ticket.item.granted = ticket.claim.size
 
-    def _suspect(self, ticket: Ticket) -> None:
+    def _suspect(self, ticket: Ticket, before: Replicas) -> None:
         ticket.deaths += 1
         if self.route.manifest.stateful:
             message = "The model's replica died. It has state, so the request was not repeated."
             self._settle(ticket, TagserveError("unavailable", message))
-        elif ticket.deaths >= _MOST_DEATHS:
-            self.killers.add(ticket.item).add_done_callback(lambda _: self._settle(ticket, killer_error()))
+        elif ticket.deaths >= MOST_DEATHS:
+            added = self.quarantine.add(ticket.item)
+            added.add_done_callback(lambda _: self._settle(ticket, quarantine_error()))
         elif self.retired:
             self._settle(ticket, Retired())
         else:
-            now = time.monotonic()
-            hold = max(_PAUSE_SECONDS, min(_LONGEST_HOLD_SECONDS, (ticket.deadline - now) / 2))
-            ticket.held_until = now + hold
-            self._suspects.append(ticket)
-            self._pump_soon(hold * 1.01)
+            self._pump_soon(self._suspects.hold(ticket, before, time.monotonic()) * 1.01)
 
 
 def _weight(item: Item) -> float:
-    """In a group. Its reply is unpacked on our event loop, and its neighbours wait for its work."""
+    """Weighs an item for a group. Its reply is unpacked on our event loop, and its neighbours wait for it."""
     return item.size + item.reply_size / 8 + item.granted / 16

@@ -16,7 +16,7 @@ def routers_per_node(options: ServerOptions, cores: int) -> int:
 
 
 def own_part(options: ServerOptions) -> ServerOptions:
-    """Equal parts, so that no request waits for routers to agree, and together they keep to the whole."""
+    """Gives one router an equal part of the node's limits, so that routers never need to agree."""
     count = options.routers_per_node or 1
     parts = {
         "max_queue_rows": math.ceil(options.max_queue_rows / count),
@@ -27,7 +27,7 @@ def own_part(options: ServerOptions) -> ServerOptions:
 
 
 def request_memory_mb(options: ServerOptions, routers: int = 1) -> float:
-    """For each of a node's routers. By default, more of them lower it only where memory is short."""
+    """Returns each router's budget. By default, more routers lower it only where memory is short."""
     if options.request_memory_mb:
         return options.request_memory_mb / routers
     memory = hardware.usable_memory() / 2**20
@@ -35,6 +35,6 @@ def request_memory_mb(options: ServerOptions, routers: int = 1) -> float:
 
 
 def sharing(options: ServerOptions) -> str:
-    """For the end of a message that names a limit."""
+    """Returns the sentence that ends a message about a limit which routers divide."""
     count = options.routers_per_node or 1
     return f" Each of the node's {count} routers has an equal part (--routers-per-node)." if count > 1 else ""

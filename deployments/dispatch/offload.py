@@ -10,5 +10,5 @@ _INLINE_BYTES = 128 * 1024
 
 
 async def offload_if_large(size: float, work: Callable[..., Value], *arguments: Any) -> Value:
-    """Small work is done sooner than a thread could be woken for it."""
+    """Runs large work in a thread. Small work is done sooner than a thread could be woken."""
     return work(*arguments) if size <= _INLINE_BYTES else await asyncio.to_thread(work, *arguments)

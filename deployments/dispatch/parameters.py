@@ -18,7 +18,7 @@ _OPTIONS: dict[str, tuple[Callable[[str], Any], str]] = {
 
 
 def parse_options(given: dict[str, Any]) -> dict[str, Any]:
-    """As arguments of `Request`. Whether any other name is one of the model's inputs shows in dispatch."""
+    """Turns parameters into arguments of `Request`. Unknown names are taken as extra inputs."""
     options: dict[str, Any] = {"extra_inputs": {name: given[name] for name in given if name not in _OPTIONS}}
     for name in (name for name in given if name in _OPTIONS):
         (parse, expected), text = _OPTIONS[name], str(given[name])

@@ -1,4 +1,4 @@
-"""The memory of one reply: claimed before its work starts, and corrected as its answers arrive."""
+"""The memory of one reply: claimed before its work starts, and corrected as its results arrive."""
 
 import asyncio
 import math
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from deployments.contract.manifest import Endpoint
-from deployments.contract.request import ItemResult, Request
+from deployments.contract.request import Item, ItemResult, Request
 from deployments.contract.tensors import count_bytes
 from deployments.dispatch.budget import Budget, Claim
 
@@ -26,11 +26,23 @@ class ReplyMemory:
         self._copies = _COPIES_AS_JSON if request.as_json else _COPIES
         self._known = self.size = 0
         self.claim: Claim | None = None
-        self.granted = asyncio.Event()
-        self.granted.set()
+        self.is_waiting = False
 
-    def expected(self, endpoint: Endpoint) -> int:
-        """For one row, as far as the model's signature tells."""
+    async def reserve(self, endpoint: Endpoint, items: list[Item]) -> None:
+        """Waits for the memory that the reply is expected to take, or that an earlier attempt has shown."""
+        self.release()
+        self.size, row_size = 0, self._row_size(endpoint)
+        for item in items:
+            item.reply_size = row_size * item.rows
+        self._check(expected := sum(item.reply_size for item in items))
+        if (size := max(expected, 2 * self._known)) > _NEGLIGIBLE_BYTES:
+            granted, self.is_waiting = asyncio.Event(), True
+            self.claim = self._budget.claim(self._request.tag, size, granted.set)
+            await granted.wait()
+            self.is_waiting = False
+
+    def _row_size(self, endpoint: Endpoint) -> int:
+        """Estimates one row's part of the reply from the model's signature."""
         readout, outputs = endpoint.readout, endpoint.signature.outputs
 
         def elements(name: str) -> int:
@@ -44,18 +56,11 @@ class ReplyMemory:
             return min(self._request.top_k, elements(readout.tensor)) * _CLASS_BYTES
         return 0
 
-    def reserve(self, expected: int) -> bool:
-        """False if it must wait for `granted`. What an earlier attempt has learned counts too."""
-        self.release()
-        self.size = 0
-        self._check(expected)
-        if (size := max(expected, 2 * self._known)) > _NEGLIGIBLE_BYTES:
-            self.granted.clear()
-            self.claim = self._budget.claim(self._request.tag, size, self.granted.set)
-        return self.granted.is_set()
-
     def add(self, answer: ItemResult) -> bool:
-        """False if the reply has outgrown its claim while others hold the rest: it must then start again."""
+        """Counts an item's result. Returns False if the reply has outgrown its claim and there is no room.
+
+        The request must then start again: two that held their claims while they waited would deadlock.
+        """
         self.size += _weight(answer.predictions, self._copies)
         if self.size <= (self.claim.size if self.claim else _NEGLIGIBLE_BYTES):
             return True
@@ -81,7 +86,7 @@ class ReplyMemory:
 
 
 def _weight(value: Any, copies: int) -> int:
-    """A list's entries are taken to be like its first."""
+    """Estimates a value's memory, taking a list's entries to be like its first."""
     if isinstance(value, dict):
         return _VALUE_BYTES + sum([_weight(each, copies) for each in value.values()])
     if isinstance(value, list):

@@ -32,7 +32,7 @@ class Resolver:
     def resolve(
         self, tag: str, version: int | None = None, label: str | None = None, count: bool = True
     ) -> tuple[int, Route]:
-        """`count` is False for a look that is no request, and so does not move the split on."""
+        """Picks the version that answers. With `count` False, the traffic split does not move on."""
         entry = find_model(self.table, tag)
         if label is not None:
             if version is not None:

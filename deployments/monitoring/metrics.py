@@ -1,4 +1,4 @@
-"""A router's figures, and their forms for Prometheus."""
+"""A router's metrics, and their forms for Prometheus."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -70,7 +70,7 @@ class MetricsRecorder:
                 self._add("rechecked_images", labels, result.rechecked)
 
     def count_classes(self, labels: MetricLabels, best: Sequence[Best]) -> None:
-        """Only the first classes that a version answers with get a series each."""
+        """Counts best classes. Only the first that a version answers with get a series each."""
         for label, score in best:
             known, label = self._classes.setdefault(labels, set()), label[:_LONGEST_LABEL]
             if len(known) < _MOST_CLASSES:
@@ -98,7 +98,7 @@ class MetricsRecorder:
 
 
 def table_metrics(table: Table) -> Metrics:
-    """What is the same for every router."""
+    """Returns the metrics that come from the table, and so are the same for every router."""
     metrics: Metrics = {}
     for tag, entry in table.models.items():
         for status in entry.versions:
@@ -113,7 +113,7 @@ def table_metrics(table: Table) -> Metrics:
 
 
 def samples(metrics: Metrics) -> Iterator[tuple[str, str, dict[str, str], float]]:
-    """Each with its family, its name's ending and its labels."""
+    """Yields each sample as its family, its name's ending, its labels and its value."""
     for (name, pairs), values in metrics.items():
         family, labels = FAMILIES[name], dict(pairs)
         if family.kind != "histogram":
@@ -127,7 +127,7 @@ def samples(metrics: Metrics) -> Iterator[tuple[str, str, dict[str, str], float]
 
 
 def exposition(routers: dict[str, Metrics], table: Table) -> bytes:
-    """Each router's series stand apart, so that one's restart is a reset and not a dip in a sum."""
+    """Writes Prometheus text. Each router has its own series, so that a restart is a reset and no dip."""
     families = {name: Metric(f"tagserve_{name}", each.help, each.kind) for name, each in FAMILIES.items()}
     sources = [({"router": name}, metrics) for name, metrics in routers.items()]
     for origin, metrics in (({}, table_metrics(table)), *sources):

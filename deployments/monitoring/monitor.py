@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 # By HTTP status. Any other failure is the caller's own.
 _LEVELS = {429: logging.WARNING, 503: logging.WARNING, 504: logging.WARNING, 500: logging.ERROR}
-# A version's last figures stay long enough to be scraped.
+# A version's last metrics stay long enough to be scraped.
 _FORGET_AFTER_SECONDS = 600
 
 
@@ -79,7 +79,7 @@ class Monitor:
 
 
 def _log_failure(trace: Trace) -> None:
-    """Of the request, or of the first of its images that failed."""
+    """Logs the request's error, or that of the first of its images that failed."""
     error, result, what = trace.error, trace.result, "failed"
     if error is None and result and result.rows < len(result.predictions):
         error = next((each for each in result.predictions if isinstance(each, TagserveError)), None)
@@ -94,7 +94,7 @@ def _log_failure(trace: Trace) -> None:
 
 
 def _log_line(trace: Trace, seconds: float) -> str:
-    """No key, query or body is in it, and JSON's escapes keep a caller's text on its own line."""
+    """Writes an access log line, with no key, query or body. JSON keeps a caller's text on one line."""
     stages = trace.result.seconds if trace.result else {}
     return json.dumps(
         {

@@ -1,4 +1,4 @@
-"""Copies a router's figures into Ray's own metrics, now and then rather than on every request."""
+"""Copies a router's metrics into Ray's own metrics, now and then rather than on every request."""
 
 from ray.util.metrics import Counter, Gauge
 

@@ -46,7 +46,7 @@ class Trace:
         self.claim = None
 
     def fail(self, error: Exception) -> TagserveError:
-        """The error as its caller may see it: only the log learns the details of a bug."""
+        """Records an error, and returns it as the caller may see it: only the log shows a bug's details."""
         self.error = error
         if not isinstance(error, TagserveError):
             error = TagserveError("internal", f"The server failed on request {self.id}. Its log says why.")
@@ -69,5 +69,5 @@ def current() -> Trace:
 
 
 def request_id(offered: bytes | None) -> str:
-    """The caller's own, if it is safe to repeat in a header and a log."""
+    """Returns the caller's own id if it is safe to repeat in a header and a log, or else a new one."""
     return offered.decode() if offered and _SAFE_ID.fullmatch(offered) else f"{_PREFIX}-{next(_NUMBERS)}"

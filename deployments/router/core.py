@@ -20,7 +20,7 @@ class SupervisorCalls(Protocol):
         """Returns once this router's table shows all that is in the models folder now."""
 
     async def metrics(self) -> dict[str, Metrics]:
-        """Of every router, by its name."""
+        """Returns every router's metrics, by the router's name."""
 
 
 @dataclass(frozen=True)

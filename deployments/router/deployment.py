@@ -98,7 +98,7 @@ class Router(HandleApi):
         self._app = HttpApp(core)
         for loop in (link.follow(models), self._keep_exporting(name, link)):
             self._tasks.append(asyncio.create_task(loop, context=contextvars.Context()))
-        # A router that listened before it had the table would refuse what its siblings answer.
+        # A router that listened before it had the table would refuse what the other routers answer.
         with suppress(TimeoutError):
             await asyncio.wait_for(link.has_table.wait(), _FIRST_TABLE_SECONDS)
         if not await asyncio.to_thread(_has_other_routers, context.app_name):
@@ -131,7 +131,7 @@ class Router(HandleApi):
             try:
                 await asyncio.to_thread(exporter.export, link.own_metrics() | table_metrics(table))
             except Exception:  # which is no reason to stop serving
-                logger.exception("The figures could not be given to Ray.")
+                logger.exception("The metrics could not be given to Ray.")
 
 
 def _has_other_routers(app: str) -> bool:

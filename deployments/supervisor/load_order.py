@@ -12,13 +12,12 @@ _START_SECONDS = 30
 
 
 def asked_for(reports: Iterable[RouterReport]) -> set[str]:
-    """Tags whose callers have been told that the model is still loading."""
-    counted = (labels for report in reports for _, labels in report.metrics)
-    return {dict(labels)["model"] for labels in counted if ("outcome", "not_ready") in labels}
+    """Returns the tags whose callers have been told that the model is still loading."""
+    return {tag for report in reports for tag in report.asked_for}
 
 
 def is_urgent(revision: Revision, asked: Collection[str]) -> bool:
-    """One that is proven loads again only because a request waits for it."""
+    """Says whether a caller wants it. An admitted revision loads again only because a request waits."""
     return revision.admitted or revision.source.tag in asked
 
 
@@ -30,7 +29,7 @@ def prepare_order(revisions: Iterable[Revision], asked: Collection[str]) -> list
 def held_back(
     waiting: Sequence[Revision], loaded: Sequence[Revision], asked: Collection[str], cores: int, now: float
 ) -> list[Revision]:
-    """Those whose turn to load has not come. Only those that may unload wait; urgent ones queue apart."""
+    """Returns those that must wait to load. Only models that may unload wait; urgent ones queue apart."""
     starting = Counter(
         is_urgent(each, asked)
         for each in loaded

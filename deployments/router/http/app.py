@@ -32,7 +32,7 @@ class HttpApi(Protocol):
     def needs_key(self, path: str) -> bool: ...
 
     async def answer(self, http: Request, path: str) -> Response:
-        """`path` is still percent-encoded."""
+        """Answers a request. `path` is still percent-encoded."""
 
     def failure(self, error: TagserveError) -> Response: ...
 
@@ -95,7 +95,7 @@ class HttpApp:
 
 
 async def _send_body(body: bytes, send: Send) -> None:
-    """In parts, each of which waits for the caller to read, and is soon encrypted."""
+    """Sends a body in parts, so that each waits for the caller to read and none is slow to encrypt."""
     for end in range(_PART_BYTES, len(body) + _PART_BYTES + (not body), _PART_BYTES):
         more = end < len(body)
         await send({"type": "http.response.body", "body": body[end - _PART_BYTES : end], "more_body": more})

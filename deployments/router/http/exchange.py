@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from deployments.contract.access import presented_key
 from deployments.contract.errors import TagserveError
 from deployments.contract.limits import Limits
-from deployments.dispatch.admission import Intake, Receipt
+from deployments.dispatch.admission import QueueBytes, Receipt
 from deployments.dispatch.offload import offload_if_large
 from deployments.router.core import Core
 
@@ -47,12 +47,12 @@ async def read_body(http: Request, receipt: Receipt) -> bytes:
 
 
 async def read_small_body(http: Request) -> bytes:
-    """For calls that are not predictions."""
-    return await read_body(http, Receipt(Intake(_SMALL_BODY, _SMALL_BODY.body_bytes), ""))
+    """Reads the body of a call that is not a prediction."""
+    return await read_body(http, Receipt(QueueBytes(_SMALL_BODY, _SMALL_BODY.body_bytes), ""))
 
 
 async def _inflated(chunks: list[bytes], receipt: Receipt) -> list[bytes]:
-    """In steps, each of which is counted, so that a small body can't take more than the limit."""
+    """Decompresses in parts and counts each, so that a small body can't take more than the limit."""
     inflater, parts = zlib.decompressobj(_GZIP_OR_ZLIB), []
     try:
         for data in chunks:
@@ -84,7 +84,7 @@ def check_may_control(http: Request, core: Core) -> None:
 
 
 def timeout_of(http: Request) -> float | None:
-    """For protocols whose own messages have no place for one."""
+    """Reads the timeout header, for protocols whose own messages have no place for one."""
     given = http.headers.get("tagserve-timeout")
     try:
         return None if given is None else float(given)

@@ -21,7 +21,7 @@ def json_reply(value: Any) -> Response:
 
 
 def error_reply(error: TagserveError, statuses: dict[str, int] | None = None) -> Response:
-    """`statuses` are those in which another server's protocol differs; its errors are just their text."""
+    """Writes an error. With `statuses`, which another server's protocol changes, only its text is sent."""
     message = error.message.encode(errors="backslashreplace").decode()
     body = TagserveError(error.code, message).to_dict() if statuses is None else {"error": message}
     status = (statuses or {}).get(error.code) or HTTP_STATUS[error.code]

@@ -98,7 +98,7 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
         await self._server.stop(self._core.options.timeout)
 
     def service(self, details: Any) -> Any:
-        """Called by gRPC before it reads a message, which a stranger's therefore never is."""
+        """Finds a call's handler. gRPC asks before it reads the message, so a stranger's is never read."""
         if details.method == f"{_HEALTH}Watch":
             return grpc.unary_stream_rpc_method_handler(self._watch)
         method = self._methods.get(details.method)
@@ -127,7 +127,7 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
         return grpc.unary_unary_rpc_method_handler(unary)
 
     async def _run(self, path: str, method: Method, data: bytes, context: Any) -> bytes | TagserveError:
-        """In a stream, an error is a reply like any other."""
+        """Answers one message. In a stream, an error is a reply like any other."""
         metadata, monitor = _metadata(context.invocation_metadata()), self._core.monitor
         client = context.peer() if self._core.options.access_log else None
         trace = monitor.begin("grpc", path, client, metadata.get("x-request-id"))

@@ -109,7 +109,7 @@ class _Uvicorn(uvicorn.Server):
         yield  # the process belongs to Ray
 
     async def main_loop(self) -> None:
-        """Its own wakes ten times a second, to do once a second what this does."""
+        """Replaces uvicorn's loop, which wakes ten times a second for work that is due once a second."""
         while not await self.on_tick(0):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self.stopping.wait(), 1)
@@ -152,7 +152,7 @@ class HttpListener:
         self._sweeping.cancel()
 
     async def _keep_sweeping(self) -> None:
-        """One look at all connections costs less than timers on each request."""
+        """Checks all connections for timeouts at once, which costs less than timers on each request."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             now = time.monotonic()

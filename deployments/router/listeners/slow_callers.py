@@ -6,7 +6,7 @@ _SLOWEST_BYTES_PER_SECOND = 256
 
 
 def extended(due: float, received: int, now: float, idle_timeout: float) -> float:
-    """Each byte earns time, up to the idle timeout; a caller that only dribbles runs out of it."""
+    """Moves a deadline on for the bytes received, up to the idle timeout. A slow trickle runs out."""
     return min(now + idle_timeout, due + received / _SLOWEST_BYTES_PER_SECOND)
 
 

@@ -80,7 +80,7 @@ class Connection:
         self._reading.cancel()
 
     async def serve(self) -> None:
-        """A caller may close its own side after its last frame, and still read the replies."""
+        """Answers frames. A caller may close its own side after its last one, and still read the replies."""
         closed = asyncio.create_task(self._until_closed())
         try:
             await asyncio.wait((self._reading, closed), return_when="FIRST_COMPLETED")
@@ -100,7 +100,7 @@ class Connection:
             await self._writer.wait_closed()
 
     async def _say_goodbye(self) -> None:
-        """Closing with bytes unread would reset the connection, and could lose the last replies."""
+        """Closes gently: closing with bytes unread would reset the connection, and lose replies."""
         if self._writer.can_write_eof() and not self._writer.is_closing():
             self._writer.write_eof()
             with suppress(TimeoutError):
@@ -171,7 +171,7 @@ class Connection:
             receipt = self._core.dispatcher.receive(unquote(tag))
             options = parse_options(dict(parse_qsl(query, keep_blank_values=True)))
             request = Request(unquote(tag), [await self._read_bytes(size, receipt)], as_json=True, **options)
-            task = asyncio.create_task(self._answer(self._id, request, trace))
+            task = asyncio.create_task(self._answer(self._id, request, receipt, trace))
             self._answering.add(task)
             task.add_done_callback(lambda _: self._answered(task, receipt, trace))
             handed_over = True
@@ -205,9 +205,9 @@ class Connection:
                 chunks.append(chunk)
         return b"".join(chunks)
 
-    async def _answer(self, number: int, request: Request, trace: Trace) -> None:
+    async def _answer(self, number: int, request: Request, receipt: Receipt, trace: Trace) -> None:
         try:
-            result = await self._core.dispatcher.dispatch(request)
+            result = await self._core.dispatcher.dispatch(request, receipt)
             self._reply(number, 200, await offload_if_large(reply_size(result), write_result, result))
             with suppress(OSError):  # until then, the reply still takes its memory
                 if trace.claim:

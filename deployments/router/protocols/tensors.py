@@ -16,7 +16,7 @@ _TO_WEB_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
 def decodes_for(endpoint: Endpoint, name: str) -> bool:
-    """Whether strings sent to this input are images for us to decode, and not the model."""
+    """Says whether strings sent to this input are images that we decode, rather than the model."""
     recipe = endpoint.recipe
     if recipe is None or recipe.input != name:
         return False
@@ -24,7 +24,7 @@ def decodes_for(endpoint: Endpoint, name: str) -> bool:
 
 
 def check_type(endpoint: Endpoint, name: str, sent: np.dtype[Any]) -> None:
-    """For protocols that state each tensor's type. A cast would let bytes pass for scaled pixels."""
+    """Refuses a tensor whose stated type differs. A cast would let bytes pass for scaled pixels."""
     spec = endpoint.signature.inputs[name]
     if sent != spec.numpy_dtype and not (sent.kind == "O" and decodes_for(endpoint, name)):
         got = "strings" if sent.kind == "O" else sent.name
@@ -32,7 +32,7 @@ def check_type(endpoint: Endpoint, name: str, sent: np.dtype[Any]) -> None:
 
 
 def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
-    """Either way, the answer is the model's own outputs."""
+    """Puts the tensors in the request, as images if they hold files. It is answered with raw outputs."""
     request.raw = True
     recipe = endpoint.recipe
     name = recipe.input if recipe else ""
@@ -49,12 +49,12 @@ def fill(request: Request, endpoint: Endpoint, tensors: Tensors) -> None:
 
 
 def reply_size(result: Result) -> int:
-    """A measure of the work to write it, for `offload_if_large`."""
+    """Estimates the work of writing a reply, for `offload_if_large`."""
     return result.size // 4 + 128 * len(result.predictions)
 
 
 def _is_text(data: bytes) -> bool:
-    """No image file is plain text, so text can only be base64, which is all that some clients can send."""
+    """Says whether data is text, and so base64: no image file is, and some clients can send no bytes."""
     return data[:64].isascii() and data[:64].decode().isprintable()
 
 
@@ -65,5 +65,5 @@ def _image(data: bytes) -> bytes:
 
 
 def _web_safe(data: bytes) -> bytes:
-    """The only base64 that TensorFlow decodes."""
+    """Converts to URL-safe base64, the only kind that TensorFlow decodes."""
     return data.translate(_TO_WEB_SAFE, b"\r\n") if _is_text(data) else base64.urlsafe_b64encode(data)

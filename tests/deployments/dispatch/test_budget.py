@@ -1,4 +1,4 @@
-"""Turns with memory."""
+"""Waiting for memory."""
 
 import asyncio
 from unittest.mock import patch
@@ -17,7 +17,7 @@ from tests.deployments.dispatch.test_lane import Stage, in_a_loop
 MB = 2**20
 
 
-def test_models_take_turns_and_a_small_claim_waits_for_nobody():
+def test_models_are_served_in_rotation_and_a_small_claim_waits_for_nobody():
     budget, granted = Budget(ServerOptions(models=".", request_memory_mb=100)), []
     sizes = {"a1": 70, "a2": 70, "a3": 70, "b1": 70, "c1": 2, "a4": 2}
     claims = {
@@ -90,7 +90,7 @@ async def test_a_call_that_nobody_answers_or_waits_for_gives_its_memory_up():
 @in_a_loop
 async def test_a_wait_for_a_reply_s_memory_fills_the_queue_and_its_timeout_says_so():
     stage = Stage(request_memory_mb=100, max_queue_rows=2)
-    with patch.object(ReplyMemory, "expected", return_value=70 * MB):
+    with patch.object(ReplyMemory, "_row_size", return_value=70 * MB):
         _, waiting, refused = await stage.ask(b"a"), await stage.ask(b"b", timeout=0.5), await stage.ask(b"c")
     assert (
         list(stage.dispatcher.queue_depths().values()) == [[2]] and refused.exception().code == "overloaded"

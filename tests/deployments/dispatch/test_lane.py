@@ -10,7 +10,7 @@ from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import ItemResult, Request
 from deployments.contract.signature import Signature
-from deployments.contract.table import ModelEntry, Route, Table
+from deployments.contract.table import ModelEntry, Route, Table, VersionStatus
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.dispatch.lane import AppUnavailable, ReplicaDied
 
@@ -112,9 +112,44 @@ async def test_a_full_queue_refuses_at_once_and_recovers():
 
 @in_a_loop
 async def test_the_queue_is_bounded_in_bytes_too():
-    stage = Stage(max_queue_mb=1)
-    await stage.ask(bytes(2**20))
-    assert (await stage.ask(b"y")).exception().code == "overloaded"
+    stage = Stage(max_queue_mb=1 / 1024)
+    await stage.ask(bytes(1024))
+    assert "--max-queue-mb" in (await stage.ask(b"y")).exception().message
+    with pytest.raises(TagserveError, match="--max-queue-mb"):
+        stage.dispatcher.receive("m")
+    await stage.finish()
+    assert not (await stage.ask(b"y")).done()
+
+
+@in_a_loop
+async def test_a_request_counts_once_by_the_larger_of_its_body_and_its_items():
+    for body, image, is_full in ((600, 600, False), (1100, 10, True), (10, 1100, True)):
+        stage = Stage(max_queue_mb=1 / 1024)
+        (receipt := stage.dispatcher.receive("m")).add(body)
+        first = asyncio.create_task(stage.dispatcher.dispatch(Request("m", [bytes(image)]), receipt))
+        await stage.settle()
+        assert (await stage.ask(b"y")).done() == is_full and not first.done()
+
+
+@in_a_loop
+async def test_a_shadow_s_copies_never_fill_the_callers_queue():
+    stage = Stage(max_queue_mb=1 / 1024)
+    routes = {1: stage.route, 2: replace(stage.route, revision="second", app="shadow")}
+    stage.dispatcher.update(Table(2, {"m": ModelEntry(routes, {1: 1}, shadow=2)}))
+    await stage.ask(bytes(2000))
+    await stage.finish()
+    await stage.ask(b"y")
+    assert [app for _, _, app in stage.calls] == ["shadow", "app"]
+
+
+@in_a_loop
+async def test_a_tag_is_reported_as_asked_for_only_until_it_has_loaded():
+    stage = Stage()
+    stage.dispatcher.update(Table(1, {"m": ModelEntry(versions=(VersionStatus(1, "loading"),))}))
+    assert (await stage.ask(b"x")).exception().code == "not_ready"
+    assert stage.dispatcher.report("r", {}).asked_for == {"m"}
+    stage.publish()
+    assert not stage.dispatcher.report("r", {}).asked_for
 
 
 @in_a_loop

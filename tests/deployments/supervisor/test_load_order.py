@@ -4,7 +4,6 @@ import asyncio
 from itertools import pairwise
 
 from deployments.contract.table import RouterReport
-from deployments.monitoring.metrics import labels_of
 from deployments.placement.hardware import MB, Hardware
 from deployments.snapshots.cache import CacheError
 from tests.deployments.supervisor.test_rollout import World
@@ -43,8 +42,7 @@ def test_idle_models_load_in_turns_and_those_that_callers_want_go_first():
         idle = next(tag for tag, entry in entries(world).items() if entry.state == "idle")
         last = max(tag for tag, entry in entries(world).items() if "turn to load" in (entry.reason or ""))
         before, world.busy_tags = len(admitted()), {idle}
-        metrics = {("requests", (*labels_of(last, None), ("outcome", "not_ready"))): [1]}
-        world.rollout.record_report(RouterReport("other", 10**6, metrics=metrics))
+        world.rollout.record_report(RouterReport("other", 10**6, asked_for=frozenset([last])))
         await until(world, lambda: last in admitted() and entries(world)[idle].state == "ready")
         assert len(admitted()) < before + 12 < 40
         await until(world, lambda: len(admitted()) == 60)

@@ -67,7 +67,7 @@ class HandleApi:
         inputs: dict[str, Any] | None = None,
         threshold: float | None = None,
     ) -> list[Prediction]:
-        """A bad image has `{"error": {"code": ..., "message": ...}}` in its place."""
+        """Answers each image. A bad one has `{"error": {"code": ..., "message": ...}}` in its place."""
         with self._traced("predict_many"):
             if isinstance(images, bytes | str):
                 raise TagserveError("bad_request", "predict_many takes a list. For one image, call predict.")

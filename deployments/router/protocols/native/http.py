@@ -80,7 +80,7 @@ class NativeApi:
             request = Request(tag, body.images, body.tensors, **parse_options(given))
             request.as_json = form == "json"
             request.raw |= not request.as_json
-            result = await while_connected(http, self._dispatcher.dispatch(request))
+            result = await while_connected(http, self._dispatcher.dispatch(request, receipt))
         return Response(
             await offload_if_large(reply_size(result), _written, result, form), media_type=_FORMATS[form]
         )

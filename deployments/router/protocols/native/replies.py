@@ -10,7 +10,7 @@ from deployments.contract.request import PredictionOrError, Result
 
 
 def write_result(result: Result) -> bytes:
-    """One image's failure is its request's."""
+    """Writes a result as JSON. If the request's only image failed, it raises that error."""
     if len(result.predictions) == 1 and isinstance(result.predictions[0], TagserveError):
         raise result.predictions[0]
     return to_json(result.about | {"predictions": list_json(map(_plain, result.predictions))})

@@ -76,7 +76,7 @@ class OpenInferenceGrpc:
             )
             outputs = await offload_if_large(len(message.outputs) * 256, _outputs, message)
             result = await service.infer(
-                self._dispatcher, request, lambda _: _inputs(message), outputs, call.size
+                self._dispatcher, request, receipt, lambda _: _inputs(message), outputs, call.size
             )
         return await offload_if_large(reply_size(result), _reply, result, outputs, message.id)
 

@@ -74,7 +74,7 @@ def read_inference(data: bytes, json_length: str | None, limits: Limits) -> Infe
 
 
 def write_inference(result: Result, asked: Inference) -> tuple[bytes, list[bytes]]:
-    """The JSON, and the tensors that follow it."""
+    """Returns the reply's JSON, and the binary tensors that follow it."""
     binary = {each.name: each.binary for each in asked.outputs if each.binary is not None}
     outputs: list[dict[str, Any]] = []
     blobs = []
@@ -90,7 +90,7 @@ def write_inference(result: Result, asked: Inference) -> tuple[bytes, list[bytes
 
 
 def _bare_input(data: bytes, endpoint: Endpoint) -> list[Input]:
-    """A body that is nothing but one row of the only input, or one image."""
+    """Reads a body that is nothing but one row of the only input, or one image."""
     if not (name := endpoint.signature.only_input):
         raise _malformed("A body with no JSON fits only a model of one input. Name the inputs in JSON.")
     spec = endpoint.signature.inputs[name]

@@ -94,7 +94,7 @@ class OpenInferenceRest:
             binary = [asked.binary if each.binary is None else each.binary for each in asked.outputs]
             request.as_json = not all(binary or [asked.binary])
             result = await while_connected(
-                http, service.infer(dispatcher, request, asked.inputs, asked.outputs, work)
+                http, service.infer(dispatcher, request, receipt, asked.inputs, asked.outputs, work)
             )
         accepted = re.findall(
             r"\b(gzip|deflate)\b(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))", http.headers.get("accept-encoding", "")

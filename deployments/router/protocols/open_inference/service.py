@@ -13,6 +13,7 @@ from deployments.contract.model_config import Change
 from deployments.contract.request import Request, Result
 from deployments.contract.signature import Shape, Tensors, TensorSpec
 from deployments.contract.table import Table
+from deployments.dispatch.admission import Receipt
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.dispatch.items import find_signature
 from deployments.router.core import Core
@@ -46,7 +47,7 @@ class RequestedOutput:
 
 
 def request_for(name: str, version: str, parameters: dict[str, Any], timeout: float | None) -> Request:
-    """Triton's `timeout` is in microseconds. `signature` and `version_label` are our own."""
+    """Builds a request. Triton's `timeout` is in microseconds; `signature` and `version_label` are ours."""
     if version and not (version.isascii() and version.isdecimal() and len(version) < 20):
         raise TagserveError("bad_request", f"A version is a whole number, not {version[:40]!r}.")
     signature = parameter(parameters, "signature", str)
@@ -79,6 +80,7 @@ def parameter(parameters: dict[str, Any], name: str, kind: type) -> Any:
 async def infer(
     dispatcher: Dispatcher,
     request: Request,
+    receipt: Receipt,
     inputs: Callable[[Endpoint], list[Input]],
     outputs: list[RequestedOutput],
     size: float,
@@ -101,7 +103,7 @@ async def infer(
             {each.name: shaped(each.name, each.read(types[each.name]), each.shape) for each in given},
         )
 
-    return await dispatcher.dispatch(request, complete, size)
+    return await dispatcher.dispatch(request, receipt, complete, size)
 
 
 def chosen_outputs(result: Result, asked: list[RequestedOutput]) -> Tensors:
@@ -124,7 +126,7 @@ def _check_names(names: list[str], known: dict[str, TensorSpec], kind: str) -> N
 
 
 def _classified(endpoint: Endpoint, asked: RequestedOutput, scores: np.ndarray) -> np.ndarray:
-    """Each class as `score:index:label`, best first, with no activation applied."""
+    """Writes each class as `score:index:label`, best first, with no activation applied."""
     if scores.dtype.kind not in "iuf" or not scores.size:
         raise TagserveError("bad_request", f"{asked.name!r} holds no scores to classify. Ask for it plainly.")
     batched = scores.ndim > 1 or (scores.ndim == 1 and asked.name in endpoint.signature.row_outputs)

@@ -14,7 +14,7 @@ _STAGES = {"queue": "queue_seconds", "compute_input": "decode_seconds", "compute
 
 
 async def statistics(core: Core, about: Request) -> dict[str, Any]:
-    """Of every version that is served, unless `about` names a model or one version."""
+    """Returns the statistics of every served version, unless `about` names a model or a version."""
     if about.tag:  # for its errors
         core.dispatcher.resolver.resolve(about.tag, about.version, count=False)
     versions = [

@@ -34,7 +34,7 @@ def dtype_of(name: str, datatype: str) -> np.dtype[Any]:
 
 
 def from_bytes(name: str, data: bytes | memoryview, dtype: np.dtype[Any], count: int) -> np.ndarray:
-    """A flat array. Nothing is allocated for what was only declared."""
+    """Reads a flat array. Nothing is allocated for a size that was only declared."""
     if dtype.kind != "O":
         if len(data) != count * dtype.itemsize:
             raise wrong_size(name, f"{len(data)} bytes", count * dtype.itemsize)

@@ -144,7 +144,7 @@ class TfServingGrpc:
     ) -> Result:
         with service.worded_as_there(request), self._dispatcher.receive(request.tag) as receipt:
             receipt.add(call.size)
-            return await service.run(self._dispatcher, request, read, work)
+            return await service.run(self._dispatcher, request, receipt, read, work)
 
 
 def _check_filter(wanted: list[str], endpoint: Endpoint) -> None:

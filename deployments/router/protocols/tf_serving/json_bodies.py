@@ -105,7 +105,7 @@ def _example(features: Any) -> bytes:
 
 
 def _write_feature(values: list[Any], feature: Message) -> None:
-    """The JSON's own type decides: 2.0 is a float, and 2 is not."""
+    """Writes a feature with the type that its JSON has: 2.0 is a float, and 2 is not."""
     kinds = set(map(type, values))
     if not kinds:
         return

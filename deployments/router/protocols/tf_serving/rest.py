@@ -86,7 +86,7 @@ class TfServingRest:
                     feed_examples(examples, endpoint.signature) if examples else read_inputs(body, endpoint)
                 )
 
-            result = await while_connected(http, service.run(self._dispatcher, request, read, work))
+            result = await while_connected(http, service.run(self._dispatcher, request, receipt, read, work))
         return await offload_if_large(
             reply_size(result), _written, result, verb, "instances" in body, len(examples)
         )

@@ -14,6 +14,7 @@ from deployments.contract.signature import Tensors
 from deployments.contract.states import FAILED
 from deployments.contract.table import ModelEntry, Table
 from deployments.contract.tensor_protos import type_name, write_shape, write_tensor
+from deployments.dispatch.admission import Receipt
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.router.protocols.tensors import fill
 
@@ -48,7 +49,11 @@ def worded_as_there(request: Request) -> Iterator[None]:
 
 
 async def run(
-    dispatcher: Dispatcher, request: Request, read: Callable[[Endpoint], Tensors], size: float
+    dispatcher: Dispatcher,
+    request: Request,
+    receipt: Receipt,
+    read: Callable[[Endpoint], Tensors],
+    size: float,
 ) -> Result:
     asked = request.signature
 
@@ -63,11 +68,11 @@ async def run(
         request.signature, endpoint = known[name], manifest.endpoints[known[name]]
         fill(request, endpoint, read(endpoint))
 
-    return await dispatcher.dispatch(request, complete, size)
+    return await dispatcher.dispatch(request, receipt, complete, size)
 
 
 def _signature_names(manifest: Manifest) -> dict[str, str]:
-    """With the one that each stands for. A Keras 3 file answers to both names that its export would have."""
+    """Maps each accepted name to its signature. A Keras 3 file has both names that its export would."""
     also = {"serve": manifest.default_signature} if manifest.format.startswith("Keras 3") else {}
     return also | {name: name for name in manifest.endpoints}
 
@@ -121,7 +126,7 @@ def _unfit(result: Result, call: str, needs: str) -> TagserveError:
 
 
 def status(table: Table, request: Request) -> Message:
-    """As in TensorFlow Serving, a label is ignored."""
+    """Returns a model's versions and their states. As in TensorFlow Serving, a label is ignored."""
     entry = table.models.get(request.tag)
     if entry is None:
         message = f"Could not find any versions of model {request.tag[:200]}."
@@ -149,7 +154,7 @@ def _status(entry: ModelEntry, version: int) -> dict[str, object]:
 
 
 def metadata(dispatcher: Dispatcher, request: Request) -> tuple[Message, Message]:
-    """The spec of the version that would answer, and its signatures."""
+    """Returns the spec of the version that would answer, and its signatures."""
     with worded_as_there(request):
         version, route = dispatcher.resolver.resolve(
             request.tag, request.version, request.version_label, count=False
