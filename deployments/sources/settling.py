@@ -15,7 +15,7 @@ _FAILURES_SHOWN = 3
 
 class Settler:
     def __init__(self, settled: dict[str, TagSources] | None = None) -> None:
-        """Without `settled`, the first scan is taken as it is."""
+        """Starts from `settled`. Without it, the first scan is taken as it is."""
         self._settled = settled
         self._previous: dict[str, TagSources] = {}
         self._missing_since: dict[str, float] = {}
@@ -27,7 +27,7 @@ class Settler:
         at_once: Collection[str] = (),
         unread: Collection[str] = (),
     ) -> dict[str, TagSources]:
-        """`at_once` are tags whose change somebody has asked for. `unread` are paths that failed to read."""
+        """Returns what has settled. Tags in `at_once` change with no wait; `unread` paths failed to read."""
         if unread and self._settled:
             scan = scan | _last_known(self._settled, scan, unread)
         settled = dict(scan if self._settled is None else self._settled)
@@ -49,7 +49,7 @@ class Settler:
 def _last_known(
     known: dict[str, TagSources], scan: dict[str, TagSources], unread: Collection[str]
 ) -> dict[str, TagSources]:
-    """A failed read is no evidence of a change, so each version that it touches stays as it was."""
+    """Keeps each version that a failed read touches as it was, since that is no evidence of a change."""
 
     def is_touched(source: Source) -> bool:
         paths = map(PurePosixPath, (source.settings_file, *(file.path for file in source.files.values())))
@@ -72,5 +72,5 @@ def unread_warning(unread: dict[str, str]) -> str | None:
 
 
 def pause_after_scan(poll_seconds: float, cpu_seconds: float) -> float:
-    """However large the folder is, scans take only their share."""
+    """Returns the pause that holds scans to their share of a core, however large the folder is."""
     return max(poll_seconds, cpu_seconds / _SCANS_SHARE_OF_A_CORE - cpu_seconds)

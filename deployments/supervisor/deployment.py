@@ -9,10 +9,9 @@ from contextlib import suppress
 
 from ray import serve
 
-from deployments.contract.errors import LoadError, TagserveError, cause_of
+from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.model_config import Change
 from deployments.contract.options import LogOptions, ServerOptions, Site
-from deployments.contract.source import TagSources
 from deployments.contract.states import FAILED, ON_ITS_WAY
 from deployments.contract.table import ROUTER_DEPLOYMENT, Metrics, RouterReport, Table, VersionStatus
 from deployments.machine import logs, signals
@@ -23,7 +22,7 @@ from deployments.ray_compat.controller_interval import ControllerInterval
 from deployments.ray_compat.tuning import set_controller_interval
 from deployments.snapshots.cache import Cache
 from deployments.sources.catalog import Catalog
-from deployments.sources.settling import Settler, pause_after_scan, unread_warning
+from deployments.sources.watcher import Watcher
 from deployments.supervisor.apps import ServeApps
 from deployments.supervisor.rollout import Rollout
 
@@ -33,7 +32,6 @@ _BUSY_ROUND_SECONDS = 0.1
 _QUIET_ROUND_SECONDS = 1.0
 _IDLE_ROUND_SECONDS = 3.0
 _ROUTERS_FOLLOW_SECONDS = 4
-_SCANS_TO_SETTLE = 2
 
 
 class Supervisor:
@@ -41,32 +39,30 @@ class Supervisor:
         internals.keep_replica_port_on_node_address()
         logs.start(LogOptions.of(options, site))
         signals.end_on_sigterm(site.launcher)
-        self._options = options
         self._owner = serve.get_replica_context().app_name
         self._nudged = asyncio.Event()
         self._published = asyncio.Condition()
         self._preparer = Preparer(Cache(), options.cache_mb * MB)
         apps = ServeApps(self._owner, options, site)
-        self._failure_level = logging.DEBUG if site.launcher else logging.WARNING  # a launcher logs them
+        failure_level = logging.DEBUG if site.launcher else logging.WARNING  # a launcher logs them
         # This recovers the last table, so that routers never see an empty one after a restart.
         self._rollout = Rollout(
-            self._owner, apps, self._preparer, self._nudged.set, failure_level=self._failure_level
+            self._owner, apps, self._preparer, self._nudged.set, failure_level=failure_level
         )
-        self._table = self._rollout.records.table
-        self._wanted = self._rollout.records.wanted
-        self._problem: str | None = None
-        self._rounds = self._scans_begun = self._scans_ended = 0
+        records = self._rollout.records
+        self._table, self._rounds = records.table, 0
         self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
-        self._catalog = Catalog(options, self._rollout.records.control)
-        self._settler = Settler(self._wanted)
-        self._scanning = asyncio.Lock()
+        catalog = Catalog(options, records.control)
+        self._watcher = Watcher(
+            catalog, options.poll_seconds, records.wanted, self._nudged.set, failure_level
+        )
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
-            for loop in (self._keep_scanning(), self._keep_reconciling())
+            for loop in (self._watcher.keep_scanning(), self._keep_reconciling())
         ]
 
     async def watch(self, number: int, wait: float, report: RouterReport | None = None) -> Table | None:
-        """The table, as soon as it differs from the numbered one; None if it still doesn't."""
+        """Returns the table as soon as it differs from the numbered one, or None after `wait`."""
         if report:
             self._rollout.record_report(report)
         with suppress(TimeoutError):
@@ -75,7 +71,7 @@ class Supervisor:
         return self._table if self._table.number != number else None
 
     async def watch_routed(self, number: int, wait: float) -> Table | None:
-        """As `watch`, but only once the routers have it too, so that what it says can be relied on."""
+        """Returns a new table as `watch` does, but only once the routers have it too."""
         if table := await self.watch(number, wait):
             await self._routed(table.number)
         return table
@@ -89,7 +85,7 @@ class Supervisor:
         return number
 
     async def metrics(self, report: RouterReport) -> dict[str, Metrics]:
-        """Each router's, as of its last report.
+        """Returns each router's metrics, as of its last report.
 
         The asker's own is kept too, or a counter would fall when the next scrape reaches another router.
         """
@@ -99,9 +95,7 @@ class Supervisor:
     async def control(self, change: Change) -> tuple[int, TagserveError | None]:
         """Returns once the change has taken effect or failed, with the number of the table that shows it."""
         try:
-            async with self._scanning:
-                tags = await asyncio.to_thread(self._catalog.apply, change)
-                await self._scan(tags)
+            tags = await self._watcher.apply(change)
         except TagserveError as error:
             return self._table.number, error
 
@@ -115,14 +109,12 @@ class Supervisor:
 
     async def catch_up(self) -> tuple[int, None]:
         """Waits for a table that shows what is in the folder now, and returns its number."""
-        enough = self._scans_begun + _SCANS_TO_SETTLE
-        while self._options.poll_seconds and self._scans_ended < enough:
-            await asyncio.sleep(_BUSY_ROUND_SECONDS)
+        await self._watcher.catch_up()
         await self._next_round(lambda: True)
         return await self._routed(self._table.number), None
 
     async def _next_round(self, condition: Callable[[], bool]) -> None:
-        enough = self._rounds + 2  # the step under way may have begun before the change
+        enough = self._rounds + 2  # the round under way may have begun before the change
         async with self._published:
             while self._rounds < enough or not condition():
                 if self._rounds < enough:
@@ -146,7 +138,7 @@ class Supervisor:
             raise RuntimeError("A loop of the Supervisor has ended.")
 
     async def __del__(self) -> None:
-        """The model apps go when our app is deleted, and stay when we are only replaced."""
+        """Deletes the model apps when our app is deleted. They stay when we are only replaced."""
         for task in getattr(self, "_tasks", []):
             task.cancel()
         while hasattr(self, "_tasks"):
@@ -159,49 +151,17 @@ class Supervisor:
                 return
             await asyncio.sleep(_BUSY_ROUND_SECONDS)
 
-    async def _keep_scanning(self) -> None:
-        options, first = self._options, True
-        while True:
-            async with self._scanning:
-                began, cpu = time.monotonic(), time.process_time()
-                changed = await asyncio.to_thread(self._catalog.follow_config_file, time.time())
-                if first or changed or options.poll_seconds:
-                    await self._scan(changed)
-                # Neither waiting for a bucket nor the work of other threads is the scan's own.
-                cost = min(time.monotonic() - began, time.process_time() - cpu)
-            first = self._wanted is None
-            await asyncio.sleep(pause_after_scan(options.poll_seconds or _QUIET_ROUND_SECONDS, cost))
-
-    async def _scan(self, at_once: set[str]) -> None:
-        wanted: dict[str, TagSources] | None
-        catalog = self._catalog
-        self._scans_begun += 1
-        try:
-            found = await asyncio.to_thread(catalog.scan)
-            wanted = self._settler.settle(found, time.time(), at_once, catalog.unread)
-            problem = " ".join(filter(None, (catalog.problem, unread_warning(catalog.unread)))) or None
-        except Exception as error:
-            wanted, problem = self._wanted, f"The models folder can't be read: {cause_of(error)}."
-        self._scans_ended += 1
-        if problem and problem != self._problem:
-            logger.log(self._failure_level, "%s", problem)
-        elif self._problem and not problem:
-            logger.info("The models can be read again.")
-        if (wanted, problem) != (self._wanted, self._problem):
-            self._wanted, self._problem = wanted, problem
-            self._nudged.set()
-
     async def _keep_reconciling(self) -> None:
         while True:
             self._nudged.clear()
             try:
-                await self._rollout.reconcile(self._wanted, self._problem)
+                await self._rollout.reconcile(self._watcher.wanted, self._watcher.problem)
                 if self._controller_interval:
                     self._controller_interval.follow(
                         self._rollout.records.table, self._rollout.busy, self._is_idle(), time.monotonic()
                     )
             except Exception:  # such as while Serve's controller restarts
-                logger.exception("A step failed, and will be tried again.")
+                logger.exception("A round of the control loop failed, and will be tried again.")
             async with self._published:
                 self._table = self._rollout.records.table
                 self._rounds += 1

@@ -20,7 +20,7 @@ async def evaluate(
     baseline: ScoredVersion | None,
     let_load: Callable[[], None],
 ) -> Verdict:
-    """The baseline goes first, because it may have to stop to make room for the new one."""
+    """Scores both versions. The baseline goes first, since it may have to stop to make room."""
     if new.kind not in SCORED_KINDS:
         raise LoadError(
             f"It answers with {new.kind}, and only classes and text have an accuracy. Remove `evaluation`."

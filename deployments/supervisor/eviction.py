@@ -20,7 +20,7 @@ def make_way(
     hardware: Hardware,
     now: float,
 ) -> list[Revision] | None:
-    """Those to unload now, which may be none yet; None when waiting would not help.
+    """Returns the revisions to unload now, which may be none yet, or None when waiting would not help.
 
     Idle models go first. Next the versions that the newcomer has `replaced` stop, and are loaded again if it
     fails. Last, other models move: they are unloaded, and then placed afresh together with the newcomer.

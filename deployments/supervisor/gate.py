@@ -56,7 +56,7 @@ class Gate:
             self._evaluations.pop(revision).task.cancel()
 
     async def follow_table(self) -> RouterReport | None:
-        """What it has to report, while it has anything."""
+        """Updates the gate's own table, and returns its report while it uses any app."""
         taking_part = {
             each for new, running in self._evaluations.items() for each in (new, running.baseline) if each
         }
@@ -96,7 +96,7 @@ class Gate:
         ]
 
     def _needs_baseline(self, revision: Revision, decision: Decision) -> bool:
-        """Back to the last version that is known to have passed, or else to the one before the newest."""
+        """Says whether an older version must load, back to the last that passed or else the previous one."""
         settings, version = revision.evaluation, revision.source.version
         if revision.gate == "open" or revision.verdict or decision.traffic:
             return False
@@ -111,7 +111,7 @@ class Gate:
         return any(each and each.passed for each in verdicts)
 
     def _pinned_others(self, revision: Revision) -> list[Revision]:
-        """The versions that its settings give traffic to, unless it is one of them."""
+        """Returns the versions that the settings give traffic to, unless this is one of them."""
         policy = (self._records.wanted or {})[revision.source.tag].policy
         weights = policy.traffic if policy and not policy.traffic.get(revision.source.version) else {}
         return [
@@ -121,7 +121,7 @@ class Gate:
         ]
 
     def _is_due(self, revision: Revision) -> bool:
-        """Not while what may become its baseline is on its way."""
+        """Says whether to evaluate it now: not while a version that may become its baseline is loading."""
         if revision.state != "loading" or revision.lacks_models:
             return False
         version = revision.source.version
@@ -135,7 +135,7 @@ class Gate:
         return all(each.admitted or each.known.failed for each in awaited)
 
     def _baseline(self, revision: Revision, decision: Decision) -> Revision | None:
-        """The version with most traffic."""
+        """Returns the version with most traffic, unless it has failed."""
         candidates = decision.traffic or dict.fromkeys(decision.routes.keys() - {decision.shadow}, 1.0)
         version = max(candidates, key=lambda each: (candidates[each], each), default=None)
         if version is None:
@@ -187,7 +187,7 @@ class Gate:
         while _tag(revision) not in self._dispatcher.table.models or (
             baseline and _tag(baseline) not in self._dispatcher.table.models
         ):
-            await asyncio.sleep(0.01)  # until the end of this step
+            await asyncio.sleep(0.01)  # until the end of this round
         assert revision.evaluation
         before = scored(baseline) if baseline else None
         return await evaluate(revision.evaluation, scored(revision), before, let_load)
@@ -199,5 +199,5 @@ class Gate:
 
 
 def _tag(revision: Revision) -> str:
-    """In the gate's table. Two revisions may be of one version."""
+    """Names a revision in the gate's table, where two revisions of one version may stand."""
     return f"{revision.name} ({revision.source.revision[:6]})"

@@ -8,7 +8,7 @@ from deployments.supervisor.revisions import Records, Revision
 
 
 def free_card(revision: Revision, records: Records, hardware: Hardware) -> str | None:
-    """One that its placement reserves. A replica beyond those gets one with room, if nobody waits for it."""
+    """Picks a card that the placement reserves, or else one with room if no other model is waiting."""
     assert revision.placement
     held = Counter(revision.leases.values())
     if reserved := Counter(revision.placement.cards) - held:

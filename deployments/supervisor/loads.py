@@ -123,7 +123,7 @@ class Loads:
         )
 
     def _replaced_by(self, newcomer: Revision) -> list[Revision]:
-        """What the policy will retire once the newcomer is proven."""
+        """Returns what the policy will retire once the newcomer is admitted."""
         tag, records = newcomer.source.tag, self._records
         known = [
             replace(each.known, admitted=True) if each is newcomer else each.known

@@ -1,4 +1,4 @@
-"""The revisions that are being prepared, and those that wait for their turn."""
+"""The revisions that are being prepared, and those that wait to be."""
 
 import asyncio
 import logging

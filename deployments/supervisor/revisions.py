@@ -75,7 +75,7 @@ class Revision:
 
     @property
     def has_state(self) -> bool:
-        """Which unloading would lose."""
+        """Says whether the model has state, which unloading would lose."""
         return self.manifest is not None and self.manifest.stateful
 
     @property
@@ -87,7 +87,7 @@ class Revision:
 
     @property
     def holding(self) -> Placement:
-        """Its placement, with what its replicas really hold."""
+        """Returns its placement, with the cards and replicas that it really has."""
         assert self.placement
         planned = Counter(self.placement.cards)
         if self.placement.ray_picks_cards:
@@ -101,7 +101,7 @@ class Revision:
 
 class Fail(Protocol):
     def __call__(self, revision: Revision, reason: str, again: bool) -> None:
-        """With `again`, it is retried after a pause."""
+        """Fails a revision. With `again`, it is retried after a pause."""
 
 
 @dataclass
@@ -136,7 +136,7 @@ class Records:
 
     @property
     def waiting(self) -> list[Revision]:
-        """For a place, in the order of their claims to one."""
+        """Lists the revisions that wait for a place, the first to get one first."""
         found = (
             each
             for each in self.revisions.values()
@@ -171,7 +171,7 @@ class Records:
         }
 
     def dump(self, code_version: str) -> bytes:
-        """App names come first, in a form that any other release can read, to clean up."""
+        """Serialises the records. App names come first, in a form that any release can read to clean up."""
         header = json.dumps({"code": code_version, "apps": self.apps})
         return header.encode() + b"\n" + pickle.dumps(self)
 
@@ -186,7 +186,7 @@ class Records:
 
 
 def app_name(owner: str, source: Source, unique: str) -> str:
-    """Each load gets a new name, so that no handle or status of an earlier one can linger."""
+    """Names a load's app. Each load gets a new name, so that no earlier handle or status can linger."""
     digest = hashlib.sha256(f"{source.revision}{unique}".encode()).hexdigest()[:8]
     name = f"{owner}.{re.sub(r'[^A-Za-z0-9_-]', '_', source.tag)[:60]}.v{source.version}.{digest}"
     return f"{name}.{PIPELINE_DEPLOYMENT}" if source.settings.steps else name

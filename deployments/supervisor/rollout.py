@@ -39,7 +39,7 @@ _ALL_REPLICAS_SECONDS = 60
 
 
 class Rollout:
-    """Only `reconcile` changes the records, apart from leases and what a finished prepare fills in."""
+    """Brings the apps in line with the folder. Reports, leases, prepares and the gate change its records."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Rollout:
         clock: Callable[[], float] = time.time,
         failure_level: int = logging.WARNING,
     ) -> None:
-        """`nudge` asks for a step soon."""
+        """Recovers the records. `nudge` asks for a round of `reconcile` soon."""
         self._apps = apps
         self._preparer = preparer
         self._nudge = nudge
@@ -67,7 +67,7 @@ class Rollout:
 
     @property
     def busy(self) -> bool:
-        """Whether something under way is worth checking on often."""
+        """Says whether something is under way that is worth checking on often."""
         loading = any(
             each.state == "loading" and not each.is_being_evaluated
             for each in self.records.revisions.values()
@@ -84,7 +84,7 @@ class Rollout:
                     self._nudge()
 
     async def lease(self, app: str, pid: int, given: str | None) -> str | None:
-        """The card for a replica that is starting; None while there is none. Ray may have `given` it one."""
+        """Returns a starting replica's card, or None while there is none. Ray may have `given` it one."""
         hardware = None if given else await asyncio.to_thread(self._apps.hardware)
         revision = next((each for each in self.records.loaded if each.app == app), None)
         if revision is None:
@@ -106,7 +106,7 @@ class Rollout:
             revision.leases = {}
 
     async def reconcile(self, wanted: dict[str, TagSources] | None, problem: str | None) -> None:
-        """`wanted` is None until the folder has been read."""
+        """Runs one round of the control loop. `wanted` is None until the folder has been read."""
         records = self.records
         records.wanted = wanted
         await self._observe()
@@ -213,7 +213,7 @@ class Rollout:
         revision.retry_at = self._clock() + pause if again else None
 
     def _wire_pipelines(self, now: float) -> None:
-        """At every step, since the models that they name come and go."""
+        """Checks each pipeline against its models, in every round, since those come and go."""
         on_disk = steps_by_tag(self.records.wanted or {})
         for revision in self.records.revisions.values():
             if not (revision.manifest and revision.manifest.steps):
@@ -249,7 +249,7 @@ class Rollout:
             await self._save()
 
     async def _delete_drained(self, now: float) -> None:
-        """An app goes once every router has stopped using it."""
+        """Deletes each app that every router has stopped using."""
         if now - self._began < _ROUTERS_REPORT_WITHIN_SECONDS and self._saved:
             return
         reports = self.live_reports(now)

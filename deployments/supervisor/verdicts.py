@@ -67,7 +67,7 @@ class Verdicts:
         self._folder = folder
 
     def find(self, source: Source, settings: EvaluationSettings) -> Verdict | None:
-        """A pass holds for good, so that no rollback is judged again. A refusal lasts as its settings do."""
+        """Returns any stored pass, so that rollbacks are quick, or a refusal under these settings."""
         try:
             verdict = Verdict.model_validate_json(self._file(source).read_bytes())
         except (OSError, ValidationError):
@@ -83,7 +83,7 @@ class Verdicts:
             logger.warning("The gate's verdict can't be kept in the cache: %s.", cause_of(error), extra=about)
 
     def _file(self, source: Source) -> Path:
-        """Its name is the same in later releases, which may have more settings."""
+        """Names a verdict's file. Later releases, which may have more settings, give the same name."""
         stamps = sorted((name, file.stamp) for name, file in source.files.items())
         facts = repr(
             (source.tag, source.version, stamps, source.settings.shaping_answers(exclude_defaults=True))
