@@ -22,20 +22,24 @@ from deployments.snapshots.snapshot import Snapshot, is_whole
 
 logger = logging.getLogger(__name__)
 
+# A snapshot is only as good as the code that made it, so a change to these makes new snapshots.
+SNAPSHOT_CODE = ("prepare", "engines", "outputs", "images", "snapshots", "machine", "contract")
+
+_PACKAGE = Path(__file__).parents[1]
 _TIMEOUT_SECONDS = 900
 _LIBRARIES = ("tensorflow", "keras", "tf_keras", "openvino", "ai-edge-litert", "onnxruntime")
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
 def snapshot_key(digests: dict[str, str], settings: Settings) -> str:
-    facts = (sorted(digests.items()), settings.shaping_answers(), code_version())
+    facts = (sorted(digests.items()), settings.shaping_answers(), code_version(*SNAPSHOT_CODE))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 def prepare(
     cache: Cache, key: str, staged: Path, settings: Settings, check_cancelled: CancelCheck | None = None
 ) -> Snapshot:
-    """`staged` is a scratch folder of the cache with a copy of the files, which may be used up."""
+    """Makes whatever the snapshot lacks. `staged` holds a copy of the files, which may be used up."""
     snapshot = cache.snapshot(key)
     with writing(), cache.building(key, check_cancelled):
         if settings.steps:
@@ -52,7 +56,7 @@ def prepare(
 def select_once(
     cache: Cache, snapshot: Snapshot, device: Device, check_cancelled: CancelCheck | None = None
 ) -> None:
-    """Has the engine selected, unless this kind of device has done so."""
+    """Selects the engine, unless that has been done for this kind of device."""
     with writing(), cache.building(snapshot.key, check_cancelled):
         if is_whole(snapshot.engine_folder(device)):
             with suppress(LoadError):  # what made a card fail may have passed, so it is tried again
@@ -109,10 +113,10 @@ def _wait(process: subprocess.Popen[bytes], check_cancelled: CancelCheck | None)
 
 
 @cache
-def code_version() -> str:
-    """A snapshot is only as good as the code that made it, so new code makes new snapshots."""
+def code_version(*folders: str) -> str:
+    """Returns a hash of the code in those folders, or in all of them, with the libraries' versions."""
     digest = hashlib.sha256()
-    package = Path(__file__).parents[1]
-    for path in sorted(package.rglob("*.py")):
-        digest.update(path.read_bytes())
+    for folder in folders or (".",):
+        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+            digest.update(path.read_bytes())
     return digest.hexdigest() + " ".join(map(version, _LIBRARIES))

@@ -56,6 +56,16 @@ def test_the_key_follows_tensorflow_s_version(monkeypatch):
     assert launch.snapshot_key({}, Settings()) != before
 
 
+def test_only_the_code_that_makes_snapshots_voids_them(monkeypatch, tmp_path):
+    monkeypatch.setattr(launch, "code_version", launch.code_version.__wrapped__)
+    monkeypatch.setattr(launch, "_PACKAGE", tmp_path)
+    for folder, voids in (("router", False), ("engines/openvino", True)):
+        key, whole = launch.snapshot_key({}, Settings()), launch.code_version()
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "new.py").write_text("changed = True")
+        assert (launch.snapshot_key({}, Settings()) != key) == voids and launch.code_version() != whole
+
+
 def test_any_damage_shows(tmp_path):
     (tmp_path / "weights").write_bytes(b"1234")
     assert not is_whole(tmp_path)
