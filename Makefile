@@ -44,10 +44,10 @@ test:
 	@$(MAKE) --no-print-directory -j2 lint $(VENV)-triton/installed
 	@# The tests start hundreds of processes, and under PYTHONDONTWRITEBYTECODE each would compile all this.
 	@$(BIN)/python -m compileall -q serve_app deployments tests/support
-	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup
+	$(BIN)/pytest -m 'not slow' -n 2 --dist loadgroup --durations 20
 
 test-full: test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadgroup --durations 20
 
 protos: $(VENV)/installed-dev
 	cd deployments/contract/protos && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. -o compiled.binpb *.proto

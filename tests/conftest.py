@@ -16,8 +16,8 @@ pytest.register_assert_rewrite("tests.support")
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to the same worker."""
     for item in items:
-        shared = {"demo_models": "zoo", "drop_in": "drop_in", "guarded": "guarded"}
-        group = next((shared[name] for name in shared if name in item.fixturenames), item.module.__name__)
+        shared = ("zoo_models", "demo_models", "changing", "guarded", "drop_in")
+        group = next((name for name in shared if name in item.fixturenames), item.module.__name__)
         item.add_marker(pytest.mark.xdist_group(group))
 
 
@@ -36,10 +36,10 @@ def same_environment():
 @pytest.fixture(scope="session")
 def demo_models(tmp_path_factory):
     """What `tagserve demo --build-only` writes. It lacks `animals` on a machine that is offline."""
-    from tests.support.servers import tagserve
+    from tests.support.servers import tagserve_process
 
     folder = tmp_path_factory.mktemp("demo")
-    tagserve("demo", "--build-only", folder)
+    tagserve_process("demo", "--build-only", folder)
     return folder
 
 

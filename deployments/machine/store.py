@@ -87,8 +87,11 @@ def is_within(location: str, folder: str) -> bool:
 
 
 def skim(folder: str) -> Iterator[Entry]:
-    """Lists a local folder with no stamps, files first. Keeps all links; an unreadable folder is empty."""
-    _, folders, files = next(os.walk(folder), (folder, list[str](), list[str]()))
+    """Lists a local folder with no stamps, files first. What can't be read is listed as a file."""
+    if not (listed := next(os.walk(folder), None)):
+        yield Entry(folder, False, "")  # so that whoever opens it reports it
+        return
+    _, folders, files = listed
     yield from (Entry(os.path.join(folder, name), False, "") for name in sorted(files))
     yield from (Entry(os.path.join(folder, name), True, "") for name in sorted(folders))
 

@@ -47,6 +47,6 @@ def _walk(top: Path) -> Iterator[Path]:
     def once(folder: str) -> Iterator[Entry]:
         if (real := os.path.realpath(folder)) not in seen:  # a link may lead back
             seen.add(real)
-            yield from filter(leads_to_photos, skim(folder))
+            yield from (each for each in skim(folder) if each.path == folder or leads_to_photos(each))
 
     return (Path(each.path) for each in LocalStore(str(top)).walk(str(top), once))

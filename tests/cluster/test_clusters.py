@@ -14,7 +14,7 @@ from tests.support import models
 from tests.support.clusters import BIN, RayCluster, can_hide_folders, watching
 from tests.support.data import ROOT
 from tests.support.images import png
-from tests.support.servers import Server, tagserve, wait_until
+from tests.support.servers import Server, tagserve_process, wait_until
 from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.slow
@@ -87,7 +87,7 @@ def test_a_joined_cluster_spreads_four_replicas_gets_a_router_per_node_and_is_le
             assert (
                 len(set(re.findall(r'images_total.*router="(\w+)"', server.http.get("/metrics").text))) == 2
             )
-            second = tagserve(
+            second = tagserve_process(
                 "run",
                 tmp_path,
                 "--address",

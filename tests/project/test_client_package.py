@@ -11,9 +11,13 @@ from tests.support.data import ROOT
 WHOLE, CLIENT = (tomllib.loads((ROOT / each / "pyproject.toml").read_text()) for each in ("", "client"))
 
 
-def test_both_names_export_the_same():
-    assert dir(tagserve) == dir(serve_app) and tagserve.__all__ == serve_app.__all__
-    assert tagserve.Client is serve_app.Client and tagserve.serve_models is serve_app.serve_models
+def test_each_public_name_loads_under_both_packages():
+    names = "AsyncClient AsyncModel Box ClassScore Client Model Outputs Prediction TagserveError build serve_models"
+    assert dir(tagserve) == names.split()
+    for name in names.split():
+        assert getattr(tagserve, name).__name__ == name and getattr(tagserve, name) is getattr(
+            serve_app, name
+        )
 
 
 def test_the_client_follows_the_server_and_neither_needs_the_other():

@@ -6,7 +6,7 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.options import parse_options
 from serve_app.launch.access import exposure, read_access
 from tests.support.echo import Echo
-from tests.support.servers import tagserve
+from tests.support.servers import tagserve_process
 
 
 def options(**values):
@@ -92,7 +92,7 @@ def test_no_key_beyond_loopback_stops_the_start_even_with_an_admin_key(monkeypat
     ],
 )
 def test_the_commands_stop_before_they_listen(tmp_path, arguments, says):
-    result = tagserve(*arguments, check=False, cwd=tmp_path)
+    result = tagserve_process(*arguments, check=False, cwd=tmp_path)
     assert result.returncode == 1 and says in result.stderr
 
 

@@ -134,7 +134,7 @@ def test_other_errors_name_their_own_source(config):
 
 
 def test_a_file_of_comments_and_the_manual_s_example_are_valid(config):
-    (example,) = re.findall(r"(?s)```yml\n(.*?)```", (ROOT / "docs/configuration.md").read_text())
+    (example,) = re.findall(r"(?s)```yml\n(.*?)```", (ROOT / "docs/settings.md").read_text())
     assert launch(config(example)).options and launch("m", config("---\n# threads: 2\n")) == launch("m")
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
+from deployments.engines.openvino.executor import has_bfloat16
 from deployments.machine.cards import Card, all_cards
 from serve_app.doctor.checks import check_small_network
 from serve_app.doctor.visibility import known_cause
-from tests.support.servers import tagserve
+from tests.support.servers import tagserve, tagserve_process
 
 T4 = Card("GPU-0", "Tesla T4", 15 * 2**30, (7, 5), False)
 MISSING = (
@@ -32,7 +33,7 @@ def test_the_cause_is_named(card, driver, log, says):
 def test_without_a_card_it_passes_unless_one_is_named_and_then_quotes_tensorflow(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # which a model in this process has set
     assert "no card" in tagserve("doctor").stdout
-    result = tagserve("doctor", "--gpu", 0, check=False)
+    result = tagserve_process("doctor", "--gpu", 0, check=False)
     assert result.returncode == 1 and "FAILED  visible: The NVIDIA driver does not answer" in result.stdout
     assert "TensorFlow says: Could not load dynamic library 'libcud" in result.stdout
 
@@ -41,14 +42,13 @@ def test_without_a_card_it_passes_unless_one_is_named_and_then_quotes_tensorflow
 def test_its_small_network_runs_through_the_code_that_serves():
     checks = {check.name: check for check in check_small_network(None)}
     assert checks["same answers"].passed and checks["xla"].passed and "images/s" in checks["speed"].detail
-    assert ("at reduced precision" in checks["reduced precision"].detail) == checks[
-        "reduced precision"
-    ].passed
+    assert "agrees with the CPU" in checks["reduced precision"].detail
+    assert has_bfloat16() or not checks["reduced precision"].passed
 
 
 @pytest.fixture(scope="module")
 def report():
-    return tagserve("doctor", check=False).stdout
+    return tagserve_process("doctor", check=False).stdout
 
 
 @pytest.mark.skipif(not all_cards(), reason="no GPU")

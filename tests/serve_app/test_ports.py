@@ -1,11 +1,13 @@
 import socket
 
-from serve_app.launch.cluster import free_port
+import pytest
+
+from deployments.contract.errors import TagserveError
+from serve_app.launch import cluster
 
 
-def test_a_free_port_is_none_that_the_system_gives_to_other_sockets():
-    handed_out = []
-    for _ in range(200):
-        with socket.create_server(("127.0.0.1", 0)) as other:
-            handed_out.append(other.getsockname()[1])
-    assert max(free_port() for _ in range(200)) < min(handed_out)
+def test_a_port_that_is_taken_is_never_called_free(monkeypatch):
+    monkeypatch.setattr(cluster, "_OWN_PORTS", [port := cluster.free_port()])
+    with socket.create_server(("127.0.0.1", port)), pytest.raises(TagserveError, match="No free port"):
+        cluster.free_port()
+    assert cluster.free_port() == port

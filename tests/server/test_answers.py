@@ -1,18 +1,14 @@
-"""Right answers, through a real server that holds every format at once."""
+"""Right answers, through a real server."""
 
 import base64
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import keras
 import numpy as np
-import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
-from serve_app.demo.digits import draw_digit
 from tests.support import models
-from tests.support.data import DATA, ROOT, needs_data
 from tests.support.images import encoded, opened, pixels, png
 
 
@@ -36,84 +32,9 @@ def test_32_threads_on_two_models_get_what_keras_gives_and_batches_form(zoo, zoo
     assert [zoo.model(tag)["engine"] for tag in expected] == ["openvino", "tensorflow"]
 
 
-def test_the_demo_models(zoo, animals):
-    assert zoo.client["animals"].predict(ROOT / "serve_app/demo/cat.jpg").label == "Egyptian cat"
-    assert zoo.model("animals")["output"]["labels"] == 1000
-
-
-def test_the_demo_digits(zoo):
-    random = np.random.default_rng(7)
-    answers = zoo.client["digits"].predict_many(draw_digit(number % 10, random) for number in range(100))
-    assert sum(answer.label == str(number % 10) for number, answer in enumerate(answers)) >= 95
-
-
-@needs_data
-@pytest.mark.slow
-def test_animals_agrees_with_keras_on_every_real_photo(zoo, animals):
-    photos = sorted((DATA / "photos").iterdir())
-    fitted = [
-        ImageOps.fit(ImageOps.exif_transpose(Image.open(each)).convert("RGB"), (224, 224)) for each in photos
-    ]
-    batch = np.float32((np.float32(fitted) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
-    expected = keras.models.load_model(animals / "model.keras").predict(batch, 16, verbose=0)
-    best = [answer.classes[0] for answer in zoo.client["animals"].predict_many(photos)]
-    assert [each.index for each in best] == expected.argmax(axis=1).tolist()
-    np.testing.assert_allclose([each.score for each in best], expected.max(axis=1), atol=1e-4)
-    assert (
-        np.mean([each.index == int(photo.name[:3]) for each, photo in zip(best, photos, strict=True)]) > 0.6
-    )
-
-
-@needs_data
-@pytest.mark.parametrize("tag", ["age", "emotion", "fsrcnn", "mnist", "mtcnn"])
-def test_real_models_match_their_stored_outputs(zoo, tag):
-    folder = DATA / "expected" / tag
-    expected = dict(np.load(folder / "outputs.npz"))
-    if tag == "mnist":
-        expected = {"output_0": expected["dense"]}  # Keras 3's own name for it in an export
-    got = zoo.client[tag].predict_tensors(np.load(folder / "inputs.npz"))
-    rows = zoo.client[tag].predict_many(sorted(folder.glob("image_*.png")), raw=True)
-    for name, want in expected.items():
-        tolerance = 1e-4 * max(1, np.abs(want).max())
-        np.testing.assert_allclose(got[name], want, atol=tolerance)
-        from_images = rows[0].outputs[name] if tag == "mtcnn" else [row.outputs[name] for row in rows]
-        np.testing.assert_allclose(from_images, want, atol=tolerance)
-
-
-@needs_data
-def test_real_models_answer_in_their_own_kinds(zoo):
-    def ask(tag):
-        return zoo.client[tag].predict(DATA / "expected" / tag / "image_0.png")
-
-    y1, x1, y2, x2 = np.load(DATA / "expected/mtcnn/outputs.npz")["box"][0]
-    (face,) = ask("mtcnn").boxes
-    assert (face.x1, face.y1, face.x2, face.y2) == pytest.approx(
-        (x1, y1, x2, y2), abs=0.01
-    ) and face.score > 0.9
-    assert opened(ask("fsrcnn").image).size == (112, 80)
-    assert not ask("age").classes and ask("age").outputs["pred_a"].shape == (1,)
-
-
 def test_a_trained_ocr_model_reads_rendered_digits(zoo):
     texts = ["7", "2026", "00110", "98", "31415"]
     assert [each.text for each in zoo.client["reader"].predict_many(map(models.rendered, texts))] == texts
-
-
-def test_a_tf1_ocr_checkpoint_returns_text(zoo):
-    texts = ["cab", "a", "bbccaa", "abc"]
-    assert [each.text for each in zoo.client["checkpoint"].predict_many(map(models.stripes, texts))] == texts
-
-
-def test_a_frozen_graph_with_a_training_switch_serves_with_no_settings(zoo, zoo_models):
-    answer = zoo.client["faces"].predict(png(1))
-    np.testing.assert_allclose(
-        answer.outputs["embeddings"], zoo_models.faces(pixels(1)[None] / 255)[0], atol=1e-4
-    )
-
-
-def test_a_keras_2_file_serves_beside_keras_3_files(zoo, zoo_models):
-    (got,) = zoo.client["old"].predict(png(1), raw=True).outputs.values()
-    np.testing.assert_allclose(got, zoo_models.old(pixels(1)[None] / 255)[0], atol=1e-4)
 
 
 def test_a_channels_first_saved_model_takes_a_jpeg(zoo):
@@ -146,18 +67,7 @@ def test_a_request_larger_than_a_batch_comes_back_in_order(zoo):
 
 
 def test_a_guess_is_said_at_start_in_models_and_in_the_reply(zoo):
-    assert "WARNING model=old version=1 old: Preprocessing is guessed" in zoo.output
-    assert zoo.model("old")["preprocessing"]["origin"] == "guessed"
-    assert "guessed" in zoo.client["old"].predict(png(0)).warnings[0]
+    assert "WARNING model=exported version=7 exported: Preprocessing is guessed" in zoo.output
+    assert zoo.model("exported")["preprocessing"]["origin"] == "guessed"
+    assert "guessed" in zoo.client["exported"].predict(png(0)).warnings[0]
     assert "warnings" not in zoo.http.post("/predict/shapes", content=png(0)).json()
-
-
-def test_int8_keeps_the_top_class_and_shows_its_figures(zoo, zoo_models):
-    seeds, about = range(2000, 2300), zoo.model("quick")
-    expected = np.argmax(zoo_models.quick(np.stack([pixels(seed) for seed in seeds]) / 255), axis=1)
-    answers = zoo.client["quick"].predict_many(map(png, seeds))
-    assert np.mean([each.classes[0].index for each in answers] == expected) >= 0.99
-    assert about["replicas"][0]["precision"] == "int8" and about["int8"]["photos"] == 150
-    assert zoo.metric("int8_agreement", model="quick") == about["int8"]["agreement"] >= 0.99
-    share = zoo.metric("rechecked_images_total", model="quick") / zoo.metric("images_total", model="quick")
-    assert 0 < share == pytest.approx(about["int8"]["rechecked"], abs=0.1)

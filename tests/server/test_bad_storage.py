@@ -15,7 +15,7 @@ from deployments.machine.hardware import usable_cores
 from tests.server.test_sharing import bucket  # noqa: F401
 from tests.support import servers, toy
 from tests.support.images import png
-from tests.support.servers import Server, alive, tagserve, wait_until
+from tests.support.servers import Server, alive, tagserve_process, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -85,7 +85,7 @@ def test_a_version_that_can_t_be_read_keeps_serving(server, tmp_path):
 def test_an_unwritable_cache_fails_the_launch(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TAGSERVE_CACHE", str(tmp_path / "file/cache"))
-    result = tagserve("run", tmp_path, check=False)
+    result = tagserve_process("run", tmp_path, check=False)
     (line,) = result.stderr.splitlines()
     assert result.returncode and "The cache folder can't be written (Not a directory)" in line
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,35 +18,32 @@ from serve_app.demo.digits import draw_digit
 from serve_app.launch.cluster import free_port
 from tests.support import models
 from tests.support.data import DATA, needs_data
-from tests.support.images import pixels
+from tests.support.images import pixels, png
 from tests.support.inprocess import prepare_all
-from tests.support.servers import TAGSERVE, end, tagserve, wait_until
+from tests.support.servers import TAGSERVE, end, tagserve, tagserve_process, wait_until
 
 
-def test_inspect_describes_a_model_and_runs_its_examples(zoo_models):
-    shown = tagserve("inspect", zoo_models.folder / "digits").stdout
-    for fact in (
+def test_inspect_describes_a_model_and_runs_its_examples(numbered, tmp_path):
+    numbered(1, tmp_path)
+    (tmp_path / "a.png").write_bytes(png(0))
+    models.write(tmp_path / "labels.txt", "no\nyes")
+    models.write(tmp_path / "model.yaml", "engine: openvino\nexamples: {a.png: 'yes'}")
+    prepare_all(tmp_path)
+    shown = tagserve("inspect", tmp_path).stdout
+    facts = (
         "Keras 3 archive",
         f"Keras {keras.__version__}",
-        "image: float32 [?, 28, 28, 1]",
+        "image: float32 [?, 16, 16, 3]",
         "openvino",
         "1 passed",
-    ):
-        assert fact in shown
-    assert (
-        json.loads(tagserve("inspect", zoo_models.folder / "shapes.keras", "--json").stdout)["output"][
-            "labels"
-        ]
-        == 4
     )
+    assert all(fact in shown for fact in facts)
+    assert json.loads(tagserve("inspect", tmp_path, "--json").stdout)["output"]["labels"] == 2
 
-
-def test_inspect_fails_when_an_example_does(demo_models, tmp_path):
-    shutil.copytree(demo_models / "digits", tmp_path / "m")
-    settings = tmp_path / "m/model.yaml"
-    settings.write_text(settings.read_text().replace("png: 7", "png: 1"))
-    result = tagserve("inspect", tmp_path / "m", check=False)
-    assert result.returncode == 1 and "seven.png should give '1', but gives '7'" in result.stderr
+    models.write(tmp_path / "model.yaml", "engine: tensorflow\nexamples: {a.png: 'no'}")
+    prepare_all(tmp_path)
+    result = tagserve("inspect", tmp_path, check=False)
+    assert result.returncode == 1 and "a.png should give 'no', but gives 'yes'" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -58,7 +56,7 @@ def test_inspect_fails_when_an_example_does(demo_models, tmp_path):
     ],
 )
 def test_a_mistake_is_one_line(command):
-    result = tagserve(*command, check=False)
+    result = tagserve_process(*command, check=False)
     assert result.returncode == 1 and result.stderr.startswith("Error: ") and result.stderr.count("\n") == 1
 
 
@@ -75,7 +73,7 @@ def test_plan_for_imagined_hardware(numbered, tmp_path):
     assert [each["cards"] for each in plan["models"]] == [[0, 1], [2, 3]] and 0.3 < max(
         plan["gpu_shares"]
     ) < 0.5
-    assert "openvino  1" in tagserve("plan", tmp_path, "--gpus", 0).stdout
+    assert re.search(r"(openvino|tensorflow) +1", tagserve("plan", tmp_path, "--gpus", 0).stdout)
     for tag in "ab":
         models.write(tmp_path / tag / "model.yaml", "gpu: 0.6")
     result = tagserve("plan", tmp_path, "--gpus", 1, check=False)

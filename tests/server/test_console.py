@@ -190,8 +190,8 @@ def test_ray_s_dashboard_takes_its_token_and_shows_each_model_with_its_logs(zoo,
     page.get_by_role("dialog").locator("input").first.fill(ray_token())
     page.get_by_role("button", name="Submit").click()
     page.get_by_label("Page Size").fill("100")
-    app = zoo.model("digits")["app"]
-    assert app.startswith("tagserve.digits.v1.")
+    app = zoo.model("shapes")["app"]
+    assert app.startswith("tagserve.shapes.v1.")
     expect(page.get_by_role("link", name=app).first).to_be_visible()
     page.goto(f"{zoo.printed('Dashboard')}/#/serve/applications/{app}/Model")
-    expect(page.get_by_text(re.compile("digits.* serves on the CPU with openvino")).first).to_be_attached()
+    expect(page.get_by_text(re.compile("shapes.* serves on the CPU with openvino")).first).to_be_attached()

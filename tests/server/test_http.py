@@ -123,7 +123,7 @@ def test_pipelined_requests_are_answered_in_order_and_head_has_no_body(zoo):
 
 def test_an_unknown_tag_is_a_404_that_lists_the_tags(zoo):
     message = error_of(zoo.http.post("/predict/shape", content=png(0)), 404, "unknown_model")
-    assert "digits" in message and "Did you mean 'shapes'" in message
+    assert "exported" in message and "Did you mean 'shapes'" in message
 
 
 @pytest.mark.parametrize(
@@ -152,10 +152,10 @@ def test_errors_name_their_cause(zoo, path, body, status, code, says):
 
 
 def test_outputs_as_npy(zoo, zoo_models):
-    reply = zoo.http.post("/predict/faces?format=npy", files=[("f", ("x", png(seed))) for seed in (1, 2)])
+    reply = zoo.http.post("/predict/exported?format=npy", files=[("f", ("x", png(seed))) for seed in (1, 2)])
     np.testing.assert_allclose(
         np.load(io.BytesIO(reply.content)),
-        zoo_models.faces(np.stack([pixels(1), pixels(2)]) / 255),
+        zoo_models.exported(np.stack([pixels(1), pixels(2)]) / 255),
         atol=1e-4,
     )
 
@@ -181,7 +181,9 @@ def test_health(zoo):
 def test_replies_are_as_the_openapi_description_says(zoo):
     spec = zoo.http.get("/openapi.json").json()
     replies = {
-        "Predictions": zoo.http.post("/predict/old", files=[("f", ("x", data)) for data in (png(0), b"x")]),
+        "Predictions": zoo.http.post(
+            "/predict/exported", files=[("f", ("x", data)) for data in (png(0), b"x")]
+        ),
         "Model": zoo.http.get("/models/broken"),
         "Failure": zoo.http.get("/models/none"),
     }

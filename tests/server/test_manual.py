@@ -2,73 +2,124 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.monitoring.metrics import FAMILIES
 from serve_app.cli import main
+from serve_app.demo.digits import draw_digit
 from tests.support.data import ROOT
+from tests.support.servers import Server
 
 PAGES = {
     path: path.read_text()
     for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
 }
-# The other lines install, start a server on a fixed port, or need a cloud.
-RUNNABLE = re.compile(r"(?m)^(?:\$ )?((?:curl|tagserve (?:predict|bench|plan|status)) .*)")
-NOT_OURS = {"--data-binary", "--build-arg", "--shm-size", "--help"}
+# These install, change the machine, or need Docker, Kubernetes or a cloud. The files that they use have
+# their own tests, in tests/cluster and tests/project.
+PAGES_NOT_RUN = {"deploying.md"}
+LINES_NOT_RUN = ("make ", "pip install ")
+NOT_OURS = {"--data-binary", "--build-arg", "--shm-size", "--help", "--port"}
 
 
-def blocks(*languages):
-    fence = re.compile(rf"(?ms)^```(?:{'|'.join(languages)})\n(.*?)^```")
-    return [(path.name, code) for path, text in PAGES.items() for code in fence.findall(text)]
+def blocks(page, *languages):
+    return re.findall(rf"(?ms)^```({'|'.join(languages)})\n(.*?)^```", PAGES[page])
 
 
-def examples():
-    for page, code in blocks("python"):
-        if "print(" in code:  # the rest are hooks, which a server calls
-            marks = [pytest.mark.slow] if "serve_models(" in code else []
-            yield pytest.param(sys.executable, code, id=page, marks=marks)
-    for page, code in blocks("sh", "console"):
-        if lines := RUNNABLE.findall(code):
-            yield pytest.param("sh", "set -e\n" + "\n".join(lines).replace("curl", "curl -f"), id=page)
+def examples(page):
+    """Each shell line and each Python program, in order. Python that prints nothing is a hook."""
+    for language, code in blocks(page, "sh", "console", "python"):
+        if language == "python":
+            yield from [(sys.executable, code)] if "print(" in code else []
+        else:
+            lines = code.splitlines() if language == "sh" else re.findall(r"(?m)^\$ (.*)", code)
+            yield from (("sh", line) for line in lines if not line.startswith(LINES_NOT_RUN))
 
 
-@pytest.mark.parametrize(("program", "code"), examples())
-def test_an_example_runs(zoo, animals, tmp_path, program, code):
-    (tmp_path / "photos").mkdir()
-    for name in ("cat.jpg", "photos/a.jpg", "photos/b.jpg"):
-        shutil.copyfile(ROOT / "serve_app/demo/cat.jpg", tmp_path / name)
-    shutil.copytree(animals, tmp_path / "models/animals")
-    code = (
-        code.replace("8501", str(zoo.port)).replace("8502", str(zoo.tcp_port)).replace("serve_app/demo/", "")
-    )
+def run(program, code, server, folder):
+    code = code.replace("8501", str(server.port)).replace("8502", str(server.tcp_port))
+    code = code.replace("serve_app/demo/", "").replace("curl ", "curl --fail ")
     environment = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "TAGSERVE_URL": zoo.url,
-        "RAY_ADDRESS": zoo.printed("Ray"),
+        "TAGSERVE_URL": server.url,
+        "RAY_ADDRESS": server.printed("Ray"),
         "no_proxy": "*",
     }
     result = subprocess.run(
         [program, "-c", code],
-        cwd=tmp_path,
+        cwd=folder,
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=600,
     )
-    assert result.returncode == 0 and result.stdout and '"error"' not in result.stdout, (
-        result.stdout + result.stderr
-    )
+    assert result.returncode == 0 and '"error"' not in result.stdout, code + result.stdout + result.stderr
+    return result.stdout
+
+
+def run_a_server(line, folder):
+    """As the line says, but on free ports."""
+    ports = r"(--(?:http-port|rest_api_port|grpc-port|port))[= ]\d+"
+    named = re.findall(ports, line)
+    flags = {"port_flags": ("--rest_api_port", "--port")} if "--port" in named else {}
+    with Server(None, *shlex.split(re.sub(ports, "", line))[2:], cwd=folder, **flags) as server:
+        assert server.client["digits"].predict(folder / "models/digits/seven.png").label == "7"
+
+
+def write_photos(folder):
+    (folder / "photos").mkdir()
+    for name in ("cat.jpg", "photos/a.jpg", "photos/b.jpg"):
+        shutil.copyfile(ROOT / "serve_app/demo/cat.jpg", folder / name)
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory, demo_models, animals):
+    """A server on the demo's models, in the folder that the manual's reader works in."""
+    folder, random = tmp_path_factory.mktemp("reader"), np.random.default_rng(3)
+    shutil.copytree(demo_models, folder / "models")
+    write_photos(folder)
+    for number in range(60):
+        (digit := folder / f"holdout/{number % 10}").mkdir(parents=True, exist_ok=True)
+        draw_digit(number % 10, random).save(digit / f"{number}.png")
+    with Server(folder / "models") as server:
+        yield server
+
+
+def test_the_api_page_s_examples_run_on_a_small_model(zoo, tmp_path):
+    write_photos(tmp_path)
+    for program, code in examples(ROOT / "docs/apis.md"):
+        assert run(program, code.replace("animals", "shapes").replace("224", "16"), zoo, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [each for each in PAGES if each.name not in PAGES_NOT_RUN and any(examples(each))],
+    ids=lambda each: each.name,
+)
+def test_a_page_s_examples_run_in_order(reader, page):
+    folder = reader.models.parent
+    for program, code in examples(page):
+        if code.startswith("tagserve run "):
+            run_a_server(code, folder)
+        else:
+            run(program, code, reader, folder)
+        if code.startswith("cp -r holdout"):  # after which the page says to add its settings
+            with (reader.models / "digits/model.yaml").open("a") as settings:
+                settings.write(blocks(page, "yaml")[0][1])
 
 
 def test_the_settings_shown_are_valid():
-    for page, code in blocks("yaml"):
-        assert merge_settings(read_settings(code.encode(), page)).model_dump(exclude_defaults=True)
+    for page in PAGES:
+        for _, code in blocks(page, "yaml"):
+            assert merge_settings(read_settings(code.encode(), page.name)).model_dump(exclude_defaults=True)
 
 
 def test_the_flags_and_metrics_named_exist():
@@ -80,10 +131,8 @@ def test_the_flags_and_metrics_named_exist():
     }
     for path, text in PAGES.items():
         if path.name != "benchmarks.md":
-            assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", text)) <= flags | NOT_OURS | {
-                "--port"
-            }, path
-    assert all(f"`{name}" in PAGES[ROOT / "docs/monitoring.md"] for name in FAMILIES)
+            assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])", text)) <= flags | NOT_OURS, path
+    assert all(f"`{name}" in PAGES[ROOT / "docs/operations.md"] for name in FAMILIES)
 
 
 def test_every_link_leads_somewhere():

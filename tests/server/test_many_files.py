@@ -18,7 +18,7 @@ from pyarrow import parquet
 from tests.support import models
 from tests.support.data import OTHER_PYTHON, needs_other_python
 from tests.support.images import pixels, png
-from tests.support.servers import TAGSERVE, tagserve, wait_until
+from tests.support.servers import TAGSERVE, tagserve, tagserve_process, wait_until
 
 LABELS = ["a", "b", "c", "<d>"]
 
@@ -177,7 +177,7 @@ def test_a_mistake_is_named_and_leaves_no_file(zoo, photos, tmp_path, arguments,
 
 @pytest.mark.slow
 def test_with_a_models_folder_no_server_need_run(zoo_models, photos):
-    result = tagserve("predict", "shapes", photos / "0.png", "--raw", "--models", zoo_models.folder)
+    result = tagserve_process("predict", "shapes", photos / "0.png", "--raw", "--models", zoo_models.folder)
     (row,) = csv.DictReader(result.stdout.splitlines())
     expected = zoo_models.shapes(pixels(0)[None] / 127.5 - 1)[0]
     np.testing.assert_allclose(json.loads(row["prediction"])["outputs"]["output_0"], expected, atol=1e-4)

@@ -1,56 +1,18 @@
 """Pipelines answer rightly, by every way in."""
 
 import base64
-import io
 import json
 import shutil
 
-import numpy as np
 import pytest
-from PIL import Image, ImageOps
 
 from benchmarks.ocr import install_rapidocr, open_rapidocr, rendered_page, write_ocr
 from tests.support import pipelines
-from tests.support.data import DATA, needs_data
-from tests.support.images import encoded, opened
+from tests.support.images import encoded
 from tests.support.servers import Server, tagserve, wait_until
 from tests.support.stubs import Stubs
 
 PAGE, TEXT = pipelines.draw_page()
-
-
-@needs_data
-def test_faces_and_their_moods_equal_the_chain_done_by_hand(zoo):
-    portraits = [path.read_bytes() for path in sorted(DATA.glob("images/exif/Portrait_*.jpg"))]
-    face, group = Image.open(DATA / "images/formats/hopper.png").convert("RGB"), Image.new("RGB", (700, 300))
-    for left, each in (
-        (0, face.resize((256, 256))),
-        (280, ImageOps.mirror(face)),
-        (440, face.resize((200, 200))),
-    ):
-        group.paste(each, (left, 20))
-    files, counts = [], []
-    for orientation in range(1, 9):
-        group.getexif()[0x0112] = {6: 8, 8: 6}.get(orientation, orientation)  # the turn that undoes it
-        stored, (exif := Image.Exif())[0x0112] = ImageOps.exif_transpose(group), orientation
-        stored.save(buffer := io.BytesIO(), "JPEG", exif=exif, quality=95)
-        files.append(buffer.getvalue())
-    files += portraits
-    for file, answer in zip(files, zoo.client["moods"].predict_many(files), strict=True):
-        upright = ImageOps.exif_transpose(opened(file))
-        assert answer.versions == {"mtcnn": 1, "emotion": 1, "age": 1}
-        for box, found in zip(
-            answer.data["boxes"], zoo.client["mtcnn"].predict(file).data["boxes"], strict=True
-        ):
-            said, crop = box.pop("models"), pipelines.cut(upright, found, 0.1)
-            mood, age = zoo.client["emotion"].predict(crop), zoo.client["age"].predict(crop)
-            assert box == found and [each["label"] for each in said["emotion"]["classes"]] == [
-                each.label for each in mood.classes
-            ]
-            assert said["emotion"]["classes"][0]["score"] == pytest.approx(mood.classes[0].score, abs=1e-5)
-            np.testing.assert_allclose(*said["age"]["outputs"].values(), *age.outputs.values(), atol=1e-3)
-        counts.append(len(answer.boxes))
-    assert counts == [3] * 8 + [0] * 8  # the portraits show somebody from behind
 
 
 def test_a_page_is_read_on_every_route(zoo):
@@ -92,11 +54,6 @@ def test_the_commands_know_a_pipeline(zoo, tmp_path):
     (tmp_path / "models/page.yaml").write_text((zoo.models / "page.yaml").read_text())
     planned = tagserve("plan", tmp_path / "models", check=False)
     assert "\npage " in planned.stdout and "odd v1: Step 2 (crop): It needs boxes" in planned.stderr
-
-
-def test_the_demo_s_pipeline_names_its_digits(zoo):
-    boxes = zoo.client["numbers"].predict(zoo.models / "numbers/page.png").boxes
-    assert sorted(box.models["digits"].label for box in boxes) == sorted("3141592653")
 
 
 @pytest.mark.slow

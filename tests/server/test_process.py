@@ -16,7 +16,7 @@ import pytest
 from serve_app import TagserveError, serve_models
 from tests.support import downloads, models
 from tests.support.images import png
-from tests.support.servers import Server, alive, ray_token, tagserve, wait_until
+from tests.support.servers import Server, alive, ray_token, tagserve_process, wait_until
 
 
 def is_loopback(address):
@@ -100,7 +100,7 @@ def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
 
 
 def test_a_port_in_use_is_a_one_line_error(zoo):
-    result = tagserve("run", zoo.models, "--http-port", zoo.port, "--grpc-port", 0, check=False)
+    result = tagserve_process("run", zoo.models, "--http-port", zoo.port, "--grpc-port", 0, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert re.fullmatch(rf"Error: Port {zoo.port} on 127.0.0.1 is in use\..*\n", result.stderr)
     with pytest.raises(TagserveError, match="in use"), serve_models(zoo.models, http_port=zoo.port):

@@ -12,19 +12,13 @@ import pytest
 from serve_app import TagserveError
 from tests.support import models
 from tests.support.images import png
-from tests.support.servers import Server, alive, tagserve, wait_until
+from tests.support.servers import alive, tagserve, wait_until
 from tests.support.traffic import Traffic
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory, numbered):
-    folder = tmp_path_factory.mktemp("changing") / "models"
-    numbered(3, folder / "neighbour")
-    # After a failure, the access log tells where each request's time went.
-    with Server(folder, "--poll-seconds", 0.2, "--access-log", folder.with_name("access.log")) as server:
-        neighbour = server.pids("neighbour")
-        yield server
-        assert server.pids("neighbour") == neighbour  # no other model ever restarted
+@pytest.fixture
+def server(changing):
+    return changing
 
 
 @pytest.fixture
@@ -41,7 +35,7 @@ def reason(server, tag):
     return wait_until(lambda: server.model(tag.name)["reason"])
 
 
-@pytest.mark.parametrize("last", [3, pytest.param(11, marks=pytest.mark.slow)], ids=["two", "ten"])
+@pytest.mark.parametrize("last", [2, pytest.param(11, marks=pytest.mark.slow)], ids=["one", "ten"])
 def test_version_swaps(server, tag, numbered, last):
     with Traffic(server.url, tag.name) as traffic:
         for version in range(2, last + 1):
@@ -181,6 +175,7 @@ def test_a_restarted_replica_runs_the_model_that_it_ran_before(server, tag):
         assert set(traffic.next_answers()) == {(1, 1)}
 
 
+@pytest.mark.slow
 def test_an_unreadable_folder_unloads_nothing_and_a_removal_does(server, tag):
     pids = server.pids(tag.name)
     with Traffic(server.url, tag.name) as traffic:

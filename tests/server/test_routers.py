@@ -4,11 +4,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
 from tests.support.images import png
 from tests.support.servers import Server, alive, wait_until
 
 
+@pytest.mark.slow
 def test_two_routers_share_callers_limits_and_metrics_and_both_drain(gated):
     def ask(_=None):
         """On a new connection. A request's id starts with its router's own prefix."""

@@ -12,7 +12,8 @@ import pytest
 from serve_app import TagserveError
 from tests.support import toy
 from tests.support.images import encoded, pixels, png
-from tests.support.servers import Server, tagserve, wait_until
+from tests.support.inprocess import prepare_all
+from tests.support.servers import Server, tagserve_process, wait_until
 from tests.support.simulated_card import T4, Cards
 from tests.support.traffic import Traffic
 
@@ -34,7 +35,8 @@ def t4(tmp_path_factory):
         more = {"megabytes": megabytes, "side": side, "card_error": int(tag == "wrong")}
         toy.write(folder / "models" / tag / "1", number, settings, **more)
     cards = Cards(folder / "cards")
-    with Server(folder / "models", "--poll-seconds", 0.2, env=cards.environment) as server:
+    prepare_all(folder / "models", toy.ENVIRONMENT)
+    with Server(folder / "models", "--poll-seconds", 0.2, "--no-dashboard", env=cards.environment) as server:
         server.cards = cards
         yield server
         assert not cards.events("overcommitted")
@@ -45,7 +47,7 @@ def replicas(server):
 
 
 def assert_as_planned(server, cards, environment=()):
-    printed = tagserve(
+    printed = tagserve_process(
         "plan", server.models, "--json", env=os.environ | cards.environment | dict(environment)
     )
     assert {
@@ -102,7 +104,8 @@ def test_a_huge_input_slows_nobody_afterwards(t4):
     assert t4.cards.events("ran")[-1]["shape"] == [32, 64, 64, 3]
 
 
-@pytest.mark.parametrize("recognisably", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.slow
+@pytest.mark.parametrize("recognisably", [True, False])
 def test_a_broken_replica_costs_no_request(t4, recognisably):
     with Traffic(t4.url, "fragile", 8) as traffic:
         (pid,) = t4.pids("fragile")
@@ -124,7 +127,7 @@ def test_the_doctor_runs_each_model_as_a_replica_would(tmp_path):
     cards = Cards(tmp_path / "cards")
     toy.write(tmp_path / "models/good", 1, "gpu: 0.2", megabytes=20, side=224)
     toy.write(tmp_path / "models/wrong", 1, card_error=1)
-    result = tagserve("doctor", tmp_path / "models", env=os.environ | cards.environment, check=False)
+    result = tagserve_process("doctor", tmp_path / "models", env=os.environ | cards.environment, check=False)
     assert (
         result.returncode == 1
         and result.stdout.startswith("```\ntagserve")
@@ -144,7 +147,7 @@ def test_the_doctor_runs_each_model_as_a_replica_would(tmp_path):
 def test_a_lone_model_gets_a_fair_part_of_the_one_card_that_we_were_given_and_makes_way_later(tmp_path):
     cards, given = Cards(tmp_path / "cards", [T4] * 4), {"CUDA_VISIBLE_DEVICES": "3"}
     toy.write(tmp_path / "models/lone", 1, side=None, settings="batch: {max_size: 2}")
-    refused = tagserve(
+    refused = tagserve_process(
         "run", tmp_path / "models", "--gpus", 2, env=os.environ | cards.environment | given, check=False
     )
     assert (

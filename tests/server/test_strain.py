@@ -16,6 +16,7 @@ from PIL import Image
 from tests.support import models, toy
 from tests.support.frames import frame, next_reply
 from tests.support.images import encoded, pixels, png
+from tests.support.inprocess import prepare_all
 from tests.support.servers import Server, alive, wait_until
 
 HOOKS = """
@@ -45,8 +46,11 @@ def strained(folder, *flags):
     toy.write(folder / "models/wide", 2, scale + "output: {kind: raw}", outputs=250_000)
     toy.write(folder / "models/open", 3, scale, side=None)
     models.write(toy.write(folder / "models/gated", 4, scale + "module: hooks.py") / "hooks.py", HOOKS)
+    prepare_all(folder / "models", toy.ENVIRONMENT)
     environment = toy.ENVIRONMENT | {"STRAINED_FOLDER": str(folder)}
-    with Server(folder / "models", "--log-format=json", *flags, env=environment, wait=False) as server:
+    with Server(
+        folder / "models", "--log-format=json", "--no-dashboard", *flags, env=environment, wait=False
+    ) as server:
         server.wait_to_say("The server has started", 600)
         server.folder = folder
         yield server
@@ -178,6 +182,7 @@ def test_callers_wait_while_a_killed_router_is_replaced(server):
     server.wait_to_say("A router has ended.")
 
 
+@pytest.mark.slow
 def test_a_router_finishes_its_requests_on_sigterm_and_is_replaced(server):
     (router,) = server.find("Router")
 
@@ -203,7 +208,7 @@ def test_sigterm_to_every_process_at_once_drains_and_ends_cleanly(server):
         for process in (*family, server.process):
             process.terminate()
         wait_until(is_refused)
-        with pytest.raises(subprocess.TimeoutExpired):  # longer than a process takes to heed its own
+        with pytest.raises(subprocess.TimeoutExpired):  # longer than a process takes to act on its own
             server.process.wait(4)
     assert server.process.wait(60) == 0 and alive(family) == []
     assert log(server)[-1]["message"] == "The server has stopped."

@@ -14,7 +14,7 @@ from tests.support import downloads, models
 from tests.support.data import DATA, needs_data
 from tests.support.images import opened, pixels, png
 from tests.support.inprocess import Loaded, prepare_all
-from tests.support.servers import Server, tagserve, wait_until
+from tests.support.servers import Server, tagserve_process, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -126,7 +126,7 @@ def test_inspect_fails_for_a_model_that_would_fail_every_request(tmp_path):
     models.write(tmp_path / "hooks.py", "def postprocess(outputs):\n    return outputs['typo']")
     models.save(models.classifier(), tmp_path / "m.keras", "module: hooks.py")
     prepare_all(tmp_path)
-    result = tagserve("inspect", tmp_path / "m.keras", check=False)
+    result = tagserve_process("inspect", tmp_path / "m.keras", check=False)
     assert result.returncode == 1 and "hooks.py, line 2: KeyError" in result.stderr
 
 

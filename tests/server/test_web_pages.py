@@ -29,7 +29,7 @@ def visitor(page):
 
 
 def test_the_manual_s_lines_and_each_body_work_with_credentials(guarded, visitor):
-    (lines,) = re.findall(r"(?s)```js\n(.*?)```", (ROOT / "docs/http-api.md").read_text())
+    (lines,) = re.findall(r"(?s)```js\n(.*?)```", (ROOT / "docs/apis.md").read_text())
     lines = lines.replace("http://localhost:8501/predict/animals", f"{guarded.url}/predict/m")
     for body in ("file", "canvas.toDataURL()", "form", "new URLSearchParams(form)"):
         sending = lines.replace("body: file", f"credentials: 'include', body: {body}")

@@ -10,9 +10,11 @@ from PIL import Image
 from playwright.sync_api import expect
 from sklearn import metrics
 
+from serve_app import TagserveError
 from tests.support import models, toy
 from tests.support.images import png
-from tests.support.servers import Server, tagserve, wait_until
+from tests.support.inprocess import prepare_all
+from tests.support.servers import Server, tagserve, tagserve_process, wait_until
 from tests.support.traffic import Traffic
 
 LABELS = ["night", "dark grey", "mid", "<b>pale", "light", "white"]
@@ -46,7 +48,7 @@ def write_holdout(folder):
 
 
 def run(server, *arguments, code=0):
-    environment = os.environ | toy.ENVIRONMENT | {"TAGSERVE_URL": server.url}
+    environment = toy.ENVIRONMENT | {"TAGSERVE_URL": server.url}
     result = tagserve(*arguments, check=False, env=environment)
     assert result.returncode == code, result.stdout + result.stderr
     return result.stdout if "--json" in arguments else result.stdout + result.stderr
@@ -57,16 +59,20 @@ def serve(folder, **environment):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("weekly") / "models"
+def server(changing, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("weekly")
     for version, centres in ((1, WORSE), (2, GOOD)):
         toy.write(folder / f"both/{version}", version, centres=centres)
     models.write(folder / "both/model.yaml", SETTINGS + "versions: all")
     toy.write(folder / "pets/1", 1, centres=WORSE)
     models.write(folder / "pets/model.yaml", SETTINGS)
     write_holdout(folder / "pets/holdout")
-    with serve(folder) as server:
-        yield server
+    prepare_all(folder, toy.ENVIRONMENT)
+    for tag in ("both", "pets"):
+        (folder / tag).rename(changing.models / tag)
+    changing.wait_for("both", (2, "ready"), (1, "ready"))
+    changing.wait_for("pets", (1, "ready"))
+    return changing
 
 
 def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
@@ -92,9 +98,8 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         expect(page.locator("#models")).to_contain_text(passed["summary"])
         assert server.metric("shadow_images_total", model="pets", version="2", outcome="agreed") > 3
         assert server.metric("answers_total", model="pets", version="2", label="night")
-        assert set(traffic.answers) == {(1, 1)} and not server.metric(
-            "requests_total", model="pets", version="2"
-        )
+        requests = [server.metric("requests_total", model="pets", version=each) for each in "12"]
+        assert set(traffic.answers) == {(1, 1)} and requests[0] > requests[1] == 0
 
         promote(2, "--percent", 10)
         assert traffic.next_answers(100)[2, 2] == pytest.approx(10, abs=3)
@@ -111,6 +116,8 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         )
         expect(page.locator("#models")).to_contain_text(stopped["summary"])
         run(server, "status", "pets", "--check", code=1)
+        with pytest.raises(TagserveError, match="The gate stopped it"):  # even for a caller who names it
+            server.client["pets"].predict(png(0), version=3)
 
         assert "lacks" in run(server, "deploy", tmp_path / "bad", "--to", tmp_path, "--tag", "pets", code=1)
 
@@ -118,7 +125,7 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         assert set(traffic.next_answers()) == {(1, 1)}
         toy.write(server.models / "pets/2", 4, centres=SHUFFLED)
         assert "against" in run(server, "status", "pets", "--version", 2, "--wait", "--check", code=1)
-    assert (3, 3) not in traffic.answers and "# every Monday" in settings.read_text()
+    assert "# every Monday" in settings.read_text()
 
 
 def test_the_figures_equal_scikit_learn_s(server):
@@ -149,7 +156,7 @@ def test_the_figures_equal_scikit_learn_s(server):
     assert "match no class: holdout" in run(server, "evaluate", "both", holdout.parent, code=1)
 
 
-def test_the_report_is_readable_with_1000_classes_on_a_phone(server, tmp_path, page):
+def test_the_report_is_readable_with_1000_classes_on_a_phone(tmp_path, page):
     labels = [f"<i>class {number} with a rather long name" for number in range(1000)]
     for version in (1, 2):
         toy.write(tmp_path / f"models/many/{version}", 0, centres=list(np.arange(1000) / 4 + version % 2))
@@ -157,7 +164,8 @@ def test_the_report_is_readable_with_1000_classes_on_a_phone(server, tmp_path, p
     for number, label in enumerate(labels):
         draw(tmp_path / "photos" / label / "<u>.png", number // 4)
     arguments = "--against", 1, "--models", tmp_path / "models", "--report", tmp_path / "report.html"
-    run(server, "evaluate", "many", tmp_path / "photos", *arguments)
+    # Playwright's event loop runs in this thread.
+    tagserve_process("evaluate", "many", tmp_path / "photos", *arguments, env=os.environ | toy.ENVIRONMENT)
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("#headlines")).to_contain_text("25.00%")
@@ -180,7 +188,7 @@ def test_a_shadow_that_hangs_or_fails_costs_callers_nothing(server, tmp_path):
     toy.write(folder / "1", 1)
     assert "missing" in run(server, "status", "haunted", "--wait", "--check", code=1)
     assert server.states("haunted") == [(2, "missing"), (1, "ready")]
-    assert not server.metric("load_failures_total", model="haunted", version="2")
+    assert 'tagserve_load_failures_total{model="haunted",version="2"} 0.0' in server.get("/metrics").text
     assert "can only compare versions" in run(server, "evaluate", "haunted", server.models / "pets", code=1)
 
     models.write(toy.write(tmp_path / "2", 2, "module: stuck.py") / "stuck.py", STUCK.format(str(stuck)))
@@ -197,7 +205,7 @@ def test_a_shadow_that_hangs_or_fails_costs_callers_nothing(server, tmp_path):
 
 
 @pytest.mark.slow
-def test_no_restart_repeats_the_gate_s_work_or_lets_a_stopped_version_through(tmp_path):
+def test_a_restart_with_the_same_cache_keeps_the_gate_s_verdicts(tmp_path):
     folder, cache = tmp_path / "models/pets", tmp_path / "cache"
     for version, centres in ((1, GOOD), (2, WORSE)):
         toy.write(folder / str(version), version, centres=centres)

@@ -55,7 +55,8 @@ class Echo:
     def __init__(self, **options):
         self._loop = asyncio.new_event_loop()
         parsed = ServerOptions(models=".", **{"max_body_mb": 16} | options)
-        dispatcher = Dispatcher(parsed, _send, lambda: None)
+        self.calls = 0
+        dispatcher = Dispatcher(parsed, self._send, lambda: None)
         self.core = Core(parsed, read_access(parsed), dispatcher, Monitor(), None)
         self._app = HttpApp(self.core)
         self.methods = TfServingGrpc(self.core).methods | OpenInferenceGrpc(self.core).methods
@@ -64,6 +65,10 @@ class Echo:
         routes["listed"] = _route("float32", others=("age",), width=None)
         self._loop.call_soon(dispatcher.update, Table(1, routes))
         self.run(asyncio.sleep(0))
+
+    def _send(self, *call):
+        self.calls += 1
+        return _send(*call)
 
     def run(self, work):
         return self._loop.run_until_complete(work)

@@ -75,7 +75,11 @@ def guarded_server(folder, numbered):
         "idle-timeout": 6,
         "hang-seconds": 12,
     }
-    arguments = ["--allow-model-control", *(f"--{name}={value}" for name, value in flags.items())]
+    arguments = [
+        "--allow-model-control",
+        "--no-dashboard",
+        *(f"--{name}={value}" for name, value in flags.items()),
+    ]
     environment = {"TAGSERVE_ADMIN_KEY": ADMIN_KEY, "GUARDED_FOLDER": str(folder)}
     with Server(folder / "models", *arguments, env=environment, key=KEY, certificate=certificate) as server:
         server.folder, server.certificate = folder, certificate

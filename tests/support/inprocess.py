@@ -1,8 +1,11 @@
 """Prepares and runs a model in this process, with the server's code but without Ray."""
 
 import math
+import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -38,13 +41,12 @@ def snapshot_of(source, select=True, device=None):
     return snapshot
 
 
-def prepare_all(folder):
-    for sources in offline.scan(str(folder)).values():
-        for source in (each for each in sources.versions.values() if not each.settings.steps):
-            try:
-                snapshot_of(source)
-            except LoadError:
-                continue  # the server will find out for itself
+def prepare_all(folder, environment=()):
+    with patch.dict(os.environ, environment):
+        for sources in offline.scan(str(folder)).values():
+            for source in (each for each in sources.versions.values() if not each.settings.steps):
+                with suppress(LoadError):  # the server will find out for itself
+                    snapshot_of(source)
 
 
 class Loaded:

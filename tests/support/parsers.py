@@ -1,6 +1,6 @@
 """Every parser that this project wrote, as a function of bytes with some well-formed samples.
 
-Each function fails unless the bytes are answered, or refused with an error that was meant.
+Each function says whether it accepted the bytes, and fails unless it refused them on purpose.
 """
 
 import base64
@@ -44,23 +44,29 @@ _BINARY = (
 
 
 def _http(path, data, **headers):
+    before = echo().calls
     status, _, body = echo().post(path, data, **headers)
     assert status != 500, body
+    return echo().calls > before
 
 
 def _binary(data):
-    _http("/v2/models/string/infer", data, inference_header_content_length=len(_BINARY))
     _http("/v2/models/int32/infer", data, inference_header_content_length=0)
+    return _http("/v2/models/string/infer", data, inference_header_content_length=len(_BINARY))
 
 
 def _grpc(name, data):
     (method,) = (each for path, each in echo().methods.items() if path.endswith(f"/{name}"))
+    before = echo().calls
     with suppress(TagserveError):
         echo().run(method.answer(protos.parse(method.takes, data), Call(None, None, len(data))))
+    return echo().calls > before
 
 
 def _tcp(data):
-    assert all(status != 500 for _, status, _ in all_replies(io.BytesIO(echo().frames(data))))
+    statuses = [status for _, status, _ in all_replies(io.BytesIO(echo().frames(data)))]
+    assert 500 not in statuses
+    return statuses.count(200) == 2
 
 
 def _long_lists(data):
@@ -69,21 +75,23 @@ def _long_lists(data):
     try:
         got = to_array(read_object(text, Limits())["a"], np.dtype("float64"))
     except TagserveError:
-        return
+        return False
     expected = json.JSONDecoder().raw_decode(text.decode("utf-8", "surrogateescape"))[0]["a"]
     np.testing.assert_array_equal(got, np.array(expected, float), strict=True)
+    return True
 
 
 def _refusable(parse, data):
     with suppress(TagserveError):
         parse(data)
+        return True
 
 
 def _config(data):
     with tempfile.NamedTemporaryFile() as file:
         file.write(data)
         file.flush()
-        _refusable(read_config_file, file.name)
+        return _refusable(read_config_file, file.name)
 
 
 def _in_a_folder(parse, name, data):
@@ -91,6 +99,7 @@ def _in_a_folder(parse, name, data):
         (path := Path(folder, name)).write_bytes(data)
         Path(folder, "w.bin").write_bytes(bytes(64))
         parse(path)
+        return True
 
 
 def _zip():
@@ -134,8 +143,9 @@ PARSERS = {
     "long lists": (_long_lists, _texts("[1,2.5],[-3e2,NaN]]", "[[]],[[]]]", "1,2,3]", _LONG[1:])),
     "native": (
         partial(_http, "/predict/float32"),
-        [*_texts('{"images":["/9j/",1],"top_k":2,"raw":true}'), npz.write_npy(np.ones((2, 2))), npz.write_npz({"x": np.array([b"a", b""], object)})],
+        [*_texts('{"images":["/9j/",1],"top_k":2,"raw":true}'), npz.write_npy(np.ones((2, 2)))],
     ),
+    "native strings": (partial(_http, "/predict/string"), [npz.write_npz({"x_bytes": np.array([b"a", b""], object)})]),
     "multipart": (partial(_http, "/predict/float32", content_type="multipart/form-data; boundary=b"), [_FORM]),
     "gzip": (partial(_http, "/predict/float32", content_encoding="gzip"), [gzip.compress(b"\xff\xd8\xff" * 9) * 2]),
     "predict JSON": (

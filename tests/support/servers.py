@@ -9,22 +9,34 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import psutil
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.soak.callers import ask_each_protocol
 from serve_app import Client
+from serve_app.cli import main
 from serve_app.client.shared_http import SharedHttp
 from serve_app.launch.cluster import free_port
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
 
 
-def tagserve(*arguments, check=True, **options):
+def tagserve(*arguments, check=True, cwd=".", env=None):
+    """Runs a command in this process, which spares a second or more of imports."""
+    with chdir(cwd), patch.dict(os.environ, env or {}):
+        ran = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert not check or ran.exit_code == 0, ran.output
+    return subprocess.CompletedProcess(arguments, ran.exit_code, ran.stdout, ran.stderr)
+
+
+def tagserve_process(*arguments, check=True, **options):
+    """For commands that start Ray, use a card, or must not find TensorFlow already imported."""
     result = subprocess.run(
         [*TAGSERVE, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
     )
@@ -107,7 +119,14 @@ class Server(Watched):
     """`tagserve run`, on free ports."""
 
     def __init__(
-        self, models, *flags, env=None, wait=True, port_flags=("--http-port", "--grpc-port"), **access
+        self,
+        models,
+        *flags,
+        env=None,
+        cwd=None,
+        wait=True,
+        port_flags=("--http-port", "--grpc-port"),
+        **access,
     ):
         self.models = models
         self.connect(free_port(), **access)
@@ -125,6 +144,7 @@ class Server(Watched):
             stdout=self._log,
             stderr=subprocess.STDOUT,
             env=os.environ | (env or {}),
+            cwd=cwd,
             start_new_session=True,
         )
         if wait:

@@ -49,7 +49,7 @@ def test_links_are_followed_but_not_round_a_loop(tmp_path):
     assert sent(tmp_path) == ["a.jpg", "dead.jpg", "f.jpg", "b/e.jpg", "b/c/d.jpg"]
 
 
-def test_an_unreadable_folder_stops_an_evaluation_but_not_a_prediction(tmp_path, monkeypatch):
+def test_an_unreadable_folder_is_never_passed_over(tmp_path, monkeypatch):
     filled(tmp_path)
     scandir = os.scandir
 
@@ -62,7 +62,9 @@ def test_an_unreadable_folder_stops_an_evaluation_but_not_a_prediction(tmp_path,
         patch.setattr(os, "scandir", refusing)
         with pytest.raises(LoadError, match="The folder 'b' can't be read: Permission denied"):
             list(Photos(str(tmp_path)))
-        assert sent(tmp_path) == ["a.jpg", "f.jpg"]
+        assert sent(tmp_path) == ["a.jpg", "f.jpg", "b"]
+        with pytest.raises(LoadError, match="/b can't be read"):
+            deploy([tmp_path], TagFolder(str(tmp_path), "pets"))
 
 
 def test_deploy_leaves_out_hidden_files_and_refuses_a_dead_link(tmp_path):

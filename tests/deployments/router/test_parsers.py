@@ -24,7 +24,8 @@ def mutated(sample, chance):
 def test_mutations_of_good_input(name):
     parse, samples = PARSERS[name]
     chance = random.Random(name)
-    for data in [*samples, *(mutated(chance.choice(samples), chance) for _ in range(1500))]:
+    assert all(map(parse, samples))
+    for data in (mutated(chance.choice(samples), chance) for _ in range(1500)):
         try:
             parse(data)
         except Exception as error:

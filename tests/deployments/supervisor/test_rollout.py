@@ -297,7 +297,8 @@ async def arrive(seed, together):
 
 
 @pytest.mark.parametrize("together", [True, False], ids=["found at start", "one by one"])
-def test_the_server_agrees_with_the_plan(together):
-    for seed in range(100):
+@pytest.mark.parametrize("seeds", [20, pytest.param(100, marks=pytest.mark.slow)])
+def test_the_server_agrees_with_the_plan(together, seeds):
+    for seed in range(seeds):
         print("seed", seed)
         asyncio.run(arrive(seed, together))
