@@ -29,7 +29,6 @@ def zoo_models(tmp_path_factory):
     made.exported = models.classifier(2, keras)
     made.exported.export(folder / "exported/7", verbose=False)
     models.write(folder / "exported/model.yaml", "engine: tensorflow\nversions: {labels: {stable: 7}}")
-    models.trained_ocr(folder / "reader.keras")
     models.jpeg_saved_model(folder / "jpegs/1")
     models.plain_tensors(folder / "plain/3")
     models.echo(folder / "patient", [None, 16, 16, 3], "batch: {max_size: 3, wait_ms: 10000}")

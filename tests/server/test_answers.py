@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from PIL import Image
 
-from tests.support import models
 from tests.support.images import encoded, opened, pixels, png
 
 
@@ -30,11 +29,6 @@ def test_32_threads_on_two_models_get_what_keras_gives_and_batches_form(zoo, zoo
         batches = list(pool.map(ask, range(640)))
     assert {tag for tag, rows in batches if rows > 1} == {"shapes", "exported"}
     assert [zoo.model(tag)["engine"] for tag in expected] == ["openvino", "tensorflow"]
-
-
-def test_a_trained_ocr_model_reads_rendered_digits(zoo):
-    texts = ["7", "2026", "00110", "98", "31415"]
-    assert [each.text for each in zoo.client["reader"].predict_many(map(models.rendered, texts))] == texts
 
 
 def test_a_channels_first_saved_model_takes_a_jpeg(zoo):

@@ -24,12 +24,12 @@ from tests.support.servers import TAGSERVE, end, tagserve, tagserve_process, wai
 
 
 def test_inspect_describes_a_model_and_runs_its_examples(numbered, tmp_path):
-    numbered(1, tmp_path)
-    (tmp_path / "a.png").write_bytes(png(0))
-    models.write(tmp_path / "labels.txt", "no\nyes")
-    models.write(tmp_path / "model.yaml", "engine: openvino\nexamples: {a.png: 'yes'}")
+    numbered(1, model := tmp_path / "m")
+    (model / "a.png").write_bytes(png(0))
+    models.write(model / "labels.txt", "no\nyes")
+    models.write(model / "model.yaml", "engine: openvino\nexamples: {a.png: 'yes'}")
     prepare_all(tmp_path)
-    shown = tagserve("inspect", tmp_path).stdout
+    shown = tagserve("inspect", model).stdout
     facts = (
         "Keras 3 archive",
         f"Keras {keras.__version__}",
@@ -38,11 +38,11 @@ def test_inspect_describes_a_model_and_runs_its_examples(numbered, tmp_path):
         "1 passed",
     )
     assert all(fact in shown for fact in facts)
-    assert json.loads(tagserve("inspect", tmp_path, "--json").stdout)["output"]["labels"] == 2
+    assert json.loads(tagserve("inspect", model, "--json").stdout)["output"]["labels"] == 2
 
-    models.write(tmp_path / "model.yaml", "engine: tensorflow\nexamples: {a.png: 'no'}")
+    models.write(model / "model.yaml", "engine: tensorflow\nexamples: {a.png: 'no'}")
     prepare_all(tmp_path)
-    result = tagserve("inspect", tmp_path, check=False)
+    result = tagserve("inspect", model, check=False)
     assert result.returncode == 1 and "a.png should give 'no', but gives 'yes'" in result.stderr
 
 

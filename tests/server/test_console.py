@@ -48,10 +48,10 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
         ["0", "0.5", "1", "60 s ago", "30 s ago", "now"]
     )
 
-    pick(page, "reader", line=encoded(models.rendered("4071")))
-    expect(page.locator(".text")).to_have_text("4071")
-    for kind, text in (("drop", "8152"), ("paste", "3396")):
-        page.evaluate(HAND_OVER, [kind, list(encoded(models.rendered(text)))])
+    pick(page, "letters", line=encoded(pipelines.draw_line("rgby")))
+    expect(page.locator(".text")).to_have_text("rgby")
+    for kind, text in (("drop", "cmyr"), ("paste", "bbgc")):
+        page.evaluate(HAND_OVER, [kind, list(encoded(pipelines.draw_line(text)))])
         expect(page.locator(".text").first).to_have_text(text)
 
     picture, text = pipelines.draw_page(3)

@@ -40,6 +40,7 @@ def server(tmp_path_factory, demo_models):
     made.old = models.classifier(3, tf_keras)
     models.save(made.old, folder / "old.h5")
     made.faces = models.frozen_embedding(folder / "faces.pb")
+    models.trained_ocr(folder / "reader.keras")
     models.ocr_checkpoint(folder / "checkpoint")
     made.quick = write_quantized(folder / "quick")[0]
     if DATA.is_dir():
@@ -111,6 +112,11 @@ def test_real_models_answer_in_their_own_kinds(server):
     ) and face.score > 0.9
     assert opened(ask("fsrcnn").image).size == (112, 80)
     assert not ask("age").classes and ask("age").outputs["pred_a"].shape == (1,)
+
+
+def test_a_trained_ocr_model_reads_rendered_digits(server):
+    texts = ["7", "2026", "00110", "98", "31415"]
+    assert [each.text for each in server.client["reader"].predict_many(map(models.rendered, texts))] == texts
 
 
 def test_a_tf1_ocr_checkpoint_returns_text(server):

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 from pyarrow import parquet
 
-from tests.support import models
+from tests.support import models, pipelines
 from tests.support.data import OTHER_PYTHON, needs_other_python
 from tests.support.images import pixels, png
 from tests.support.servers import TAGSERVE, tagserve, tagserve_process, wait_until
@@ -149,9 +149,9 @@ def test_a_terminal_gets_a_table_or_a_progress_bar(zoo, photos, tmp_path):
                     shown += chunk
         return shown.decode()
 
-    models.rendered("4071").save(line := tmp_path / "\x1b[2J.png")
-    shown = on_a_terminal("reader", line)
-    assert shown.splitlines()[-1].split() == ["4071", rf"{tmp_path}/\x1b[2J.png"]
+    pipelines.draw_line("rgby").save(line := tmp_path / "\x1b[2J.png")
+    shown = on_a_terminal("letters", line)
+    assert shown.splitlines()[-1].split() == ["rgby", rf"{tmp_path}/\x1b[2J.png"]
     assert "40/40" in on_a_terminal("shapes", photos, "-o", tmp_path / "a.csv")
 
 

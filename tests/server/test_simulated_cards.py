@@ -36,7 +36,7 @@ def t4(tmp_path_factory):
         toy.write(folder / "models" / tag / "1", number, settings, **more)
     cards = Cards(folder / "cards")
     prepare_all(folder / "models", toy.ENVIRONMENT)
-    with Server(folder / "models", "--poll-seconds", 0.2, "--no-dashboard", env=cards.environment) as server:
+    with Server(folder / "models", "--no-dashboard", env=cards.environment) as server:
         server.cards = cards
         yield server
         assert not cards.events("overcommitted")

@@ -82,7 +82,7 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         run(server, "promote", "pets", version, *to, *how)
         return run(server, "status", "pets", "--version", version, "--wait", "--check")
 
-    with Traffic(server.url, "pets", clients=6, pause=0.05, raw=True) as traffic:
+    with Traffic(server.url, "pets", clients=6, pause=0.1, raw=True) as traffic:
         settings.write_text(SETTINGS + GATE)
         promote(1)
         said = run(server, "deploy", toy.write(tmp_path / "better", 2, centres=GOOD), *to, "--tag", "pets")

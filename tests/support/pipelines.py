@@ -33,17 +33,23 @@ def write_reader(folder):
     models.write(folder / "page.yaml", "steps: [{model: lines}, crop, {model: letters}]")
 
 
+def draw_line(text):
+    bar = Image.new("RGBA", (_CELL * (2 * len(text) + 1), _HEIGHT), "black")
+    for at, letter in enumerate(text):
+        left = _CELL * (2 * at + 1)
+        ImageDraw.Draw(bar).rectangle((left, 2, left + _CELL - 1, _HEIGHT - 3), LETTERS[letter])
+    return bar
+
+
 def draw_page(lines=22, seed=0):
     """The picture and its text. Every third line is tilted."""
     random = np.random.default_rng(seed)
     page, texts = Image.new("RGB", (420, 70 * lines + 40), "white"), []
     for row in range(lines):
         texts.append("".join(random.choice(list(LETTERS), random.integers(5, 15))))
-        bar = Image.new("RGBA", (_CELL * (2 * len(texts[-1]) + 1), _HEIGHT), "black")
-        for at, letter in enumerate(texts[-1]):
-            left = _CELL * (2 * at + 1)
-            ImageDraw.Draw(bar).rectangle((left, 2, left + _CELL - 1, _HEIGHT - 3), LETTERS[letter])
-        bar = bar.rotate((0, 0, 8 * (-1) ** row)[row % 3], Image.Resampling.BICUBIC, expand=True)
+        bar = draw_line(texts[-1]).rotate(
+            (0, 0, 8 * (-1) ** row)[row % 3], Image.Resampling.BICUBIC, expand=True
+        )
         page.paste(bar, (40, 70 * row + 50 - bar.height // 2), bar)
     return page, "\n".join(texts)
 

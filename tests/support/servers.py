@@ -45,10 +45,11 @@ def tagserve_process(*arguments, check=True, **options):
 
 
 def wait_until(condition, seconds=120, explain=lambda: ""):
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s. {explain()}"
-        time.sleep(0.05)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"still not so after {seconds} s. {explain()}"
+        time.sleep(min(0.2, 0.02 + waited / 20))  # asking often would take the cores from what is awaited
     return result
 
 
