@@ -30,6 +30,7 @@ def test_the_cause_is_named(card, driver, log, says):
 
 
 @pytest.mark.skipif(bool(all_cards()), reason="this machine has a GPU")
+@pytest.mark.slow
 def test_without_a_card_it_passes_unless_one_is_named_and_then_quotes_tensorflow(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)  # which a model in this process has set
     assert "no card" in tagserve("doctor").stdout

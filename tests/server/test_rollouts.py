@@ -48,6 +48,7 @@ def test_version_swaps(server, tag, numbered, last):
     assert all(number == (version % 3 + 1 if version > 1 else 1) for version, number in traffic.answers)
 
 
+@pytest.mark.slow
 def test_predict_resumes_tensors_only_with_the_model_that_began_them(server, tag, numbered, tmp_path):
     def predict(name, *flags):
         arguments = ["predict", tag.name, photos, "-o", tmp_path / name, "--url", server.url, *flags]

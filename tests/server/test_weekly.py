@@ -76,6 +76,12 @@ def server(changing, tmp_path_factory):
 
 
 def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
+    def console_shows(*texts):
+        page.goto(server.url)
+        for text in texts:
+            expect(page.locator("#models")).to_contain_text(text)
+        page.goto("about:blank")  # or it would keep asking
+
     to, settings = ("--to", server.models), server.models / "pets/model.yaml"
 
     def promote(version, *how):
@@ -93,9 +99,7 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         assert "shadow" in promote(2, "--shadow")
         wait_until(lambda: min(server.model("pets")["shadow"][key] for key in ("agreed", "differed")) > 3)
         assert "As the shadow, it agrees on" in run(server, "status")
-        page.goto(server.url)
-        expect(page.locator("#models")).to_contain_text("As the shadow, it agrees on")
-        expect(page.locator("#models")).to_contain_text(passed["summary"])
+        console_shows("As the shadow, it agrees on", passed["summary"])
         assert server.metric("shadow_images_total", model="pets", version="2", outcome="agreed") > 3
         assert server.metric("answers_total", model="pets", version="2", label="night")
         requests = [server.metric("requests_total", model="pets", version=each) for each in "12"]
@@ -114,18 +118,30 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         assert (
             f"{stopped['accuracy']:.2%}" in said and f"against {passed['accuracy']:.2%} for version 2" in said
         )
-        expect(page.locator("#models")).to_contain_text(stopped["summary"])
+        console_shows(stopped["summary"])
         run(server, "status", "pets", "--check", code=1)
         with pytest.raises(TagserveError, match="The gate stopped it"):  # even for a caller who names it
             server.client["pets"].predict(png(0), version=3)
 
         assert "lacks" in run(server, "deploy", tmp_path / "bad", "--to", tmp_path, "--tag", "pets", code=1)
-
-        promote(1)  # which is worse by far more than max_drop
-        assert set(traffic.next_answers()) == {(1, 1)}
-        toy.write(server.models / "pets/2", 4, centres=SHUFFLED)
-        assert "against" in run(server, "status", "pets", "--version", 2, "--wait", "--check", code=1)
     assert "# every Monday" in settings.read_text()
+
+
+@pytest.mark.slow
+def test_a_rollback_skips_the_gate_and_new_files_under_an_old_number_do_not(server):
+    folder = server.models / "back"
+    toy.write(folder / "1", 1, centres=WORSE)
+    write_holdout(folder / "holdout")
+    models.write(folder / "model.yaml", SETTINGS + GATE)
+    server.wait_for("back", (1, "ready"))
+    toy.write(folder / "2", 2, centres=GOOD)
+    server.wait_for("back", (2, "ready"))
+    with Traffic(server.url, "back", clients=6, raw=True) as traffic:
+        run(server, "promote", "back", 1, "--to", server.models)  # which is worse by far more than max_drop
+        run(server, "status", "back", "--version", 1, "--wait", "--check")
+        assert set(traffic.next_answers()) == {(1, 1)}
+        toy.write(folder / "2", 4, centres=SHUFFLED)
+        assert "against" in run(server, "status", "back", "--version", 2, "--wait", "--check", code=1)
 
 
 def test_the_figures_equal_scikit_learn_s(server):
@@ -156,6 +172,7 @@ def test_the_figures_equal_scikit_learn_s(server):
     assert "match no class: holdout" in run(server, "evaluate", "both", holdout.parent, code=1)
 
 
+@pytest.mark.slow
 def test_the_report_is_readable_with_1000_classes_on_a_phone(tmp_path, page):
     labels = [f"<i>class {number} with a rather long name" for number in range(1000)]
     for version in (1, 2):

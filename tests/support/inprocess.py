@@ -51,12 +51,11 @@ def prepare_all(folder, environment=()):
 
 class Loaded:
     def __init__(self, path, select=False, device=None):
-        """Without `select`, the reference engine runs it."""
+        """Without `select`, the reference engine runs it on one core, which spares a second session."""
+        device = device or (Device.cpu() if select else Device(1))
         source = offline.find_source(str(path))
         self.snapshot = snapshot_of(source, select, device)
-        started = startup.start(
-            self.snapshot, device or Device.cpu(), source.settings.batch.max_size, math.inf
-        )
+        started = startup.start(self.snapshot, device, source.settings.batch.max_size, math.inf)
         self.runner, self.choice = started.runner, started.choice
         self.executor = self.runner._executor
         self.manifest = self.snapshot.manifest

@@ -67,7 +67,7 @@ def test_openvino_is_dropped_when_its_answers_differ(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("seconds", "engine"), [(0.1, "tensorflow"), (0.012, "openvino")])
 def test_openvino_is_dropped_only_when_it_is_clearly_slower(tmp_path, monkeypatch, seconds, engine):
     monkeypatch.setattr(selection, "best_seconds", lambda *_: [seconds, 0.01])
-    snapshot = Loaded(saved(tmp_path, None)[1]).snapshot
+    snapshot = Loaded(saved(tmp_path, None)[1], device=Device.cpu()).snapshot
     (built := tmp_path / "built").mkdir()
     assert selection.select_engine(snapshot, Device.cpu(), built).engine == engine
     assert [each.name for each in built.iterdir()] == [engine]
@@ -92,7 +92,7 @@ def test_xla_runs_only_padded_batch_sizes(tmp_path, monkeypatch):
 
 
 def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path, monkeypatch):
-    snapshot = Loaded(saved(tmp_path, "engine: xla\nprecision: reduced")[1]).snapshot
+    snapshot = Loaded(saved(tmp_path, "engine: xla\nprecision: reduced")[1], device=Device.cpu()).snapshot
     monkeypatch.setattr(TensorFlowEngine, "claim", lambda *_: None)
     run = TensorFlowExecutor.run
 
@@ -179,6 +179,6 @@ def test_only_a_bad_shape_is_the_caller_s_fault_under_openvino(tmp_path, monkeyp
 
 def test_tensorflow_puts_the_parts_of_a_large_batch_together_in_order(tmp_path, monkeypatch):
     monkeypatch.setattr("deployments.engines.tensorflow.executor._CACHE_BYTES_PER_CORE", 1)
-    loaded = Loaded(models.save(model := models.classifier(), tmp_path / "m.keras"))
+    loaded = Loaded(models.save(model := models.classifier(), tmp_path / "m.keras"), device=Device.cpu())
     inputs = np.random.default_rng(0).normal(size=(31, 16, 16, 3)).astype(np.float32)
     np.testing.assert_allclose(loaded.raw({"image": inputs}), model(inputs), atol=1e-5)

@@ -196,5 +196,6 @@ def test_a_rarely_used_model_waits_for_a_busy_one_to_shrink():
     assert evicted([hot], 0.3) == ["hot"]
 
 
+@pytest.mark.slow
 def test_a_thousand_replicas_can_be_planned():
     assert len(placed(machine(200), gpu=0.1, replicas={"min": 1500}).cards) == 1500

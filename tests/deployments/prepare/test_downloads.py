@@ -77,6 +77,7 @@ def test_an_unusual_quantized_range_is_fed_true_numbers_and_called_a_guess(tmp_p
     assert "guessed" in loaded.warnings
 
 
+@pytest.mark.slow
 def test_a_tflite_lstm_carries_nothing_from_one_caller_to_the_next(tmp_path):
     first = [tf_keras.layers.Reshape((16, 48)), tf_keras.layers.LSTM(8), tf_keras.layers.Dense(2)]
     model = tf_keras.Sequential([tf_keras.Input((16, 16, 3), batch_size=1), *first])

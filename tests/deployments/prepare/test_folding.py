@@ -8,6 +8,7 @@ import tf_keras
 
 from deployments.engines.tensorflow import FOLDED
 from deployments.engines.tensorflow.session import read_meta_graph
+from deployments.machine.devices import Device
 from deployments.prepare.formats.graph import folding
 from tests.support import models
 from tests.support.images import pixels, png
@@ -40,7 +41,10 @@ def assert_close(got, expected):
 
 @pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.h5")])
 def test_a_folded_model_answers_as_keras_does_alone_and_under_load(tmp_path, library, name):
-    loaded = Loaded(models.save(model := normalised(library), tmp_path / name, "image: {scale: 0..1}"))
+    loaded = Loaded(
+        models.save(model := normalised(library), tmp_path / name, "image: {scale: 0..1}"),
+        device=Device.cpu(),
+    )
     ops = folded_ops(loaded)
     # Left are the gain of the norm along the rows, and the norm whose input is used twice.
     assert ops.count("Mul") + ops.count("FusedBatchNormV3") == 2
@@ -50,6 +54,7 @@ def test_a_folded_model_answers_as_keras_does_alone_and_under_load(tmp_path, lib
         assert_close(loaded.raw(png(1)), expected[1])
 
 
+@pytest.mark.slow
 def test_the_folded_graph_can_be_turned_off(tmp_path, monkeypatch):
     def ops_run():
         loaded = Loaded(tmp_path / "m.keras")

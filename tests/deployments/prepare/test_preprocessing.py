@@ -93,6 +93,7 @@ def test_settings_that_scale_again_get_a_warning(tmp_path):
     assert "twice" in Loaded(models.save(model, tmp_path / "m.keras", "image: {scale: 0..1}")).warnings
 
 
+@pytest.mark.slow
 def test_a_known_architecture_gives_its_recipe(tmp_path):
     backbone = keras.applications.MobileNet(
         (32, 32, 3), alpha=0.25, include_top=False, weights=None, pooling="avg"

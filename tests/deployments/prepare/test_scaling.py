@@ -88,7 +88,7 @@ def test_resnet_s_preprocessing_inside_a_model_is_not_done_twice(tmp_path, libra
     np.testing.assert_allclose(loaded.raw(png(1)), model(np.float32([pixels(1)]))[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("scale", ["0..255", "0..1"])
+@pytest.mark.parametrize("scale", ["0..255", pytest.param("0..1", marks=pytest.mark.slow)])
 def test_without_a_batch_norm_its_scores_tell_and_callers_are_warned(tmp_path, scale):
     keras.utils.set_random_seed(0)
     random, layers = np.random.default_rng(0), keras.layers

@@ -21,11 +21,12 @@ def mutated(sample, chance):
 
 
 @pytest.mark.parametrize("name", PARSERS)
-def test_mutations_of_good_input(name):
+@pytest.mark.parametrize("count", [300, pytest.param(1500, marks=pytest.mark.slow)])
+def test_mutations_of_good_input(name, count):
     parse, samples = PARSERS[name]
     chance = random.Random(name)
     assert all(map(parse, samples))
-    for data in (mutated(chance.choice(samples), chance) for _ in range(1500)):
+    for data in (mutated(chance.choice(samples), chance) for _ in range(count)):
         try:
             parse(data)
         except Exception as error:

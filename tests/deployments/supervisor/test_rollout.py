@@ -246,8 +246,9 @@ OPTIONAL = {"replicas": {"min": 0, "idle_seconds": 2}}
         ),
     ],
 )
-def test_a_tag_that_served_keeps_serving_and_no_app_is_left_behind(hardware, settings):
-    for seed in range(20):
+@pytest.mark.parametrize("seeds", [6, pytest.param(20, marks=pytest.mark.slow)])
+def test_a_tag_that_served_keeps_serving_and_no_app_is_left_behind(hardware, settings, seeds):
+    for seed in range(seeds):
         print("seed", seed)
         asyncio.run(live_through(seed, hardware, settings))
 
