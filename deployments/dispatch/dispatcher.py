@@ -101,7 +101,7 @@ class Dispatcher:
 
     def queue_depths(self) -> Metrics:
         return {
-            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].rows]
+            ("queue_depth", labels_of(tag, version)): [self._lanes[route.revision].depth]
             for tag, entry in self.table.models.items()
             for version, route in entry.routes.items()
         }
@@ -158,18 +158,20 @@ class Dispatcher:
         traced = trace.current()
         version, route = self._resolve(request, traced)
         lane = self._lanes[route.revision]
+        if lane.full:  # `admit` would refuse it too, but only after the work of reading it
+            raise lane.refusal()
         work += work_to_split(request)
         name, endpoint, items = await offload_if_large(work, self._items, request, read, route)
         start = time.monotonic()
         receipt.raise_to(size := sum(item.size for item in items))
-        if lane.route.app is None and not lane.rows:
-            self._want_model()
         with lane.admit(items, deadline) as tickets:
             await memory.reserve(endpoint, items)
             quarantined = await lane.quarantine.find(items)
             if lane.retired:
                 return None
             versions = self._pin(request, route, items, traced.id) if route.manifest.steps else {}
+            if lane.route.app is None and not lane.rows:
+                self._want_model()
             lane.enqueue(tickets, quarantined)
             if (outcomes := await _collect(lane, tickets, memory)) is None:
                 return None

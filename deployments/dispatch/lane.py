@@ -56,8 +56,10 @@ class Lane:
         self._tag = tag
         self._budget = budget
         self.route = route
+        self.depth = 0
+        """The rows of all its open tickets."""
         self.rows = 0
-        """The rows that wait, for memory or for a replica, or that are running."""
+        """Those that are work for the replicas, because their reply has its memory."""
         self._send = send
         self._cpu_slots = cpu_slots
         self._best_row_seconds: float | None = None
@@ -84,10 +86,10 @@ class Lane:
     @property
     def full(self) -> bool:
         """Says whether it refuses requests. The last one in may overshoot, so that any allowed size fits."""
-        return self.rows >= self._max_rows and not self.retired
+        return self.depth >= self._max_rows and not self.retired
 
     def refusal(self) -> TagserveError:
-        message = f"{self._tag} has {self.rows} rows waiting, which fills its queue (--max-queue-rows)."
+        message = f"{self._tag} has {self.depth} rows waiting, which fills its queue (--max-queue-rows)."
         return TagserveError("overloaded", f"{message} Try again shortly.{self._sharing}")
 
     @contextmanager
@@ -99,7 +101,7 @@ class Lane:
         tickets = [Ticket(item, loop.create_future(), deadline) for item in items]
         for item in items:
             item.allowance = self._budget.limit * _ALLOWANCE
-            self.rows += item.rows
+            self.depth += item.rows
         try:
             yield tickets
         finally:
@@ -108,6 +110,8 @@ class Lane:
     def enqueue(self, tickets: list[Ticket], quarantined: Collection[int]) -> None:
         """Queues the tickets for a replica, but refuses those whose indices are in `quarantined`."""
         for index, ticket in enumerate(tickets):
+            ticket.state = "enqueued"
+            self.rows += ticket.item.rows
             if index in quarantined:
                 self._settle(ticket, quarantine_error())
             else:
@@ -141,8 +145,10 @@ class Lane:
     def _settle(self, ticket: Ticket, outcome: Outcome | Retired | None) -> None:
         if ticket.settled:
             return
-        ticket.settled = True
-        self.rows -= ticket.item.rows
+        self.depth -= ticket.item.rows
+        if ticket.state == "enqueued":
+            self.rows -= ticket.item.rows
+        ticket.state = "settled"
         self._last_used = time.monotonic()
         if ticket.claim and not ticket.call:
             ticket.claim.release()
@@ -173,10 +179,9 @@ class Lane:
         route, now = self.route, time.monotonic()
         if route.problem or (self.retired and not route.app):
             error = TagserveError("load_failed", f"{self._tag} can't be loaded. {route.problem}")
-            for waiting in (*self._suspects.held, *self._queue):
+            while self._queue or self._suspects.held:  # one ticket's memory may let another into the queue
+                waiting = self._queue.pop() if self._queue else self._suspects.held.popitem()[0]
                 self._settle(waiting, Retired() if self.retired else error)
-            self._suspects.held.clear()
-            self._queue.clear()
         if not route.app or now < self._paused_until:
             return
         may_retry = self._suspects.held and not any(call.tickets[0].deaths for call in self._calls)

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Literal
 
 from deployments.contract.request import Item, MemoryRequest, Outcome, Retired
 from deployments.dispatch.budget import Claim
@@ -11,17 +12,21 @@ Replicas = frozenset[tuple[str, int]]
 
 @dataclass(slots=True, eq=False)
 class Ticket:
-    """An item in a lane. It waits for memory, in the queue or among the suspects, or it is in a call."""
+    """An item in a lane."""
 
     item: Item
     future: asyncio.Future[Outcome | Retired]
     deadline: float
-    settled: bool = False
-    """It has its outcome, or its caller has gone. Its call may still be running."""
+    state: Literal["awaits_reply_memory", "enqueued", "settled"] = "awaits_reply_memory"
     deaths: int = 0
     """How many replicas have died while they had it."""
     call: "Call | None" = None
     claim: Claim | None = None
+
+    @property
+    def settled(self) -> bool:
+        """Says whether it has its outcome, or its caller has gone. Its call may still be running."""
+        return self.state == "settled"
 
 
 @dataclass(slots=True, eq=False)

@@ -92,9 +92,10 @@ def reader(tmp_path_factory, demo_models, animals):
         yield server
 
 
-def test_the_api_page_s_examples_run_on_a_small_model(zoo, tmp_path):
+def test_the_first_example_and_the_api_page_s_run_on_a_small_model(zoo, tmp_path):
     write_photos(tmp_path)
-    for program, code in examples(ROOT / "docs/apis.md"):
+    curl = next(examples(ROOT / "README.md"))
+    for program, code in (curl, *examples(ROOT / "docs/apis.md")):
         assert run(program, code.replace("animals", "shapes").replace("224", "16"), zoo, tmp_path)
 
 
@@ -110,7 +111,8 @@ def test_a_page_s_examples_run_in_order(reader, page):
         if code.startswith("tagserve run "):
             run_a_server(code, folder)
         else:
-            run(program, code, reader, folder)
+            said = run(program, code, reader, folder)
+            assert said or (program == "sh" and not code.startswith("curl")), code
         if code.startswith("cp -r holdout"):  # after which the page says to add its settings
             with (reader.models / "digits/model.yaml").open("a") as settings:
                 settings.write(blocks(page, "yaml")[0][1])

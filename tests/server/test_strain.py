@@ -169,7 +169,6 @@ def test_an_access_log_that_can_t_be_written_is_reported_and_stops_nothing(serve
     wait_until(lambda: any("No space left" in each["message"] for each in log(server, level="error")))
 
 
-@pytest.mark.slow
 def test_callers_wait_while_a_killed_router_is_replaced(server):
     (router,) = server.find("Router")
     server.kill(router.pid)

@@ -97,3 +97,24 @@ async def test_a_wait_for_a_reply_s_memory_fills_the_queue_and_its_timeout_says_
     )
     with pytest.raises(TagserveError, match="waiting for memory"):
         await waiting
+
+
+@in_a_loop
+async def test_rows_that_wait_for_a_reply_s_memory_keep_no_old_app_in_use():
+    stage = Stage(request_memory_mb=100)
+    with patch.object(ReplyMemory, "_row_size", return_value=70 * MB):
+        _, waiting = await stage.ask(b"a"), await stage.ask(b"b")
+    await stage.finish()  # and nobody has sent its reply, so it keeps its memory
+    stage.publish(version=2, revision="second", app="new")
+    assert stage.dispatcher.report("r", {}).apps_in_use == {"new"} and not waiting.done()
+
+
+@in_a_loop
+async def test_a_failed_version_answers_even_an_item_that_gets_its_memory_at_that_moment():
+    stage = Stage(request_memory_mb=100)
+    tasks = await stage.ask(b"first"), await stage.ask(b"second")
+    await needing(stage, 80, 80)
+    await needing(stage, 80, 80)
+    await stage.finish(lane.ReplicaDied())
+    stage.publish(app=None, problem="It broke.")
+    assert [(await task).predictions[0].code for task in tasks] == ["load_failed"] * 2

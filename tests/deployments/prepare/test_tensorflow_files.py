@@ -11,6 +11,7 @@ import tf_keras
 from deployments.contract.errors import TagserveError
 from deployments.machine import hardware, libraries
 from tests.support import models
+from tests.support.data import DATA, needs_data
 from tests.support.images import encoded, pixels, png
 from tests.support.inprocess import Loaded, refusal
 
@@ -245,3 +246,10 @@ def test_a_checkpoint_whose_output_is_unclear_always_has_candidates(tmp_path):
         session.run(v1.global_variables_initializer())
         v1.train.Saver().save(session, str(tmp_path / "m.ckpt"))
     assert "Candidates: chances" in refusal(tmp_path)
+
+
+@needs_data
+def test_a_real_model_matches_its_stored_outputs():
+    folder = DATA / "expected/fsrcnn"
+    got = Loaded(DATA / "models/fsrcnn").raw(dict(np.load(folder / "inputs.npz")))
+    np.testing.assert_allclose(got, *np.load(folder / "outputs.npz").values(), atol=1e-4)
