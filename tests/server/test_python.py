@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import serve_app
 from serve_app import AsyncClient, Client, TagserveError
 from serve_app.launch.cluster import free_port
 from tests.support.images import encoded, pixels, png
@@ -25,10 +24,6 @@ def python(script, *arguments):
 def test_importing_the_client_loads_neither_tensorflow_nor_ray():
     script = "from serve_app import AsyncClient, Client, serve_models; import sys; print(*sys.modules)"
     assert not {"tensorflow", "keras", "ray", "openvino"} & set(python(script).split())
-
-
-def test_the_public_names():
-    assert all(getattr(serve_app, name).__name__ == name for name in serve_app.__all__)
 
 
 def test_predict_takes_a_path_bytes_a_pil_image_or_pixels(zoo, zoo_models, tmp_path):

@@ -35,19 +35,10 @@ class HandleApi:
     ) -> Prediction:
         """Takes encoded bytes, a PIL image or uint8 RGB pixels."""
         with self._traced("predict"):
-            image, extra_inputs = as_image(image), _extra_inputs(inputs, threshold)
             request = Request(
-                tag,
-                [image],
-                None,
-                version,
-                version_label,
-                signature,
-                top_k,
-                raw,
-                timeout,
-                extra_inputs=extra_inputs,
+                tag, [as_image(image)], None, version, version_label, signature, top_k, raw, timeout
             )
+            request.extra_inputs = _extra_inputs(inputs, threshold)
             result = await self._core.dispatcher.dispatch(request)
             if isinstance(result.predictions[0], TagserveError):
                 raise result.predictions[0]
@@ -71,19 +62,9 @@ class HandleApi:
         with self._traced("predict_many"):
             if isinstance(images, bytes | str):
                 raise TagserveError("bad_request", "predict_many takes a list. For one image, call predict.")
-            images, extra_inputs = [as_image(image) for image in images], _extra_inputs(inputs, threshold)
-            request = Request(
-                tag,
-                images,
-                None,
-                version,
-                version_label,
-                signature,
-                top_k,
-                raw,
-                timeout,
-                extra_inputs=extra_inputs,
-            )
+            images = [as_image(image) for image in images]
+            request = Request(tag, images, None, version, version_label, signature, top_k, raw, timeout)
+            request.extra_inputs = _extra_inputs(inputs, threshold)
             return _plain(await self._core.dispatcher.dispatch(request))
 
     async def predict_tensors(
