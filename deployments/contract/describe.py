@@ -22,17 +22,13 @@ _REPLICA_FACTS = (
 
 def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Metrics] = ()) -> dict[str, Any]:
     """Describes a model: the version with most traffic at the top level, and all under `versions`."""
-    versions = [_version(status) for status in entry.versions]
     leading = max(entry.traffic, key=lambda number: (entry.traffic[number], number), default=None)
-    answering = (
-        described
-        for described, status in zip(versions, entry.versions, strict=True)
-        if status.version == leading and status.admitted
-    )
-    total = sum(entry.traffic.values())
+    versions = [_version(status, _role(status, entry, leading)) for status in entry.versions]
+    answering = (each for each in versions if each["version"] == leading and each["role"])
+    total = sum(entry.split.values())
     return {
         "tag": tag,
-        **next(answering, _version(VersionStatus(0, entry.state))),
+        **next(answering, _version(VersionStatus(0, entry.state), None)),
         "version": leading,
         "state": entry.state,
         "reason": entry.reason,
@@ -41,7 +37,18 @@ def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Metrics] = ())
         "traffic": {str(number): round(100 * weight / total, 4) for number, weight in entry.traffic.items()},
         "shadow": None if entry.shadow is None else _shadow(tag, entry.shadow, list(routers)),
         "versions": versions,
+        "unstored_verdicts": [each.model_dump() for each in entry.unstored],
     }
+
+
+def _role(status: VersionStatus, entry: ModelEntry, leading: int | None) -> str | None:
+    """Returns what a revision is used for, or None if another revision or none has its version's route."""
+    if not (route := entry.routes.get(status.version)) or route.revision != status.revision:
+        return None
+    if status.version in entry.traffic:
+        is_outweighed = any(each > entry.traffic[status.version] for each in entry.unserved.values())
+        return "main" if status.version == leading and not is_outweighed else "canary"
+    return "shadow" if status.version == entry.shadow else "standby"
 
 
 def _shadow(tag: str, version: int, routers: list[Metrics]) -> dict[str, Any]:
@@ -79,7 +86,7 @@ def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
     } | ({"steps": list(map(str, manifest.steps))} if manifest.steps else {})
 
 
-def _version(status: VersionStatus) -> dict[str, Any]:
+def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
     described = describe_manifest(status.manifest)
     described["warnings"] += status.warnings
     described["warnings"] += sorted({each["warning"] for each in status.replicas if each["warning"]})
@@ -88,13 +95,16 @@ def _version(status: VersionStatus) -> dict[str, Any]:
         "version": status.version,
         "state": status.state,
         "reason": status.reason,
+        "role": role,
+        "outdated": status.outdated,
+        "objection": status.objection,
         "app": status.app,
         "revision": status.revision if status.admitted else None,
         "settings_file": status.settings_file,
         "engine": status.engine,
         "engine_reason": status.engine_reason,
         "int8": status.int8,
-        "evaluation": status.evaluation,
+        "evaluation": status.verdict and status.verdict.model_dump() | {"summary": status.verdict.summary},
         **described,
         "replicas": [{"version": status.version, **each} for each in replicas],
     }

@@ -51,6 +51,10 @@ class LoadError(TagserveError):
         self.args = (message,)  # what pickle passes back to this constructor
 
 
+class NotYet(LoadError):
+    """A version must wait for something that is on its way. The message says what."""
+
+
 def cause_of(error: Exception) -> str:
     """Returns the cause of a file's or store's error, without its text, which may hold server paths."""
     return getattr(error, "strerror", None) or type(error).__name__

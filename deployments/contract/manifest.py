@@ -135,6 +135,11 @@ class Manifest(Frozen):
         return self.endpoints[self.default_signature]
 
     @property
+    def answers_photos(self) -> bool:
+        """Whether an image alone is enough for an answer."""
+        return self.default.recipe is not None and not self.default.recipe.others
+
+    @property
     def tf_serving_default(self) -> str:
         """The signature that TensorFlow Serving runs for a request that names none."""
         return "serving_default" if "serving_default" in self.endpoints else self.default_signature

@@ -49,6 +49,13 @@ class Request:
     """Whether its reply's arrays will be written as JSON, which takes more memory."""
     versions: dict[str, int] = field(default_factory=dict)
     """For a pipeline that is a step of another: the version of each model, as already chosen."""
+    is_live_step: bool = False
+    """Whether it is a step of a live request, and its version was chosen by the split."""
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is ordinary traffic, which leaves the choice of version to the split."""
+        return self.is_live_step or (self.version is None and self.version_label is None)
 
 
 @dataclass(slots=True)
@@ -59,6 +66,7 @@ class Pinned:
     """The version of each model in the pipeline's steps, by tag."""
     table_number: int
     request_id: str
+    is_live: bool = False
 
 
 @dataclass(slots=True)
@@ -141,6 +149,8 @@ class Result:
     """A classifier's best class for each of the first `MOST_BEST` rows that it answered."""
     rechecked: int = 0
     digest: str = ""
+    revision: str = ""
+    is_live: bool = False
 
     @property
     def about(self) -> dict[str, Any]:

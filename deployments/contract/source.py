@@ -4,7 +4,8 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from deployments.contract.settings import Settings, VersionSettings
+from deployments.contract.settings import EvaluationSettings, Settings, VersionSettings
+from deployments.contract.verdict import Verdict
 
 # `tagserve deploy` writes these into a version's folder, before and after its files.
 DEPLOY_BEGUN, DEPLOY_DONE = ".deploy-begun", ".deploy-done"
@@ -53,3 +54,12 @@ class TagSources:
     versions: dict[int, Source]
     policy: VersionSettings | None
     """The tag's `versions` settings; None while its settings file is broken."""
+    gate: EvaluationSettings | None = None
+    """Its paths are as `open_store` takes them."""
+    misplaced_gate: str | None = None
+    """How to move the gate into the tag's own settings, if it was found elsewhere."""
+    verdicts: tuple[Verdict, ...] = ()
+    """Those that are stored in the folder."""
+    folder: str = ""
+    """The path of the tag's folder, or the path that it would have."""
+    has_settings: bool = False

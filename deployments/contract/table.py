@@ -5,6 +5,7 @@ from typing import Any
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.states import State
+from deployments.contract.verdict import Verdict
 
 Metrics = dict[tuple[str, tuple[tuple[str, str], ...]], list[float]]
 """A router's metrics, by name and labels: one value, or a histogram's buckets and then its sum."""
@@ -63,8 +64,11 @@ class VersionStatus:
     admitted: bool = False
     warnings: tuple[str, ...] = ()
     """Warnings about the version's folder."""
-    evaluation: dict[str, Any] | None = None
-    """The gate's verdict."""
+    verdict: Verdict | None = None
+    objection: str | None = None
+    """Why it may not take traffic, though it answers requests that name it."""
+    outdated: bool = False
+    """Whether the folder now has other files or settings for this version, or none."""
     revision: str | None = None
     settings_file: str | None = None
     """The settings file's path within the models folder. Callers must not learn the server's paths."""
@@ -88,12 +92,22 @@ class ModelEntry:
     load_failures: dict[int, int] = field(default_factory=dict)
     shadow: int | None = None
     """The version that gets copies of requests."""
+    unserved: dict[int, float] = field(default_factory=dict)
+    """Weights of the versions that should take traffic and can't. Their part of the requests is refused."""
+    unstored: tuple[Verdict, ...] = ()
+    """The verdicts that are not in the models folder yet."""
+
+    @property
+    def split(self) -> dict[int, float]:
+        return self.traffic | self.unserved
 
     @property
     def state(self) -> State:
-        if any(not self.routes[version].problem for version in self.traffic):
+        if not self.unserved and any(not self.routes[version].problem for version in self.traffic):
             return "ready" if any(route.app for route in self.routes.values()) else "idle"
-        states = ["failed" if each.state == "missing" else each.state for each in self.versions]
+        states = [
+            "failed" if each.state == "missing" or each.objection else each.state for each in self.versions
+        ]
         order: tuple[State, ...] = ("loading", "preparing", "failed")
         return next((state for state in order if state in states), "draining")
 
@@ -115,7 +129,7 @@ class Table:
 
     @property
     def ready(self) -> bool:
-        return self.started and any(entry.traffic for entry in self.models.values())
+        return self.started and any(entry.traffic and not entry.unserved for entry in self.models.values())
 
 
 @dataclass(frozen=True)

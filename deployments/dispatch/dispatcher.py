@@ -60,7 +60,8 @@ class Dispatcher:
         self._for_inputs, self._for_replies = Budget(options), Budget(options)
         self._lanes: dict[str, Lane] = {}
         self._asked_for: set[str] = set()
-        self._shadows = Shadows(self._dispatch_copy, recorder or MetricsRecorder())
+        self._recorder = recorder or MetricsRecorder()
+        self._shadows = Shadows(self._dispatch_copy, self._recorder)
 
     @property
     def table(self) -> Table:
@@ -77,6 +78,7 @@ class Dispatcher:
         for name, lane in self._lanes.items():
             lane.update(routes.get(name))
         self.resolver.update(table)
+        self._recorder.follow(table)
         self._asked_for &= {
             tag
             for tag, entry in table.models.items()
@@ -201,7 +203,10 @@ class Dispatcher:
             versions=versions,
             best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
             rechecked=sum(answer.rechecked for answer in answers),
-            digest=route.manifest.digest,
+            # A pipeline's answers depend on its models too, so its own digest would prove nothing.
+            digest="" if route.manifest.steps else route.manifest.digest,
+            revision=route.revision,
+            is_live=request.is_live,
         )
         self._offer_to_shadow(request, result, size)
         return result
@@ -223,15 +228,21 @@ class Dispatcher:
             self.resolver.resolve(tag, chosen)  # which raises if it has
         versions = self.resolver.pin(route, dict(request.versions))
         for item in items:
-            item.pinned = Pinned(versions, self.table.number, request_id)
+            item.pinned = Pinned(versions, self.table.number, request_id, request.is_live)
         return versions
 
     def _offer_to_shadow(self, request: Request, result: Result, size: int) -> None:
         entry = self.table.models.get(request.tag)
-        if entry and entry.shadow is not None and result.version in entry.traffic and result.rows:
-            own = self._lanes[entry.routes[entry.shadow].revision]
-            others_wait = any(lane.rows for lane in self._lanes.values() if lane is not own)
-            self._shadows.offer(request, result, size, entry.shadow, others_wait)
+        if (
+            entry
+            and entry.shadow is not None
+            and entry.shadow != result.version
+            and result.is_live
+            and result.rows
+        ):
+            revision = entry.routes[entry.shadow].revision
+            others_wait = any(lane.rows for name, lane in self._lanes.items() if name != revision)
+            self._shadows.offer(request, result, size, entry.shadow, revision, others_wait)
 
     async def _dispatch_copy(self, copy: Request) -> Result:
         """Sends a shadow's copy. Its bytes are counted apart, so that it never fills the callers' queue."""

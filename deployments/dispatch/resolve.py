@@ -25,7 +25,7 @@ class Resolver:
 
     def update(self, table: Table) -> None:
         for tag in list(self._credit):
-            if tag not in table.models or table.models[tag].traffic != self.table.models[tag].traffic:
+            if tag not in table.models or table.models[tag].split != self.table.models[tag].split:
                 del self._credit[tag]
         self.table = table
 
@@ -43,9 +43,11 @@ class Resolver:
                 )
                 raise TagserveError("unknown_label", message)
             version = entry.version_labels[label]
-        if version is None and entry.traffic:
-            is_split = count and len(entry.traffic) > 1
-            version = self._next(tag, entry.traffic) if is_split else max(entry.traffic)
+        if version is None and (weights := entry.split):
+            is_split = count and len(weights) > 1
+            version = self._next(tag, weights) if is_split else max(entry.unserved or weights)
+            if version in entry.unserved:
+                raise _why_not(tag, entry, version)
         if version is not None and version in entry.routes:
             return version, entry.routes[version]
         raise _why_not(tag, entry, version)
@@ -78,7 +80,7 @@ def _why_not(tag: str, entry: ModelEntry, version: int | None) -> TagserveError:
         return TagserveError("not_ready", f"{name} is still loading. Try again shortly.")
     if failed := next((each for each in statuses if each.state == "failed"), None):
         return TagserveError("load_failed", f"{name} failed to load. {failed.reason}")
-    if missing := next((each for each in statuses if each.state == "missing"), None):
-        return TagserveError("load_failed", f"{name} can't be served. {missing.reason}")
+    if barred := next((each for each in statuses if each.state == "missing" or each.objection), None):
+        return TagserveError("load_failed", f"{name} can't be served. {barred.reason}")
     serving = listing(sorted(entry.routes))
     return TagserveError("unknown_version", f"{name} is not being served. These are: {serving}.")

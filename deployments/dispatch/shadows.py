@@ -29,25 +29,28 @@ class Shadows:
         self._copies: dict[str, set[asyncio.Task[None]]] = {}
         self._rested_at: dict[str, float] = {}
 
-    def offer(self, request: Request, result: Result, size: int, shadow: int, others_wait: bool) -> None:
+    def offer(
+        self, request: Request, result: Result, size: int, shadow: int, revision: str, others_wait: bool
+    ) -> None:
         """Returns at once. `size` is the bytes of the request's inputs."""
         copies = self._copies.setdefault(request.tag, set())
         rests = bool(copies) or time.monotonic() < self._rested_at.get(request.tag, 0)
         is_large = result.rows > MOST_BEST or size + result.size > _MOST_BYTES
         if is_large or len(copies) >= _COPIES_AT_ONCE or (others_wait and rests):
-            self._recorder.count_shadow(labels_of(request.tag, shadow), "dropped", result.rows)
+            self._recorder.count_shadow(labels_of(request.tag, shadow), revision, "dropped", result.rows)
             return
-        copy = replace(request, version=shadow, version_label=None, timeout=_TIMEOUT_SECONDS, versions={})
+        copy = replace(request, version=shadow, timeout=_TIMEOUT_SECONDS, versions={}, is_live_step=False)
         # In a context of its own, so that nothing of it reaches the caller's trace.
-        copies.add(task := asyncio.create_task(self._compare(copy, result), context=contextvars.Context()))
+        task = asyncio.create_task(self._compare(copy, revision, result), context=contextvars.Context())
+        copies.add(task)
         task.add_done_callback(copies.discard)
 
-    async def _compare(self, copy: Request, served: Result) -> None:
+    async def _compare(self, copy: Request, revision: str, served: Result) -> None:
         labels, start = labels_of(copy.tag, copy.version), time.monotonic()
         trace.CURRENT.set(own := trace.Trace("shadow", ""))
         try:
             result = await self._dispatch(copy)
-            self._recorder.count_classes(labels, result.best)
+            self._recorder.count_classes(labels, result)
             outcomes = await asyncio.to_thread(_outcomes, served, result)
         except TagserveError as error:
             outcomes = Counter({"dropped" if error.code == "overloaded" else "failed": served.rows})
@@ -55,7 +58,7 @@ class Shadows:
         finally:
             own.release()
         for outcome, images in outcomes.items():
-            self._recorder.count_shadow(labels, outcome, images)
+            self._recorder.count_shadow(labels, revision, outcome, images)
         now = time.monotonic()
         self._rested_at[copy.tag] = now + min(_REST * (now - start), _LONGEST_REST_SECONDS)
 

@@ -34,7 +34,12 @@ class Photos:
 
     def __iter__(self) -> Iterator[str]:
         """Yields the photos' names within the folder, in a stable order."""
-        return (each.path.removeprefix(self._root + "/") for each in self._store.walk(self._root, self._list))
+        return (name for name, _ in self.stamped())
+
+    def stamped(self) -> Iterator[tuple[str, str]]:
+        """Yields each name with a value that changes whenever the photo does."""
+        for each in self._store.walk(self._root, self._list):
+            yield each.path.removeprefix(self._root + "/"), each.stamp
 
     def read(self, name: str) -> bytes | TagserveError:
         """Returns a photo's bytes, or `NoImage` if it is missing. Raises if the store itself fails."""

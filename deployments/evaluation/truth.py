@@ -28,7 +28,11 @@ _LABEL_TITLES = (
 _SEVERAL = ""
 
 
-class UnknownFolders(LoadError):
+class UnknownLabel(LoadError):
+    """A photo has a label that is none of the model's classes."""
+
+
+class UnknownFolders(UnknownLabel):
     def __init__(self, unknown: list[str], classes: "Classes", every_one: bool) -> None:
         super().__init__(
             f"These folders match no class: {listing(unknown)}. The model's classes are: "
@@ -161,7 +165,7 @@ def _from_csv(
                 suggestion(label, classes.labels.values())
                 or f" Give a label, or a number below {classes.count}."
             )
-            raise LoadError(f"{where}: {label!r} is not one of the model's classes.{advice}")
+            raise UnknownLabel(f"{where}: {label!r} is not one of the model's classes.{advice}")
         if truth.setdefault(match, label) != label:
             raise LoadError(f"{where}: {name!r} already has another label. Keep one.")
     return truth

@@ -1,6 +1,7 @@
 """Where the models folder lives: on this machine, or behind a URI."""
 
 import errno
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,8 @@ from stat import S_ISDIR, S_ISREG
 from typing import IO, Any, NamedTuple, Protocol
 
 from deployments.contract.errors import LoadError, cause_of
+
+CHUNK_BYTES = 8 * 2**20
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # These mean a file just removed, or a dangling or looping link. After other errors the file may still exist.
@@ -45,6 +48,13 @@ class Store(Protocol):
         with _as_os_error(path), self.open(path) as file:
             return file.read(size)
 
+    def sha256(self, path: str) -> bytes:
+        digest = hashlib.sha256()
+        with _as_os_error(path), self.open(path) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                digest.update(chunk)
+        return digest.digest()
+
     def walk(self, folder: str, listing: Callable[[str], Iterable[Entry]] | None = None) -> Iterator[Entry]:
         """Yields the files below `folder` lazily, depth first. `listing` picks and orders the entries."""
         for entry in (listing or self.entries)(folder):
@@ -58,11 +68,18 @@ class Store(Protocol):
         with _as_os_error(path):
             self._files.put_file(local_file, path)
 
-    def remove(self, folder: str, first: Iterable[str]) -> None:
+    def copy(self, path: str, target: str) -> None:
+        with _as_os_error(target):
+            self._files.cp_file(path, target)
+
+    def remove_file(self, path: str) -> None:
+        with suppress(FileNotFoundError), _as_os_error(path):
+            self._files.rm_file(path)
+
+    def remove(self, folder: str, first: Iterable[str] = ()) -> None:
+        for name in first:
+            self.remove_file(f"{folder}/{name}")
         with _as_os_error(folder):
-            for name in first:
-                with suppress(FileNotFoundError):
-                    self._files.rm_file(f"{folder}/{name}")
             self._files.rm(folder, recursive=True)
 
 

@@ -1,13 +1,13 @@
 """A router's metrics, and their forms for Prometheus."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from deployments.contract.request import Best
+from deployments.contract.request import Result
 from deployments.contract.table import Metrics, Table
 from deployments.monitoring.trace import Trace
 
@@ -15,6 +15,8 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES, _LONGEST_LABEL, _OTHER_CLASSES = 50, 100, "(other)"
+# These describe a model's answers, so they start again when other files take over its version number.
+_OF_A_REVISION = ("top_score", "answers", "shadow_images")
 
 MetricLabels = tuple[tuple[str, str], ...]
 
@@ -55,6 +57,23 @@ class MetricsRecorder:
     def __init__(self) -> None:
         self.metrics: Metrics = {}
         self._classes: dict[MetricLabels, set[str]] = {}
+        self._revisions: dict[MetricLabels, str] = {}
+
+    def follow(self, table: Table) -> None:
+        """Forgets what a version has answered, once another revision of it has the route."""
+        for tag, entry in table.models.items():
+            for version, route in entry.routes.items():
+                if self._is_replaced(labels := labels_of(tag, version), route.revision):
+                    self._classes.pop(labels, None)
+                    self.metrics = {
+                        (name, own): values
+                        for (name, own), values in self.metrics.items()
+                        if name not in _OF_A_REVISION or own[:2] != labels
+                    }
+                self._revisions[labels] = route.revision
+
+    def _is_replaced(self, labels: MetricLabels, revision: str) -> bool:
+        return self._revisions.get(labels, revision) != revision
 
     def count(self, trace: Trace, seconds: float) -> None:
         labels = labels_of(trace.tag, trace.version)
@@ -65,25 +84,28 @@ class MetricsRecorder:
             self._observe("batch_size", labels, result.batch_rows)
             for stage in ("queue", "decode", "engine"):
                 self._observe(f"{stage}_seconds", labels, result.seconds[stage])
-            self.count_classes(labels, result.best)
+            if result.is_live:
+                self.count_classes(labels, result)
             if result.rechecked:
                 self._add("rechecked_images", labels, result.rechecked)
 
-    def count_classes(self, labels: MetricLabels, best: Sequence[Best]) -> None:
+    def count_classes(self, labels: MetricLabels, result: Result) -> None:
         """Counts best classes. Only the first that a version answers with get a series each."""
-        for label, score in best:
+        for label, score in () if self._is_replaced(labels, result.revision) else result.best:
             known, label = self._classes.setdefault(labels, set()), label[:_LONGEST_LABEL]
             if len(known) < _MOST_CLASSES:
                 known.add(label)
             self._add("answers", (*labels, ("label", label if label in known else _OTHER_CLASSES)), 1)
             self._observe("top_score", labels, score)
 
-    def count_shadow(self, labels: MetricLabels, outcome: str, images: int) -> None:
-        self._add("shadow_images", (*labels, ("outcome", outcome)), images)
+    def count_shadow(self, labels: MetricLabels, revision: str, outcome: str, images: int) -> None:
+        if not self._is_replaced(labels, revision):
+            self._add("shadow_images", (*labels, ("outcome", outcome)), images)
 
     def forget(self, keep: set[MetricLabels]) -> None:
         self.metrics = {key: values for key, values in self.metrics.items() if key[1][:2] in keep}
         self._classes = {labels: known for labels, known in self._classes.items() if labels in keep}
+        self._revisions = {labels: each for labels, each in self._revisions.items() if labels in keep}
 
     def _add(self, name: str, labels: MetricLabels, amount: int) -> None:
         self.metrics.setdefault((name, labels), [0])[0] += amount

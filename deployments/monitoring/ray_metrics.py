@@ -28,6 +28,7 @@ class RayMetrics:
                 continue
             key = (name, *labels.values())
             counted[key] = value
-            if (more := value - self._counted.get(key, 0)) > 0:
+            before = self._counted.get(key, 0)
+            if more := value - before if value >= before else value:  # else it has started again
                 metric.inc(more, tags)
         self._counted = counted

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import Image, Pinned, Request, Result
+from deployments.contract.settings import Step
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.monitoring.monitor import Monitor
 from deployments.monitoring.trace import GONE
@@ -41,10 +42,13 @@ class StepCalls:
         return route.manifest.default.readout.kind
 
     async def ask(
-        self, tag: str, images: list[Image | TagserveError], top_k: int, threshold: float | None, raw: bool
+        self, step: Step, tag: str, images: list[Image | TagserveError], top_k: int, threshold: float | None
     ) -> Result:
         versions, left = self.pinned.versions, min(max(self.deadline - time.monotonic(), 1e-3), 1e8)
-        request = Request(tag, images, version=versions[tag], top_k=top_k, raw=raw, timeout=left)
+        request = Request(
+            tag, images, version=versions[tag], top_k=top_k, raw=bool(step.combine), timeout=left
+        )
+        request.is_live_step = self.pinned.is_live and step.version is None and step.version_label is None
         request.versions, request.extra_inputs = (
             versions,
             {} if threshold is None else {"threshold": threshold},

@@ -149,7 +149,7 @@ class Chain:
             async with at_once:
                 images = await self._threads.run(lambda: [to_send(each.cut(self._pixels)) for each in some])
                 results = await _together(
-                    self._calls.ask(tag, images, top_k, threshold, bool(step.combine)) for tag in step.tags
+                    self._calls.ask(step, tag, images, top_k, threshold) for tag in step.tags
                 )
             if step.combine:
                 return [_mean(results, at, top_k, threshold) for at in range(len(some))]

@@ -1,19 +1,20 @@
 """Checks a pipeline's steps against the models that serve. No state, no I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from deployments.contract.errors import LoadError, TagserveError, listing, suggestion
+from deployments.contract.errors import LoadError, NotYet, TagserveError, listing, suggestion
 from deployments.contract.manifest import Endpoint, Manifest, Readout
 from deployments.contract.settings import Step
 from deployments.contract.source import TagSources
 from deployments.contract.table import Table
 from deployments.dispatch.resolve import Resolver
 
+Answering = Callable[[Step, str], Sequence[Manifest]]
+"""Returns the manifest of each version that may answer for one of a step's tags."""
 
-class NotYet(LoadError):
-    """One of the pipeline's models is still loading."""
+_ANYTHING = Readout(kind="hook")
 
 
 def steps_by_tag(tags: Mapping[str, TagSources]) -> dict[str, list[Step]]:
@@ -22,20 +23,55 @@ def steps_by_tag(tags: Mapping[str, TagSources]) -> dict[str, list[Step]]:
     }
 
 
+def pinned_versions(pipelines: Iterable[Sequence[Step]]) -> dict[str, set[int]]:
+    """Returns, by tag, the versions that these pipelines' steps name."""
+    pinned: dict[str, set[int]] = {}
+    for step in (step for steps in pipelines for step in steps):
+        for tag in step.tags if step.version is not None else ():
+            pinned.setdefault(tag, set()).add(step.version or 0)
+    return pinned
+
+
 def wire(tag: str, manifest: Manifest, table: Table, on_disk: Mapping[str, Sequence[Step]]) -> Manifest:
     """Checks a pipeline's steps, and returns its manifest with its readout and its models' warnings."""
-    wiring = _Wiring(table, on_disk)
+    asked: dict[str, object] = {}
+
+    def check_uses(step: Step, path: list[str]) -> None:
+        for used in step.tags:
+            if used in path:
+                raise LoadError(f"It makes a cycle: {' -> '.join([*path, used])}. Remove one of those steps.")
+            if asked.setdefault(used, wanted := (step.version, step.version_label)) != wanted:
+                raise LoadError(f"A request sees one version of {used}. Name the same one in each step.")
+            routes = table.models[used].routes.values() if used in table.models else ()
+            serving = [inner for route in routes for inner in route.manifest.steps]
+            for inner in serving if routes else on_disk.get(used, ()):
+                check_uses(inner, [*path, used])
+
+    def answering(step: Step, used: str) -> list[Manifest]:
+        (resolver := Resolver()).update(table)
+        version, _ = resolver.resolve(used, step.version, step.version_label, count=False)
+        entry, is_named = table.models[used], step.version is not None or step.version_label
+        return [entry.routes[each].manifest for each in ([version] if is_named else entry.traffic)]
+
+    wiring = _Wiring(answering)
     for number, step in enumerate(manifest.steps, 1):
         with _naming(number, step):
-            wiring.check_uses(step, [tag])
+            check_uses(step, [tag])
     for number, step in enumerate(manifest.steps, 1):
         with _naming(number, step):
             wiring.follow(step, manifest.steps[number:])
-    changes = {"readout": wiring.shown, "warnings": tuple(dict.fromkeys(wiring.warnings))}
-    endpoints = {manifest.default_signature: manifest.default.model_copy(update=changes)}
-    own = (text for text in manifest.warnings if text.startswith("`"))  # the rest are from the last wiring
-    warnings = tuple(dict.fromkeys([*own, *wiring.assumptions]))
-    return manifest.model_copy(update={"endpoints": endpoints, "warnings": warnings})
+    return wiring.finished(manifest)
+
+
+def try_wiring(manifest: Manifest, answering: Answering) -> tuple[Manifest, dict[int, str]]:
+    """Wires a pipeline to versions that may not serve yet. Also returns each misfit, by its step's number."""
+    wiring, misfits = _Wiring(answering), {}
+    for number, step in enumerate(manifest.steps, 1):
+        try:
+            wiring.follow(step, manifest.steps[number:])
+        except LoadError as error:
+            misfits[number], wiring.latest = error.message, [_ANYTHING]
+    return wiring.finished(manifest), misfits
 
 
 @contextmanager
@@ -50,9 +86,7 @@ def _naming(number: int, step: Step) -> Iterator[None]:
 
 @dataclass
 class _Wiring:
-    table: Table
-    on_disk: Mapping[str, Sequence[Step]]
-    asked: dict[str, object] = field(default_factory=dict)
+    answering: Answering
     latest: list[Readout] = field(default_factory=list)
     """The readout of the answer that the next step looks at, for each version that may give it."""
     shown: Readout = field(default_factory=Readout)
@@ -61,22 +95,20 @@ class _Wiring:
     assumptions: list[str] = field(default_factory=list)
     """Its models' warnings that are not said with each answer."""
 
-    def check_uses(self, step: Step, path: list[str]) -> None:
-        for tag in step.tags:
-            if tag in path:
-                raise LoadError(f"It makes a cycle: {' -> '.join([*path, tag])}. Remove one of those steps.")
-            if self.asked.setdefault(tag, wanted := (step.version, step.version_label)) != wanted:
-                raise LoadError(f"A request sees one version of {tag}. Name the same one in each step.")
-            routes = self.table.models[tag].routes.values() if tag in self.table.models else ()
-            serving = [inner for route in routes for inner in route.manifest.steps]
-            for inner in serving if routes else self.on_disk.get(tag, ()):
-                self.check_uses(inner, [*path, tag])
+    def finished(self, manifest: Manifest) -> Manifest:
+        changes = {"readout": self.shown, "warnings": tuple(dict.fromkeys(self.warnings))}
+        endpoints = {manifest.default_signature: manifest.default.model_copy(update=changes)}
+        own = (
+            text for text in manifest.warnings if text.startswith("`")
+        )  # the rest are from the last wiring
+        warnings = tuple(dict.fromkeys([*own, *self.assumptions]))
+        return manifest.model_copy(update={"endpoints": endpoints, "warnings": warnings})
 
     def follow(self, step: Step, later: Sequence[Step]) -> None:
         if step.tags:
             self._ask(step)
         elif step.python:
-            self.latest = [Readout(kind="hook")]
+            self.latest = [_ANYTHING]
             self.shown = self.shown if self.cropped else self.latest[0]
         elif step.tile:
             if not (later and later[0].model):
@@ -95,7 +127,7 @@ class _Wiring:
             self._check_labels(step.when.label)
 
     def _ask(self, step: Step) -> None:
-        readouts = [each.readout for each in self._endpoints(step)]
+        readouts = [each.readout for each in self._endpoints(step)] or [_ANYTHING]
         if step.combine:
             _check_kinds(readouts, "one of its models", "classes")
             if any(each.labels != readouts[0].labels for each in readouts):
@@ -109,25 +141,22 @@ class _Wiring:
             self.shown = Readout(kind="text")
 
     def _endpoints(self, step: Step) -> list[Endpoint]:
-        (resolver := Resolver()).update(self.table)
         found = []
         for tag in step.tags:
-            version, _ = resolver.resolve(tag, step.version, step.version_label, count=False)
-            entry, is_named = self.table.models[tag], step.version is not None or step.version_label
-            for manifest in (
-                entry.routes[each].manifest for each in ([version] if is_named else entry.traffic)
-            ):
-                endpoint = manifest.default
+            for manifest in self.answering(step, tag):
                 self.assumptions += [f"{tag}: {text}" for text in manifest.warnings]
-                if endpoint.recipe is None or endpoint.recipe.others:
+                if not manifest.answers_photos:
                     raise LoadError(f"{tag} does not take an image alone. See `image` and `graph.constants`.")
-                self.warnings += [f"{tag}: {text}" for text in endpoint.warnings]
-                found.append(endpoint)
+                self.warnings += [f"{tag}: {text}" for text in manifest.default.warnings]
+                found.append(manifest.default)
         return found
 
     def _check_labels(self, labels: list[str]) -> None:
         known = {label for each in self.latest for label in each.labels.values()}
-        for label in (label for label in labels if known and label not in known):
+        is_numbered = all(each.kind == "classes" for each in self.latest)  # as it is with no labels
+        for label in labels:
+            if label in known or not (known or (is_numbered and not label.isdecimal())):
+                continue
             advice = suggestion(label, known) or f" It has: {listing(sorted(known))}."
             raise LoadError(f"The model before it has no label {label!r}.{advice}")
 

@@ -1,6 +1,5 @@
 """Builds a snapshot from a private copy of a model's files."""
 
-import hashlib
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from deployments.engines import find_engine
 from deployments.outputs import has_no_numbers
 from deployments.prepare import formats
 from deployments.prepare.companions import FOLDER, Companions
+from deployments.prepare.digest import digest_of_copy
 from deployments.prepare.formats.base import Converted, ModelFacts
 from deployments.prepare.probing import probe_signature
 from deployments.prepare.probing.behaviour import ProbeResult
@@ -29,7 +29,7 @@ _ACTIVATIONS_PER_INPUT_BYTE = 48
 
 def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     """Builds a snapshot in `folder`, and uses up `staged`, which holds model/ and extra/."""
-    snapshot, digest = Snapshot(folder), _digest(staged, settings)
+    snapshot, digest = Snapshot(folder), digest_of_copy(staged, settings)
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")
@@ -105,15 +105,6 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     model.optimize(manifest, probes)
     snapshot.write(manifest, settings, probes, model.warmup_requests(manifest))
     return snapshot
-
-
-def _digest(staged: Path, settings: Settings) -> str:
-    """Hashes the model's files and settings. Users store the result, so later releases must match it."""
-    whole = hashlib.sha256(settings.shaping_answers(exclude_defaults=True).encode())
-    for path in sorted(filter(Path.is_file, [*staged.glob("model/**/*"), *staged.glob("extra/**/*")])):
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()[:32]
 
 
 def _assumed_resizing(recipe: Recipe | None, settings: Settings) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from deployments.contract.errors import LoadError
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature, TensorSpec
+from deployments.prepare.digest import digest_of_copy
 from deployments.snapshots.snapshot import Snapshot
 
 _READ = {"steps", "examples", "replicas", "versions", "evaluation", "batch"}
@@ -15,6 +16,7 @@ _CHANGE_ANSWERS = {"image", "output", "signature", "graph", "module", "lambdas"}
 
 def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     """Builds a pipeline's snapshot, and uses up `staged`. Its readout is set later, from its models."""
+    digest = digest_of_copy(staged, settings)
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")
@@ -33,6 +35,7 @@ def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         saved_by=None,
         endpoints={"serving_default": Endpoint(signature=signature, recipe=recipe)},
         default_signature="serving_default",
+        digest=digest,
         warnings=tuple(
             f"`{key}` has no effect on a pipeline. Set it for one of its models." for key in unused
         ),

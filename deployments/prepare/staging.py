@@ -7,12 +7,10 @@ from typing import IO
 
 from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import Source, SourceFile
-from deployments.machine.store import Store, open_store
+from deployments.machine.store import CHUNK_BYTES, Store, open_store
 from deployments.prepare.launch import prepare, snapshot_key
 from deployments.snapshots.cache import Cache, CancelCheck, writing
 from deployments.snapshots.snapshot import Snapshot
-
-_CHUNK_BYTES = 8 * 2**20
 
 
 class CopyError(LoadError):
@@ -55,7 +53,7 @@ def _chunks(store: Store, file: SourceFile) -> Iterator[bytes]:
     name = Path(file.path).name
     try:
         with store.open(file.path) as original:
-            while chunk := original.read(_CHUNK_BYTES):
+            while chunk := original.read(CHUNK_BYTES):
                 yield chunk
         changed = store.entry(file.path).stamp != file.stamp
     except Exception as error:  # every remote store has errors of its own

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from deployments.contract.errors import cause_of
 from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
+from deployments.contract.verdict import FOLDER as VERDICTS
+from deployments.contract.verdict import Verdict
 from deployments.machine.store import Entry, Store
 from deployments.prepare.formats import all_formats, is_lfs_pointer, recognise
 from deployments.prepare.formats.base import HEAD_BYTES, FolderLayout, ModelFormat
@@ -38,7 +40,7 @@ class Finder:
         self._known: dict[tuple[str, Entry], Any] = {}
         self._seen: dict[tuple[str, Entry], Any] = {}
         self._listings: dict[str, list[Entry]] = {}
-        self._being_deployed: set[str] = set()
+        self._hidden: dict[str, set[str]] = {}
         self.unread: dict[str, str] = {}
         """The paths that the last scan failed to read, each with a sentence that says why."""
 
@@ -46,7 +48,7 @@ class Finder:
     def scanning(self) -> Iterator[None]:
         """Wraps one scan. If the scan finishes, forgets the files that it did not come across."""
         self._known, self._seen = self._known | self._seen, {}
-        self._listings, self._being_deployed, self.unread = {}, set(), {}
+        self._listings, self._hidden, self.unread = {}, {}, {}
         yield
         self._known, self._listings = {}, {}
 
@@ -176,13 +178,20 @@ class Finder:
         if entry.is_folder and VERSION.fullmatch(entry.name):
             with suppress(OSError):  # reading the version will report it
                 self.entries(entry.path)
-        return entry.path in self._being_deployed
+        return self._hidden.get(entry.path, set()) & {DEPLOY_BEGUN, DEPLOY_DONE} == {DEPLOY_BEGUN}
+
+    def verdicts(self, folder: str) -> tuple[Verdict, ...]:
+        """Reads those in a tag's folder, which has been listed. A damaged one's model is judged again."""
+        found = []
+        for entry in self.entries(f"{folder}/{VERDICTS}") if VERDICTS in self._hidden[folder] else ():
+            with suppress(ValueError, IsADirectoryError):
+                found.append(self.read("verdict", entry, Verdict.model_validate_json))
+        return tuple(found)
 
     def entries(self, folder: str) -> list[Entry]:
         if folder not in self._listings:
             listed = self._store.entries(folder)
-            if {entry.name for entry in listed} & {DEPLOY_BEGUN, DEPLOY_DONE} == {DEPLOY_BEGUN}:
-                self._being_deployed.add(folder)
+            self._hidden[folder] = {entry.name for entry in listed if entry.name.startswith(".")}
             found = [entry for entry in listed if not _IGNORED.fullmatch(entry.name)]
             for entry in found:
                 if entry.failure:

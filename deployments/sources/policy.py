@@ -1,10 +1,20 @@
-"""Decides, for one tag, what to load, what to retire and who answers. No state, no I/O."""
+"""Decides, for one tag, which versions are wanted, what each is compared with, and who answers. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
 from deployments.contract.settings import VersionSettings
 from deployments.contract.source import Source, TagSources
+
+Fitness = Literal["fit", "no_worse", "undecided", "unfit"]
+"""A revision that answers photos and suits its pipelines is `fit`. Any other is compared with its
+predecessors: it is `unfit` if one of them does better, and `undecided` while one is not prepared yet.
+"""
+
+# A tag of models that take only tensors would otherwise prepare every version at each start.
+_MOST_PREDECESSORS = 3
 
 
 @dataclass(frozen=True)
@@ -14,98 +24,212 @@ class Known:
     revision: str
     version: int
     admitted: bool = False
-    """Whether it has loaded, answered its warm-up call and passed its examples."""
+    """Whether it has loaded, and passed its examples and its gate."""
     failed: bool = False
+    given_up: bool = False
+    """Whether it has failed in a way, or so often, that nothing should wait for it."""
+    rejected: bool = False
     needs_baseline: bool = False
-    """Whether the gate must compare it with an older version, and none serves."""
+    fitness: Fitness = "fit"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Tag:
+    """All that the decisions about a tag follow from."""
+
+    sources: TagSources
+    known: Sequence[Known] = ()
+    """Oldest first."""
+    split: Mapping[int, float] = field(default_factory=dict)
+    """The split in force, if it answers every request. A starting server has none."""
+    labels: Mapping[str, int] = field(default_factory=dict)
+    """The version labels in force."""
+    pinned: Collection[int] = ()
+    """The versions that pipelines' steps name."""
+
+    @cached_property
+    def policy(self) -> VersionSettings:
+        return self.sources.policy or VersionSettings()
+
+    @cached_property
+    def weights(self) -> dict[int, float]:
+        return {version: weight for version, weight in self.policy.traffic.items() if weight}
+
+    @cached_property
+    def listed(self) -> list[int]:
+        return self.policy.serve if isinstance(self.policy.serve, list) else []
+
+    @cached_property
+    def main(self) -> int | None:
+        """The version that the settings give most traffic, if they name one."""
+        heaviest = max(sorted(self.weights), key=self.weights.__getitem__, default=None)
+        return heaviest if self.weights else max(self.listed, default=None)
+
+    @cached_property
+    def candidates(self) -> list[int]:
+        """The versions in the folder that `serve` may choose from, newest first."""
+        allowed = self.sources.versions.keys() & (self.listed or self.sources.versions)
+        return sorted(allowed - {self.policy.shadow}, reverse=True)
+
+    @cached_property
+    def current(self) -> dict[int, Known]:
+        """By version, the revision that is in the folder, if it has been taken up."""
+        on_disk = {each.revision for each in self.sources.versions.values()}
+        return {each.version: each for each in self.known if each.revision in on_disk}
+
+    @cached_property
+    def admitted(self) -> dict[int, Known]:
+        """By version, the revision that would answer: a fit one, then the folder's, then the newest."""
+        ranked = sorted(self.known, key=lambda each: (_is_fit(each), each is self.current.get(each.version)))
+        return {each.version: each for each in ranked if each.admitted}
+
+    @cached_property
+    def eligible(self) -> set[int]:
+        """The versions that could take traffic now."""
+        return {version for version, each in self.admitted.items() if _is_fit(each)}
+
+    @cached_property
+    def unusable(self) -> set[int]:
+        """The versions that can't be expected to take traffic."""
+        return self.where(lambda each: each.failed or each.fitness == "unfit") - self.eligible
+
+    def where(self, holds: Callable[[Known], bool]) -> set[int]:
+        return {version for version, each in self.current.items() if holds(each)}
+
+
+def _is_fit(known: Known) -> bool:
+    return known.fitness in ("fit", "no_worse")
+
+
+@dataclass(frozen=True)
 class Decision:
-    load: list[Source] = field(default_factory=list)
-    retire: list[str] = field(default_factory=list)
-    routes: dict[int, str] = field(default_factory=dict)
+    load: list[Source]
+    retire: list[str]
+    routes: dict[int, str]
     """The revision that answers for each version."""
-    traffic: dict[int, float] = field(default_factory=dict)
-    version_labels: dict[str, int] = field(default_factory=dict)
-    shadow: int | None = None
-    missing: list[int] = field(default_factory=list)
+    traffic: dict[int, float]
+    unserved: dict[int, float]
+    version_labels: dict[str, int]
+    shadow: int | None
+    missing: list[int]
     """Versions that the settings name and the folder lacks."""
 
 
-def decide(
-    sources: TagSources | None,
-    known: Sequence[Known],
-    version_labels: dict[str, int],
-    traffic: dict[int, float] | None = None,
-) -> Decision:
-    """Decides what a tag loads, retires and routes. What answers stays until its replacement is admitted.
+def served(tag: Tag) -> list[int]:
+    """Returns the versions that `serve` asks for. Unusable ones stay, so that their reasons show."""
+    if tag.listed or tag.policy.serve == "all":
+        return tag.candidates
+    usable = [version for version in tag.candidates if version not in tag.unusable][: _count(tag)]
+    return [version for version in tag.candidates if len(usable) < _count(tag) or version >= usable[-1]]
 
-    `known` is oldest first. `version_labels` and `traffic` are those in force.
+
+def _count(tag: Tag) -> int:
+    serve = str(tag.policy.serve)
+    return int(serve.removeprefix("latest") or 1) if serve.startswith("latest") else 0
+
+
+def baseline(tag: Tag, version: int) -> int | None:
+    """Returns the version that `max_drop` compares this one with, or None if this is the tag's first.
+
+    It is never a newer one, so versions with no verdicts are judged oldest first.
     """
-    if sources is None:
-        return Decision(retire=[each.revision for each in known])
-    policy = sources.policy or VersionSettings()
-    current = {source.revision: version for version, source in sources.versions.items()}
-    failed = {current[each.revision] for each in known if each.failed and each.revision in current}
-    failed |= {version for version, source in sources.versions.items() if source.problem}
-    # Of a version's admitted revisions, the one that is on disk wins, and then the newest.
-    ranked = sorted((each for each in known if each.admitted), key=lambda each: each.revision in current)
-    admitted = {each.version: each.revision for each in ranked}
+    rejected = tag.where(lambda each: each.rejected) - tag.admitted.keys()
+    if tag.main is not None and tag.main < version and tag.main not in rejected:
+        return tag.main
+    if version in tag.admitted:  # its earlier files, which still serve
+        return version
+    older = {each for each in (*tag.sources.versions, *tag.admitted) if each < version}
+    given_up = tag.where(lambda each: each.given_up) - tag.admitted.keys()
+    passed = {each.version for each in tag.sources.verdicts if each.passed}
+    deleted = set() if version in passed else {each for each in passed - older if each < version}
+    # With no working version left, it is compared with a broken or deleted one, which may be impossible.
+    return max(older - given_up or older - rejected or deleted or older, default=None)
 
-    shadows = set() if policy.shadow is None else {policy.shadow}
-    unusable = (failed | {each.version for each in known if each.needs_baseline}) - admitted.keys()
-    served = _served(policy, sorted(sources.versions.keys() - shadows, reverse=True), unusable)
-    named = {*served, *policy.labels.values(), *policy.traffic, *shadows}
-    wanted = named & sources.versions.keys()
-    routes = {version: admitted[version] for version in wanted if version in admitted}
-    if wanted - routes.keys() - failed or not routes.keys() & {*served, *policy.traffic}:
-        routes = admitted
 
-    in_force = {}
-    for label, version in policy.labels.items():
-        stand_in = version_labels.get(label)
-        in_force[label] = stand_in if version not in admitted and stand_in in admitted else version
-        if in_force[label] in admitted:
-            routes[in_force[label]] = admitted[in_force[label]]
+def predecessors(tag: Tag, version: int) -> set[int]:
+    """Returns the versions that would have this one's traffic if it did not."""
+    in_force = tag.split.keys() & tag.eligible
+    if version not in tag.weights and any(each > version for each in in_force & {*tag.candidates}):
+        return set()  # it is too old to get any
+    if tag.weights:
+        return in_force | {each for each in tag.weights if each < version or each == tag.main}
+    older = [] if tag.listed else [each for each in tag.candidates if each < version]
+    return in_force | {*older[:_MOST_PREDECESSORS]}
 
-    before = {version: weight for version, weight in (traffic or {}).items() if version in admitted}
-    weights = {version: weight for version, weight in policy.traffic.items() if weight}
-    traffic = {version: weight for version, weight in weights.items() if version in routes}
-    # Without this check, a canary would take all the traffic of a version that is loading, or has failed.
-    is_outweighed = sum(weights[each] for each in weights.keys() & wanted - routes.keys()) > sum(
-        traffic.values()
-    )
-    if not traffic or (is_outweighed and before.keys() & sources.versions.keys()):
-        # Where weights are set, no version gets traffic just because it is the newest that is ready.
-        waits = weights and ((weights.keys() & wanted) - failed or before.keys() & sources.versions.keys())
-        others = routes.keys() - shadows
-        traffic = before if waits or not others else {max(others & set(served) or others): 1}
-        routes |= {version: admitted[version] for version in traffic}
 
-    keep = {*routes.values(), *(sources.versions[version].revision for version in wanted)}
-    taken = {each.revision for each in known}
+def named(tag: Tag) -> set[int]:
+    """Returns the versions that the settings ask for, whether or not they are in the folder."""
+    policy, shadow = tag.policy, () if tag.policy.shadow is None else (tag.policy.shadow,)
+    return {*served(tag), *tag.listed, *policy.labels.values(), *policy.traffic, *shadow}
+
+
+def wanted(tag: Tag) -> set[int]:
+    """Returns the versions to load: the named ones, and the baselines of those that await a verdict."""
+    return {*named(tag), *tag.pinned, *_baselines(tag)} & tag.sources.versions.keys()
+
+
+def _baselines(tag: Tag) -> set[int]:
+    asked, found = {*named(tag), *tag.pinned}, set[int]()
+    for version in sorted(tag.where(lambda each: each.needs_baseline), reverse=True):
+        if version in asked | found and (before := baseline(tag, version)) is not None and before != tag.main:
+            # Those in between stay too, or we would forget why they were passed over.
+            found |= {each for each in tag.sources.versions if before <= each < version}
+    return found
+
+
+def inspected(tag: Tag) -> set[int]:
+    """Returns the versions that are only prepared, to see whether they do better than a wanted one."""
+    loaded = wanted(tag)
+    doubted = loaded & tag.where(lambda each: each.fitness != "fit")
+    others = {each for version in doubted for each in predecessors(tag, version)}
+    return (others & tag.sources.versions.keys()) - loaded
+
+
+def split(tag: Tag) -> dict[int, float]:
+    """Returns the weights for requests that name no version. Those of a version that can't answer fail."""
+    in_force = dict(tag.split) if tag.split.keys() <= tag.eligible else {}
+    if not (weights := tag.weights):
+        usable = [each for each in served(tag) if each not in tag.unusable]
+        if usable and usable[0] in tag.eligible:
+            return {usable[0]: 1}
+        # While the newest loads or is judged, the next best answers, unless that would be a step back.
+        stand_in = max({*usable, *_baselines(tag)} & {*tag.candidates} & tag.eligible, default=None)
+        return {stand_in: 1} if stand_in is not None and stand_in > max(in_force, default=-1) else in_force
+    ready = {each: weights[each] for each in weights if each in tag.eligible and each in tag.sources.versions}
+    lacking, oldest = sum(weights[each] for each in weights.keys() - ready), min(weights)
+    if lacking and ready.get(oldest, 0) > sum(weights.values()) / 2:
+        # The established version answers for its canaries, just as it did before they were named.
+        return ready | {oldest: ready[oldest] + lacking}
+    return in_force if lacking and in_force else weights
+
+
+def version_labels(tag: Tag) -> dict[str, int]:
+    """Returns each label's version. A label moves only once its new version is admitted."""
+    return {
+        label: tag.labels[label]
+        if version not in tag.admitted and tag.labels.get(label) in tag.admitted
+        else version
+        for label, version in tag.policy.labels.items()
+    }
+
+
+def decide(tag: Tag) -> Decision:
+    """Decides what a tag loads, retires and routes. What answers stays until its replacement is admitted."""
+    loaded, weights, labels = wanted(tag), split(tag), version_labels(tag)
+    traffic = {version: weight for version, weight in weights.items() if version in tag.eligible}
+    routed = {*loaded, *traffic, *labels.values(), *tag.pinned}
+    if {*served(tag)} - tag.admitted.keys() - tag.unusable:
+        routed |= {*sorted(tag.admitted.keys() - {tag.policy.shadow}, reverse=True)[: _count(tag)]}
+    routes = {version: each.revision for version, each in tag.admitted.items() if version in routed}
+    sources = [tag.sources.versions[each] for each in sorted(loaded | inspected(tag), reverse=True)]
+    keep = {*routes.values(), *(each.revision for each in sources)}
     return Decision(
-        load=[
-            sources.versions[version]
-            for version in sorted(wanted, reverse=True)
-            if sources.versions[version].revision not in taken
-        ],
-        retire=[each.revision for each in known if each.revision not in keep],
+        load=[each for each in sources if each.version not in tag.current],
+        retire=[each.revision for each in tag.known if each.revision not in keep],
         routes=routes,
         traffic=traffic,
-        version_labels=in_force,
-        shadow=next(iter((shadows & routes.keys()) - traffic.keys()), None),
-        missing=sorted(named - wanted),
+        unserved={version: weight for version, weight in weights.items() if version not in traffic},
+        version_labels=labels,
+        shadow=tag.policy.shadow if tag.policy.shadow in routes.keys() - traffic else None,
+        missing=sorted(named(tag) - tag.sources.versions.keys()),
     )
-
-
-def _served(policy: VersionSettings, newest_first: list[int], unusable: set[int]) -> list[int]:
-    if isinstance(policy.serve, list):
-        return policy.serve
-    if policy.serve == "all":
-        return newest_first
-    # Broken versions stay wanted, so that their reasons show, but don't count.
-    count = int(policy.serve.removeprefix("latest") or 1)
-    usable = [version for version in newest_first if version not in unusable][:count]
-    return [version for version in newest_first if len(usable) < count or version >= usable[-1]]

@@ -3,16 +3,20 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from deployments.contract.errors import LoadError
+from deployments.contract.settings import EvaluationSettings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
 from deployments.evaluation.photos import is_photo
 from deployments.machine.store import Entry, Store
 from deployments.prepare import companions
 from deployments.prepare.formats.names import may_be_a_model, stem_of
+from deployments.sources import gates
 from deployments.sources.finder import VERSION, Finder
 from deployments.sources.triton_config import TRITON_CONFIG, read_triton_config
 
@@ -53,7 +57,12 @@ class Scanner:
         if self._finder.layout(loose) or (numbered and not loose):
             return self._one()
 
-        tags = {each.name: found for each in folders if (found := self._folder(each.name, each.path))}
+        settings = [entry for entry in entries if entry.name.endswith(_SETTINGS_SUFFIXES)]
+        tags = {
+            each.name: found
+            for each in folders
+            if (found := self._folder(each.name, each.path, self._settings_file(settings, each.name)))
+        }
         models: dict[str, list[Entry]] = defaultdict(list)
         for entry in loose:
             models[stem_of(entry.name)].append(entry)
@@ -62,7 +71,6 @@ class Scanner:
             tags[tag] = broken(tag, message, *tags[tag].versions, folder=f"{root.path}/{tag}")
         for entry in (each for each in entries if not each.is_folder and may_be_a_model(each.name)):
             models.setdefault(stem_of(entry.name), [entry])
-        settings = [entry for entry in entries if entry.name.endswith(_SETTINGS_SUFFIXES)]
         for entry in settings:
             if (
                 (tag := stem_of(entry.name)) not in models
@@ -71,11 +79,6 @@ class Scanner:
             ):
                 models[tag] = [entry]
         tags = self._loose_models(models, root.path, entries) | tags
-        for folder in (
-            each for each in folders if each.name in tags and self._settings_file(settings, each.name)
-        ):
-            warning = f"{folder.name}.yaml is not read. A folder's settings are in {folder.name}/model.yaml."
-            tags[folder.name] = _warned(tags[folder.name], [warning])
         return {tag: found for tag, found in sorted(tags.items()) if tag.isprintable()}
 
     def _one(self, tag: str | None = None) -> dict[str, TagSources]:
@@ -100,7 +103,7 @@ class Scanner:
             found = self._folder(tag, parent)
             version = int(root.name)
             if found and version in found.versions:
-                found = TagSources({version: found.versions[version]}, found.policy)
+                found = replace(found, versions={version: found.versions[version]})
             return {tag: found} if found else {}
         found = self._folder(tag or root.name, root.path)
         return {tag or root.name: found} if found else {}
@@ -133,15 +136,20 @@ class Scanner:
         self, tag: str, stem: str, folder: str, model: dict[str, Entry], near: list[Entry]
     ) -> TagSources:
         try:
-            values = self._settings(self._settings_file(near, stem))
-            policy = merge_settings(values).versions
+            settings = merge_settings(values := self._settings(file := self._settings_file(near, stem)))
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error))
         source = _with_companions(self._source(tag, 1, model, [values], [folder]), near)
-        return TagSources({1: self._editable_in(source, folder, near, stem)}, policy)
+        return TagSources(
+            {1: self._editable_in(source, folder, near, stem)},
+            settings.versions,
+            gate=settings.evaluation and gates.located(self._store, folder, settings.evaluation),
+            folder=f"{folder}/{tag}",
+            has_settings=bool(file),
+        )
 
-    def _folder(self, tag: str, folder: str) -> TagSources | None:
-        """Reads a tag's folder. Returns None for a folder that nobody meant as a model."""
+    def _folder(self, tag: str, folder: str, beside: Entry | None = None) -> TagSources | None:
+        """Reads a tag's folder, or returns None if nobody meant it as one. `beside` is a stray TAG.yaml."""
         versions: dict[int, list[Entry]] = {}
         try:
             entries = [
@@ -161,11 +169,14 @@ class Scanner:
                 return None
             values = _with_found_labels(self._settings(settings_file), entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
-            policy = merge_settings(values).versions
+            policy, verdicts = merge_settings(values).versions, self._finder.verdicts(folder)
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error, folder), *versions, folder=folder)
-        if not settings_file and self._settings_file(entries, tag):
+        inside = None if tag == "model" else self._settings_file(entries, tag)
+        if inside and not settings_file:
             warnings.append(f"{tag}/{tag}.yaml is not read. Rename it to model.yaml.")
+        if beside:
+            warnings.append(f"{tag}.yaml is not read. A folder's settings are in {tag}/model.yaml.")
         if versions:
             sources = {
                 number: self._version(tag, number, found, values) for number, found in versions.items()
@@ -174,7 +185,23 @@ class Scanner:
             source = self._source(tag, 1, model, [values], [folder], entries)
             sources = {1: self._editable_in(source, folder, entries)}
         sources = {number: _with_companions(each, entries, labels) for number, each in sources.items()}
-        return _warned(TagSources(sources, policy), warnings)
+        own = (self._own_settings(versions[number][0]) for number in sorted(versions))
+        path, gate = next(self._gates([settings_file, inside, beside, *own]), ("", None))
+        gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
+        found = TagSources(sources, policy, gate, misplaced, verdicts, folder, bool(settings_file))
+        return _warned(found, [*warnings, misplaced] if misplaced else warnings)
+
+    def _own_settings(self, version: Entry) -> Entry | None:
+        with suppress(OSError):  # the version says so itself
+            return self._settings_file(self._finder.entries(version.path), "model")
+        return None
+
+    def _gates(self, files: list[Entry | None]) -> Iterator[tuple[str, EvaluationSettings]]:
+        """Yields the path and the gate of each of these settings files that has one."""
+        for file in filter(None, files):
+            with suppress(LoadError, OSError):
+                if "evaluation" in (values := self._settings(file)):
+                    yield file.path, EvaluationSettings.model_validate(values["evaluation"])
 
     def _with_triton_config(
         self, values: dict[str, Any], entries: list[Entry], warnings: list[str]
@@ -209,10 +236,11 @@ class Scanner:
         source = self._source(
             tag, number, model, [inherited, values], [path, posixpath.dirname(path)], entries
         )
-        if "versions" in values:
-            source = replace(
-                source, warnings=("`versions` has no effect in a version's settings. Move it to the tag's.",)
-            )
+        ignored = [
+            key for key in ("versions", "evaluation") if key in values and key in {"versions", *inherited}
+        ]
+        advice = "has no effect in a version's settings. Move it to the tag's."
+        source = replace(source, warnings=tuple(f"`{key}` {advice}" for key in ignored))
         source = self._editable_in(_with_companions(source, entries), path, entries)
         return replace(source, inherits_settings="image" in inherited)
 
@@ -253,9 +281,6 @@ class Scanner:
             changes["calibration"] = CALIBRATION if settings.precision == "int8" else None
             if changes["calibration"]:
                 files |= calibration_files(self._calibration_photos(settings.calibration, folders))
-            if gate := settings.evaluation:
-                places = {key: self._located(folders[-1], getattr(gate, key)) for key in ("photos", "labels")}
-                changes["evaluation"] = gate.model_copy(update=places)
             changes["steps"] = list(settings.steps)
             for at, step in enumerate(settings.steps):
                 if step.python:
@@ -287,14 +312,6 @@ class Scanner:
             raise LoadError("`precision: int8` needs photos like your callers'. Add `calibration: photos/`.")
         top = self._find("calibration", name, folders, is_folder=True)
         return [each for each in self._store.walk(top.path, self._finder.entries) if is_photo(each.name)]
-
-    def _located(self, folder: str, name: str | None) -> str | None:
-        """Returns the location of `name`, which is relative to `folder`, as `open_store` takes it."""
-        if name is None or "://" in name:
-            return name
-        scheme, is_uri, _ = self._store.location.partition("://")
-        path = posixpath.normpath(posixpath.join(folder, name.replace("\\", "/")))
-        return f"{scheme}://{path}" if is_uri and not name.startswith("/") else path
 
     def _find(self, key: str, name: str, folders: list[str], is_folder: bool = False) -> Entry:
         for folder in folders:

@@ -1,14 +1,16 @@
 """Holds back changes to the models folder until they have stopped changing."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import PurePosixPath
 
+from deployments.contract.settings import VersionSettings
 from deployments.contract.source import Source, TagSources
 
 # Replacing a model often means deleting it first.
 _REMOVED_AFTER_SECONDS = 3
-# A mount that has dropped out looks like a folder with nothing in it.
-_ALL_REMOVED_AFTER_SECONDS = 15
+# A mount that has dropped out looks like a folder with nothing in it, and a sync may delete a file first.
+_SLIP_SECONDS = 15
 _SCANS_SHARE_OF_A_CORE = 0.1
 _FAILURES_SHOWN = 3
 
@@ -31,19 +33,26 @@ class Settler:
         if unread and self._settled:
             scan = scan | _last_known(self._settled, scan, unread)
         settled = dict(scan if self._settled is None else self._settled)
-        for tag, found in scan.items():
-            if tag in at_once or found == self._previous.get(tag):
-                # Broken settings can't say which versions to serve, so the last good word stands.
-                policy = found.policy or (settled[tag].policy if tag in settled else None)
-                settled[tag] = TagSources(found.versions, policy)
-        self._missing_since = {tag: self._missing_since.get(tag, now) for tag in settled.keys() - scan.keys()}
-        for tag, since in self._missing_since.items():
-            if tag in at_once or now - since >= (
-                _REMOVED_AFTER_SECONDS if scan else _ALL_REMOVED_AFTER_SECONDS
-            ):
+        gone = {tag for tag in settled if tag not in scan or _lost_settings(settled[tag], scan[tag])}
+        self._missing_since = {tag: self._missing_since.get(tag, now) for tag in gone}
+        for tag in gone:
+            patience = _REMOVED_AFTER_SECONDS if scan and tag not in scan else _SLIP_SECONDS
+            if tag in at_once or now - self._missing_since[tag] >= patience:
                 del settled[tag]
+                settled |= {tag: scan[tag]} if tag in scan else {}
+        for tag, found in scan.items():
+            if tag not in gone and (tag in at_once or found == self._previous.get(tag)):
+                # Broken settings can't say which versions to serve, so the last good word stands.
+                is_broken = found.policy is None and tag in settled
+                settled[tag] = replace(settled[tag], versions=found.versions) if is_broken else found
         self._settled, self._previous = settled, scan
         return settled
+
+
+def _lost_settings(before: TagSources, now: TagSources) -> bool:
+    """Says whether a settings file that held versions back has gone."""
+    held_back = before.gate or before.policy != VersionSettings()
+    return bool(held_back and before.has_settings and now.policy and not now.has_settings)
 
 
 def _last_known(
@@ -59,7 +68,14 @@ def _last_known(
     for tag, before in known.items():
         if kept := {number: each for number, each in before.versions.items() if is_touched(each)}:
             found = scan.get(tag)
-            tags[tag] = TagSources(found.versions | kept, found.policy) if found and found.policy else before
+            if found and found.policy:  # a misplaced gate may lie in the version that can't be read
+                gate = found.gate or (before.gate if before.misplaced_gate else None)
+                misplaced = found.misplaced_gate if found.gate else before.misplaced_gate
+                tags[tag] = replace(
+                    found, versions=found.versions | kept, gate=gate, misplaced_gate=misplaced
+                )
+            else:
+                tags[tag] = before
     return tags
 
 

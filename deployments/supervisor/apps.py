@@ -1,24 +1,27 @@
-"""The model apps, as Ray Serve runs them. Every call here blocks, so make it in a thread."""
+"""The model apps and their hardware, as Ray has them. Every call here blocks, so make it in a thread."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import ray
 from ray import serve
 from ray.serve.config import AutoscalingConfig, AutoscalingPolicy
 
 from deployments.contract.options import LogOptions, ServerOptions, Site
 from deployments.contract.replica import ReplicaSpec, marked_reason
 from deployments.contract.table import MODEL_DEPLOYMENT, PIPELINE_DEPLOYMENT, deployment_in
+from deployments.machine.cards import card_memory
 from deployments.model.deployment import Model
 from deployments.pipeline.deployment import Pipeline
-from deployments.placement.hardware import Hardware
+from deployments.placement.hardware import MB, Hardware, this_machine
 from deployments.placement.plan import gpus_to_ask_of_ray
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import replicas_for_backlog
 from deployments.ray_compat.environment import replica_environment
 from deployments.ray_compat.least_busy import LeastBusy
 from deployments.supervisor.revisions import Revision
-from deployments.supervisor.survey import survey
 
 _ROWS_PER_CPU_REPLICA = 8
 _SCALE_DOWN_SECONDS = 30
@@ -40,7 +43,24 @@ class ServeApps:
         self._site = site
 
     def hardware(self) -> Hardware:
-        return survey(self._options, self._site)
+        """Finds out what the cluster has to offer."""
+        options, site = self._options, self._site
+        if site.embedded:
+            return this_machine(options, site.cards)
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        # A node that offers no CPU, such as a cluster's head, runs no model.
+        workers = [node for node in nodes if node["Resources"].get("CPU")]
+        cards = {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in workers}
+        sizes = [_card_bytes_on(node) for node, count in cards.items() if count and not options.gpu_memory]
+        return Hardware(
+            cores=int(sum(node["Resources"]["CPU"] for node in workers)),
+            cards=tuple(map(str, range(sum(cards.values()) if options.gpus is None else options.gpus))),
+            card_bytes=options.gpu_memory or min(filter(None, sizes), default=Hardware.card_bytes),
+            cards_per_node=max([1, *cards.values()]),
+            nodes=max(1, len(workers)),
+            memory_bytes=options.memory_mb * MB if options.memory_mb else math.inf,
+            embedded=False,
+        )
 
     def deploy(self, revision: Revision, hardware: Hardware) -> None:
         """Returns before the replicas have started."""
@@ -129,3 +149,13 @@ def _scaling(revision: Revision) -> dict[str, Any]:
             policy=AutoscalingPolicy(policy_function=replicas_for_backlog),
         )
     }
+
+
+@cache
+def _card_bytes_on(node: str) -> int | None:
+    task: Any = ray.remote(num_cpus=0, label_selector={"ray.io/node-id": node})(card_memory)
+    try:
+        size: int | None = ray.get(task.remote(), timeout=60)
+    except ray.exceptions.RayError:
+        return None
+    return size

@@ -22,9 +22,11 @@ from deployments.ray_compat.controller_interval import ControllerInterval
 from deployments.ray_compat.tuning import set_controller_interval
 from deployments.snapshots.cache import Cache
 from deployments.sources.catalog import Catalog
+from deployments.sources.verdicts import Verdicts
 from deployments.sources.watcher import Watcher
 from deployments.supervisor.apps import ServeApps
 from deployments.supervisor.rollout import Rollout
+from deployments.supervisor.scoring import Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -43,19 +45,16 @@ class Supervisor:
         self._nudged = asyncio.Event()
         self._published = asyncio.Condition()
         self._preparer = Preparer(Cache(), options.cache_mb * MB)
-        apps = ServeApps(self._owner, options, site)
-        failure_level = logging.DEBUG if site.launcher else logging.WARNING  # a launcher logs them
+        nudge, verdicts = self._nudged.set, Verdicts(Cache().folder)
+        self._scorer, apps = Scorer(options, nudge), ServeApps(self._owner, options, site)
+        level = logging.DEBUG if site.launcher else logging.WARNING  # of failures, which a launcher logs
         # This recovers the last table, so that routers never see an empty one after a restart.
-        self._rollout = Rollout(
-            self._owner, apps, self._preparer, self._nudged.set, failure_level=failure_level
-        )
+        self._rollout = Rollout(self._owner, apps, self._preparer, verdicts, self._scorer, nudge, level)
         records = self._rollout.records
         self._table, self._rounds = records.table, 0
         self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
         catalog = Catalog(options, records.control)
-        self._watcher = Watcher(
-            catalog, options.poll_seconds, records.wanted, self._nudged.set, failure_level
-        )
+        self._watcher = Watcher(catalog, options.poll_seconds, records.wanted, nudge, level)
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
             for loop in (self._watcher.keep_scanning(), self._keep_reconciling())
@@ -109,7 +108,7 @@ class Supervisor:
 
     async def catch_up(self) -> tuple[int, None]:
         """Waits for a table that shows what is in the folder now, and returns its number."""
-        await self._watcher.catch_up()
+        await asyncio.gather(self._watcher.catch_up(), self._scorer.look_again())
         await self._next_round(lambda: True)
         return await self._routed(self._table.number), None
 

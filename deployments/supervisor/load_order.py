@@ -33,7 +33,7 @@ def held_back(
     starting = Counter(
         is_urgent(each, asked)
         for each in loaded
-        if each.state == "loading" and now - each.since < _START_SECONDS
+        if each.state == "starting" and now - each.since < _START_SECONDS
     )
     held = []
     for each in (each for each in waiting if each.may_unload):

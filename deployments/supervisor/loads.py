@@ -2,18 +2,20 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from deployments.contract.errors import LoadError
 from deployments.contract.table import RouterReport
 from deployments.placement.hardware import Hardware
-from deployments.placement.plan import Placement, demand, has_room_for, plan
+from deployments.placement.plan import Placement, card_loads, demand, has_room_for, plan
 from deployments.sources.policy import decide
 from deployments.supervisor.apps import ServeApps
 from deployments.supervisor.eviction import IDLE_SECONDS, make_way
+from deployments.supervisor.lifecycle import LOADED, Event
 from deployments.supervisor.load_order import asked_for, held_back, is_urgent
-from deployments.supervisor.revisions import Fail, Records, Revision, app_name
+from deployments.supervisor.revisions import Records, Revision, app_name
 
 _PLAN_TOGETHER_SECONDS = 180
 _SCHEDULING_SECONDS = 30
@@ -21,35 +23,25 @@ _SCHEDULING_SECONDS = 30
 
 class Loads:
     def __init__(
-        self,
-        records: Records,
-        owner: str,
-        apps: ServeApps,
-        fail: Fail,
-        save: Callable[[], Awaitable[None]],
-        began: float,
+        self, records: Records, owner: str, apps: ServeApps, save: Callable[[], Awaitable[None]], began: float
     ) -> None:
-        self._records, self._owner, self._apps = records, owner, apps
-        self._fail, self._save, self._began = fail, save, began
+        self._records, self._owner, self._apps, self._save, self._began = records, owner, apps, save, began
 
     def wake_and_unload(self, reports: list[RouterReport], now: float) -> None:
+        records = self._records
         waited_for = {name for report in reports for name, idle in report.idle_seconds.items() if not idle}
-        for name, revision in self._records.revisions.items():
+        for name, revision in records.revisions.items():
+            if revision.state == "displaced" and not any(
+                each.state in ("queued", *LOADED) and not each.admitted
+                for each in records.of(revision.source.tag)
+            ):
+                records.apply(revision, "successor_ended")
             if revision.state == "idle" and (name in waited_for or not revision.may_unload):
-                if not self._successor_is_loading(revision):
-                    revision.enter("loading", now)
+                records.apply(revision, "requested")
             elif revision.state == "ready" and revision.may_unload:
                 limit = max(revision.source.settings.replicas.idle_seconds, IDLE_SECONDS)
                 if now - revision.last_used > limit:
-                    self._unload(revision, now)
-
-    def _successor_is_loading(self, revision: Revision) -> bool:
-        return revision.made_way and any(
-            other.source.tag == revision.source.tag
-            and other.state == "loading"
-            and not (other.admitted or other.gate == "shut")
-            for other in self._records.revisions.values()
-        )
+                    records.apply(revision, "unused")
 
     async def start_waiting(self, tags: int, reports: list[RouterReport], now: float) -> None:
         records = self._records
@@ -58,29 +50,29 @@ class Loads:
         hardware = await asyncio.to_thread(self._apps.hardware)
 
         def demand_of(revision: Revision) -> Placement:
-            assert revision.manifest and revision.engine
-            return demand(revision.source, revision.manifest, revision.engine, hardware, tags)
+            assert revision.manifest
+            return demand(revision.source, revision.manifest, revision.engine[0], hardware, tags)
 
         # The models found at start are planned together, as `tagserve plan` does it.
         preparing = any(each.state == "preparing" for each in records.revisions.values())
         early = preparing and not records.table.started and now - self._began < _PLAN_TOGETHER_SECONDS
         # An old version that has stopped first must find its room again if the new one fails.
-        lent = any(map(self._successor_is_loading, records.revisions.values()))
+        lent = any(each.state == "displaced" for each in records.revisions.values())
         serving = {each.source.tag for each in records.revisions.values() if each.admitted}
         waiting = [each for each in records.waiting if each.source.tag in serving or not lent]
         asked = asked_for(reports)
         for revision in held_back(waiting, records.loaded, asked, hardware.cores, now):
             waiting.remove(revision)
             # The others claim room only from their turn on, or a request would wait for them all.
-            since = revision.since if is_urgent(revision, asked) else now
-            revision.enter("loading", since, "It is waiting for its turn to load, behind other models.")
+            revision.since = revision.since if is_urgent(revision, asked) else now
+            revision.reason = "It is waiting for its turn to load, behind other models."
         demands = {}
         for revision in waiting:
             try:
                 if not ((wanted := demand_of(revision)).share and early):
                     demands[revision] = wanted
             except LoadError as error:
-                self._fail(revision, error.message, again=True)
+                records.fail(revision, error.message, again=True, backs_off=False)
         outcomes = plan(list(demands.values()), hardware, tags, [each.holding for each in records.loaded])
         planned = dict(zip(demands, outcomes, strict=True))
         for revision in sorted(planned, key=lambda each: -demands[each].share):
@@ -88,9 +80,9 @@ class Loads:
                 if not self._may_start(placement, hardware, now):
                     revision.reason = "It is waiting for other replicas to start or stop."
                     continue
-                revision.placement, revision.made_way = placement, False
+                records.apply(revision, "placed")
+                revision.placement = placement
                 revision.app = app_name(self._owner, revision.source, os.urandom(8).hex())
-                revision.enter("loading", now)
                 await self._save()  # first, so that no restart can leave an app that nobody owns
                 await asyncio.to_thread(self._apps.deploy, revision, hardware)
         for revision, refusal in planned.items():
@@ -98,12 +90,12 @@ class Loads:
                 replaced = self._replaced_by(revision)
                 gone = make_way(revision, records.loaded, replaced, demand_of, hardware, now)
                 if gone is None:
-                    self._fail(revision, refusal.message, again=True)
+                    records.fail(revision, refusal.message, again=True, backs_off=False)
                     continue
                 revision.reason = f"It is waiting for room. {refusal.message}"
                 for other in gone:
-                    self._unload(other, now)
-                    other.made_way = other in replaced
+                    unloaded: Event = "unused" if other.state == "ready" else "moved"
+                    records.apply(other, "displaced" if other in replaced else unloaded)
 
     def _may_start(self, placement: Placement, hardware: Hardware, now: float) -> bool:
         records = self._records
@@ -115,7 +107,7 @@ class Loads:
                 if each.holding.cards and len(each.leases) < each.holding.min_replicas
             )
             if any(
-                each.state == "loading" and now - each.since < _SCHEDULING_SECONDS for each in unscheduled
+                each.state == "starting" and now - each.since < _SCHEDULING_SECONDS for each in unscheduled
             ):
                 return False
         return has_room_for(
@@ -123,16 +115,20 @@ class Loads:
         )
 
     def _replaced_by(self, newcomer: Revision) -> list[Revision]:
-        """Returns what the policy will retire once the newcomer is admitted."""
-        tag, records = newcomer.source.tag, self._records
-        known = [
-            replace(each.known, admitted=True) if each is newcomer else each.known
-            for each in records.revisions.values()
-            if each.source.tag == tag
-        ]
-        retired = decide((records.wanted or {}).get(tag), known, {}).retire
-        return [records.revisions[name] for name in retired if records.revisions[name].state == "ready"]
+        """Returns what will lose its route once the newcomer is admitted."""
+        tag, own = self._records.view(newcomer.source.tag), self._records.of(newcomer.source.tag)
+        new = replace(newcomer.known(tag.sources), admitted=True, needs_baseline=False)
+        known = [new if each.revision == new.revision else each for each in tag.known]
+        routed = decide(replace(tag, known=known)).routes.values()
+        return [each for each in own if each.state == "ready" and each.source.revision not in routed]
 
-    def _unload(self, revision: Revision, now: float) -> None:
-        self._records.release(revision)
-        revision.enter("idle" if revision.admitted else "loading", now)
+
+def free_card(revision: Revision, records: Records, hardware: Hardware) -> str | None:
+    """Picks a replica's card: one that the placement reserves, or one with room if no model is waiting."""
+    assert revision.placement
+    held = Counter(revision.leases.values())
+    if reserved := Counter(revision.placement.cards) - held:
+        return next(iter(reserved))
+    loads = card_loads([*records.leaving, *(each.holding for each in records.loaded)], hardware)
+    fitting = [card for card, load in loads.items() if round(load + revision.placement.share, 4) <= 1]
+    return None if records.waiting else min(fitting, key=lambda card: (held[card], loads[card]), default=None)

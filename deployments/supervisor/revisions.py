@@ -5,73 +5,76 @@ import json
 import pickle
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Any
 
 from deployments.contract.manifest import Manifest
-from deployments.contract.settings import EvaluationSettings
 from deployments.contract.source import Source, TagSources
-from deployments.contract.states import State
-from deployments.contract.table import PIPELINE_DEPLOYMENT, Table
+from deployments.contract.table import PIPELINE_DEPLOYMENT, ModelEntry, Table
+from deployments.contract.verdict import Verdict
 from deployments.placement.plan import Placement
 from deployments.sources.catalog import Control
-from deployments.sources.policy import Known
-from deployments.supervisor.verdicts import Verdict
+from deployments.sources.policy import Fitness, Known, Tag
+from deployments.supervisor.lifecycle import LOADED, SHOWN, Event, Life
+
+ATTEMPTS = 3
+"""After this many failures in a row, nothing waits for a revision to recover."""
+
+_RETRY_SECONDS = 5
+_LONGEST_RETRY_SECONDS = 60
 
 
 @dataclass(eq=False)
-class Revision:
+class Revision(Life):
     """One version with particular files and settings, from first sight to retirement."""
 
     source: Source
-    state: State = "preparing"
     reason: str | None = None
-    admitted: bool = False
+    attempts: int = 0
+    failed_starts: int = 0
+    retry_at: float | None = None
+    """Set on a failure that may pass without any file changing."""
     snapshot: str | None = None
     manifest: Manifest | None = None
-    engine: str | None = None
-    engine_reason: str | None = None
+    engine: tuple[str, str] = "", ""
+    """Its name, and why it was chosen."""
+    verdict: Verdict | None = None
+    fitness: tuple[Fitness, str | None] = "fit", None
+    """With the reason, if that keeps it from traffic."""
     app: str | None = None
     placement: Placement | None = None
     replicas: list[dict[str, Any]] = field(default_factory=list)
     leases: dict[int, str] = field(default_factory=dict)
     """By process, the cards that its replicas hold."""
-    since: float = 0
-    """When it entered its state."""
     last_used: float = 0
-    retry_at: float | None = None
-    """Set on a failure that may pass without any file changing."""
-    attempts: int = 0
-    made_way: bool = False
-    """It was unloaded so that its successor could load."""
-    lacks_models: bool = False
-    """It is a pipeline whose models are not all there, or do not fit its steps."""
-    gate: Literal["open", "shut", "evaluating"] = "open"
-    """With `shut` the revision may not load. With `evaluating` it loads, but answers only the gate."""
-    evaluation: EvaluationSettings | None = None
-    """As its settings say now, since a change to these loads nothing anew."""
-    verdict: Verdict | None = None
-    needs_baseline: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.source.tag} v{self.source.version}"
 
-    @property
-    def known(self) -> Known:
-        # Or each retry would cancel the older version that is being prepared in its place.
-        failed = self.state == "failed" or (
-            self.attempts > 0 and (self.state == "preparing" or self.gate != "open")
+    def known(self, sources: TagSources) -> Known:
+        has_ended = SHOWN[self.state] == "failed" and not self.retry_at
+        is_compared = bool(sources.gate and sources.gate.max_drop is not None and self.manifest)
+        return Known(
+            self.source.revision,
+            self.source.version,
+            self.admitted,
+            # During a retry too, or each would cancel the older version that is loading in its place.
+            failed=SHOWN[self.state] == "failed" or self.attempts > 0,
+            given_up=has_ended or self.attempts >= ATTEMPTS,
+            rejected=self.state == "rejected",
+            needs_baseline=is_compared and not self.verdict and not (has_ended and self.state == "failed"),
+            fitness=self.fitness[0],
         )
-        return Known(self.source.revision, self.source.version, self.admitted, failed, self.needs_baseline)
-
-    @property
-    def is_being_evaluated(self) -> bool:
-        return self.gate == "evaluating" and bool(self.replicas)
 
     @property
     def log_fields(self) -> dict[str, object]:
         return {"model": self.source.tag, "version": self.source.version}
+
+    @property
+    def kind(self) -> str | None:
+        return self.manifest.default.readout.kind if self.manifest else None
 
     @property
     def has_state(self) -> bool:
@@ -81,9 +84,6 @@ class Revision:
     @property
     def may_unload(self) -> bool:
         return self.source.settings.replicas.min == 0 and not self.has_state
-
-    def enter(self, state: State, now: float, reason: str | None = None) -> None:
-        self.state, self.since, self.reason = state, now, reason
 
     @property
     def holding(self) -> Placement:
@@ -97,11 +97,6 @@ class Revision:
             cards = tuple((planned | Counter(self.leases.values())).elements())
         count = max(self.placement.min_replicas, len(self.replicas))
         return replace(self.placement, min_replicas=count, cards=cards)
-
-
-class Fail(Protocol):
-    def __call__(self, revision: Revision, reason: str, again: bool) -> None:
-        """Fails a revision. With `again`, it is retried after a pause."""
 
 
 @dataclass
@@ -125,6 +120,43 @@ class Records:
     control: Control = field(default_factory=Control)
     load_failures: dict[str, Counter[int]] = field(default_factory=dict)
     """By tag and version."""
+    pins: dict[str, set[int]] = field(default_factory=dict)
+    """By tag, the versions that pipelines' steps name."""
+    unpassed: dict[str, set[int]] = field(default_factory=dict)
+    """By tag, the versions that were not admitted when it last had a gate."""
+    now: float = 0
+    """When this round began."""
+
+    def apply(self, revision: Revision, event: Event, reason: str | None = None) -> None:
+        before = revision.state
+        revision.move(event, self.now)
+        revision.reason, revision.retry_at = reason, None
+        if event in ("cleared", "reopened"):
+            revision.attempts, revision.last_used = 0, self.now
+        if revision.state not in LOADED:
+            self._release(revision, was_routed=before == "ready")
+        if revision.state != before and SHOWN[revision.state] == "failed":
+            self.load_failures.setdefault(revision.source.tag, Counter())[revision.source.version] += 1
+
+    def fail(self, revision: Revision, reason: str, again: bool, backs_off: bool = True) -> None:
+        """Fails a revision. With `again`, it is retried after a pause."""
+        self.apply(revision, "failed", reason)
+        revision.attempts += 1
+        pause = min(_RETRY_SECONDS * (revision.attempts if backs_off else 1), _LONGEST_RETRY_SECONDS)
+        revision.retry_at = self.now + pause if again else None
+
+    def entry(self, tag: str) -> ModelEntry:
+        return self.table.models.get(tag) or ModelEntry()
+
+    def of(self, tag: str) -> list[Revision]:
+        return [each for each in self.revisions.values() if each.source.tag == tag]
+
+    def view(self, tag: str) -> Tag:
+        """Returns what the policy needs to know of a tag that is in the folder."""
+        sources, entry = (self.wanted or {})[tag], self.entry(tag)
+        known = [each.known(sources) for each in self.of(tag)]
+        split = {} if entry.unserved else entry.traffic
+        return Tag(sources, known, split, entry.version_labels, self.pins.get(tag, ()))
 
     @property
     def loaded(self) -> list[Revision]:
@@ -137,35 +169,30 @@ class Records:
     @property
     def waiting(self) -> list[Revision]:
         """Lists the revisions that wait for a place, the first to get one first."""
-        found = (
-            each
-            for each in self.revisions.values()
-            if each.state == "loading" and not (each.app or each.lacks_models or each.gate == "shut")
-        )
+        found = (each for each in self.revisions.values() if each.state == "queued")
         return sorted(found, key=lambda each: (each.since * each.may_unload, not each.admitted, each.name))
 
     @property
     def apps(self) -> list[str]:
         return [*self.draining, *(each.app for each in self.revisions.values() if each.app)]
 
-    def release(self, revision: Revision) -> None:
+    def retire(self, names: Iterable[str]) -> None:
+        for revision in map(self.revisions.pop, names):
+            self._release(revision, was_routed=revision.state == "ready")
+
+    def _release(self, revision: Revision, was_routed: bool) -> None:
         """Leaves its app, if it has one, to drain."""
         if revision.app:
-            self.draining[revision.app] = Draining(
-                tag=revision.source.tag,
-                version=revision.source.version,
-                placement=revision.holding,
-                table_number=self.table.number + 1 if revision.state == "ready" else 0,
-            )
+            source, table_number = revision.source, self.table.number + 1 if was_routed else 0
+            self.draining[revision.app] = Draining(source.tag, source.version, revision.holding, table_number)
         revision.app, revision.placement, revision.replicas, revision.leases = None, None, [], {}
 
-    def prune_failures(self) -> None:
-        """Forgets those of versions that have left the folder."""
+    def prune(self) -> None:
+        """Forgets the tags and versions that have left the folder."""
         wanted = self.wanted or {}
+        self.unpassed = {tag: each for tag, each in self.unpassed.items() if tag in wanted}
         self.load_failures = {
-            tag: Counter(
-                {number: count for number, count in counts.items() if number in wanted[tag].versions}
-            )
+            tag: Counter({number: counts[number] for number in counts.keys() & wanted[tag].versions})
             for tag, counts in self.load_failures.items()
             if tag in wanted
         }

@@ -1,9 +1,8 @@
-"""Carries out the policy's decisions: prepare, place, deploy, publish, drain, delete."""
+"""The control loop's round: observe, review, decide, place, publish, drain."""
 
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,66 +11,63 @@ import psutil
 from deployments.contract.errors import LoadError
 from deployments.contract.source import TagSources
 from deployments.contract.states import ON_ITS_WAY
-from deployments.contract.table import ModelEntry, RouterReport, Table
-from deployments.pipeline.wiring import NotYet, steps_by_tag, wire
+from deployments.contract.table import RouterReport, Table
 from deployments.prepare.launch import code_version
 from deployments.prepare.pool import Preparer
 from deployments.snapshots.cache import CacheError
-from deployments.sources.policy import Decision, decide
+from deployments.sources.policy import Decision, Tag, decide
+from deployments.sources.verdicts import Verdicts
 from deployments.supervisor.apps import AppStatus, ServeApps
-from deployments.supervisor.gate import GATE, Gate
-from deployments.supervisor.leases import free_card
+from deployments.supervisor.gate import Gate
+from deployments.supervisor.lifecycle import SHOWN
 from deployments.supervisor.load_order import asked_for
-from deployments.supervisor.loads import Loads
+from deployments.supervisor.loads import Loads, free_card
 from deployments.supervisor.preparations import Preparations
-from deployments.supervisor.revisions import Records, Revision
+from deployments.supervisor.review import review
+from deployments.supervisor.revisions import ATTEMPTS, Records, Revision
+from deployments.supervisor.scoring import GATE, Scorer
 from deployments.supervisor.tables import model_entry
 
 logger = logging.getLogger(__name__)
 
 _ROUTER_GONE_SECONDS = 10
 _ROUTERS_REPORT_WITHIN_SECONDS = 3
-_RETRY_SECONDS = 5
-_LONGEST_RETRY_SECONDS = 60
-_START_ATTEMPTS = 3
 _START_TIMEOUT_SECONDS = 1800  # a cloud may take this long to bring up a node
 _ALL_REPLICAS_SECONDS = 60
 
 
 class Rollout:
-    """Brings the apps in line with the folder. Reports, leases, prepares and the gate change its records."""
+    """Brings the apps in line with the folder. Only `reconcile` moves a revision from state to state."""
 
     def __init__(
         self,
         owner: str,
         apps: ServeApps,
         preparer: Preparer,
+        verdicts: Verdicts,
+        scorer: Scorer,
         nudge: Callable[[], None],
+        failure_level: int,
         clock: Callable[[], float] = time.time,
-        failure_level: int = logging.WARNING,
     ) -> None:
         """Recovers the records. `nudge` asks for a round of `reconcile` soon."""
-        self._apps = apps
-        self._preparer = preparer
-        self._nudge = nudge
-        self._clock, self._failure_level = clock, failure_level
+        self._apps, self._preparer, self._verdicts, self._scorer = apps, preparer, verdicts, scorer
+        self._nudge, self._clock, self._failure_level = nudge, clock, failure_level
         self._saving = asyncio.Lock()
         self._saved = apps.load()
         self.records = Records.load(self._saved, code_version()) if self._saved else Records()
         self._reports: dict[str, tuple[RouterReport, float]] = {}
+        self._logged: dict[Revision, str | None] = {}
         self._first_tags: set[str] | None = None
         self._began = self._clock()
-        self._preparations = Preparations(self.records, preparer, self._fail, nudge, clock)
-        self._loads = Loads(self.records, owner, apps, self._fail, self._save, self._began)
-        self._gate = Gate(self.records, self._fail, nudge)
+        self._preparations = Preparations(self.records, preparer, nudge)
+        self._loads = Loads(self.records, owner, apps, self._save, self._began)
+        self._gate = Gate(self.records, verdicts, scorer)
 
     @property
     def busy(self) -> bool:
         """Says whether something is under way that is worth checking on often."""
-        loading = any(
-            each.state == "loading" and not each.is_being_evaluated
-            for each in self.records.revisions.values()
-        )
+        loading = any(each.state in ("queued", "starting") for each in self.records.revisions.values())
         return loading or bool(self.records.draining)
 
     def record_report(self, report: RouterReport) -> None:
@@ -90,9 +86,8 @@ class Rollout:
         if revision is None:
             raise LoadError("This version has been retired.")
         self._forget_ended_replicas(revision)
-        if card := revision.leases.get(pid) or (
-            free_card(revision, self.records, hardware) if hardware else given
-        ):
+        offered = free_card(revision, self.records, hardware) if hardware else given
+        if card := revision.leases.get(pid) or offered:
             revision.leases[pid] = card
             await self._save()
             self._nudge()
@@ -107,21 +102,27 @@ class Rollout:
 
     async def reconcile(self, wanted: dict[str, TagSources] | None, problem: str | None) -> None:
         """Runs one round of the control loop. `wanted` is None until the folder has been read."""
-        records = self.records
-        records.wanted = wanted
+        records, now = self.records, self._clock()
+        records.wanted, records.now, before = wanted, now, records.table
         await self._observe()
-        now = self._clock()
-        decisions = self._decide(now)
-        self._wire_pipelines(now)
+        self._preparations.collect()
+        for tag in {each.source.tag for each in records.revisions.values()} - {*(wanted or ())}:
+            records.retire(each.source.revision for each in records.of(tag))
+        review(records, self._gate)
+        decisions = self._decide()
+        self._preparations.start(asked_for(self.live_reports(now)))
         self._loads.wake_and_unload(self.live_reports(now), now)
-        await self._loads.start_waiting(len(decisions) or 1, self.live_reports(now), now)
+        await self._loads.start_waiting(len(wanted or ()) or 1, self.live_reports(now), now)
         self._preparer.keep_only({each.snapshot for each in records.revisions.values() if each.snapshot})
         await self._publish(decisions, problem)
-        if report := await self._gate.follow_table():
+        self._log_failures()
+        if report := await self._scorer.end_round(records.table):
             self.record_report(report)
         else:
             self._reports.pop(GATE, None)
         await self._delete_drained(now)
+        if records.table is not before:  # pipelines and fitness follow the table
+            self._nudge()
 
     async def delete_everything(self) -> None:
         for app in self.records.apps:
@@ -144,105 +145,71 @@ class Rollout:
                 logger.log(level, "The replica with pid %d has ended.", ended, extra=revision.log_fields)
             self._forget_ended_replicas(revision)
             for first in revision.replicas[:1]:
-                revision.engine, revision.engine_reason = first["engine"], first["engine_reason"]
+                revision.engine = first["engine"], first["engine_reason"]
         if not self.busy and all(each.replicas for each in deployed.values()):
             return
         statuses = await asyncio.to_thread(self._apps.statuses)
         for app, revision in deployed.items():
-            self._follow(revision, statuses.get(app), self._clock())
+            self._follow(revision, statuses.get(app))
         for app in [app for app in records.draining if app not in statuses]:
             del records.draining[app]
 
-    def _follow(self, revision: Revision, status: AppStatus | None, now: float) -> None:
+    def _follow(self, revision: Revision, status: AppStatus | None) -> None:
         assert revision.placement
-        records = self.records
+        records, waited = self.records, self.records.now - revision.since
+        enough = 1 if waited > _ALL_REPLICAS_SECONDS else revision.placement.min_replicas
         if status is None:  # somebody deleted it, or we were stopped before we deployed it
-            records.release(revision)
-            revision.enter("loading", now)
-        elif revision.state == "ready":
+            records.apply(revision, "moved")
+        elif revision.state == "ready" or (revision.state == "evaluating" and revision.replicas):
             revision.reason = None if revision.replicas else status.reason
-        elif revision.gate != "open" and revision.replicas:
-            return
-        elif status.failed or now - revision.since > _START_TIMEOUT_SECONDS:
-            records.release(revision)
-            revision.attempts += 1
-            unexplained = "Its replica died or never started; see its log in Ray's dashboard."
-            again = revision.admitted or (status.reason is None and revision.attempts < _START_ATTEMPTS)
-            self._fail(
-                revision, status.reason or unexplained, again or CacheError.explains(status.reason or "")
-            )
-        elif len(revision.replicas) >= (
-            1 if now - revision.since > _ALL_REPLICAS_SECONDS else revision.placement.min_replicas
-        ):
-            revision.enter("ready", now)
-            revision.admitted, revision.last_used, revision.attempts = True, now, 0
+        elif status.failed or waited > _START_TIMEOUT_SECONDS:
+            revision.failed_starts += 1
+            reason = status.reason or "Its replica died or never started; see its log in Ray's dashboard."
+            may_pass = CacheError.explains(reason) if status.reason else revision.failed_starts < ATTEMPTS
+            records.fail(revision, reason, again=revision.admitted or may_pass)
+        elif len(revision.replicas) >= enough:
+            records.apply(revision, "started")
         elif "resources" in status.message.lower():
             revision.reason = f"It is waiting for the cluster. {status.message.split('. ')[0]}."
 
-    def _decide(self, now: float) -> dict[str, Decision]:
-        records = self.records
-        if records.wanted is None:
-            return {}
-        decisions = {}
-        for tag in sorted({*records.wanted, *(each.source.tag for each in records.revisions.values())}):
-            known = [each.known for each in records.revisions.values() if each.source.tag == tag]
-            before = records.table.models.get(tag) or ModelEntry()
-            decisions[tag] = decide(records.wanted.get(tag), known, before.version_labels, before.traffic)
-            for name in decisions[tag].retire:
-                records.release(records.revisions.pop(name))
-                self._preparations.cancel(name)
-            for source in decisions[tag].load:
-                records.revisions[source.revision] = Revision(source, since=now)
-        for revision in records.revisions.values():
-            if revision.source.problem and revision.state != "failed":
-                self._fail(revision, revision.source.problem, again=False)
-            elif revision.state == "failed" and revision.retry_at and now >= revision.retry_at:
-                revision.retry_at = None
-                revision.enter("loading" if revision.snapshot else "preparing", now, revision.reason)
-        self._gate.review(decisions, now)
-        records.prune_failures()
-        self._preparations.start(asked_for(self.live_reports(now)))
+    def _decide(self) -> dict[str, tuple[Tag, Decision]]:
+        """Takes up the revisions that the policy asks for, and retires those that it has done with."""
+        records, decisions = self.records, {}
+        for tag in sorted(records.wanted or ()):
+            while (decision := decide(view := records.view(tag))).load:
+                for source in decision.load:
+                    records.revisions[source.revision] = revision = Revision(source)
+                    if source.problem:
+                        records.fail(revision, source.problem, again=False)
+            records.retire(decision.retire)
+            decisions[tag] = view, decision
+        records.prune()
         return decisions
 
-    def _fail(self, revision: Revision, reason: str, again: bool) -> None:
-        if reason != revision.reason:
-            logger.log(self._failure_level, "%s failed: %r", revision.name, reason, extra=revision.log_fields)
-        revision.enter("failed", self._clock(), reason)
-        self.records.load_failures.setdefault(revision.source.tag, Counter())[revision.source.version] += 1
-        pause = min(_RETRY_SECONDS * (1 + revision.attempts), _LONGEST_RETRY_SECONDS)
-        revision.retry_at = self._clock() + pause if again else None
+    def _log_failures(self) -> None:
+        """Logs each failure once, however often it is retried."""
+        unready = (each for each in self.records.revisions.values() if each.state != "ready")
+        self._logged = {each: self._logged.get(each) for each in unready}
+        for each, said in self._logged.items():
+            if SHOWN[each.state] == "failed" and (reason := each.reason) != said:
+                logger.log(self._failure_level, "%s failed: %r", each.name, reason, extra=each.log_fields)
+                self._logged[each] = reason
 
-    def _wire_pipelines(self, now: float) -> None:
-        """Checks each pipeline against its models, in every round, since those come and go."""
-        on_disk = steps_by_tag(self.records.wanted or {})
-        for revision in self.records.revisions.values():
-            if not (revision.manifest and revision.manifest.steps):
-                continue
-            try:
-                revision.manifest = wire(revision.source.tag, revision.manifest, self.records.table, on_disk)
-            except LoadError as error:
-                revision.lacks_models = True
-                self.records.release(revision)
-                if isinstance(error, NotYet):
-                    revision.enter("loading", now, error.message)
-                elif revision.reason != error.message:
-                    self._fail(revision, error.message, again=False)
-            else:
-                if revision.lacks_models:
-                    revision.lacks_models = False
-                    revision.enter("loading", now)
-
-    async def _publish(self, decisions: dict[str, Decision], problem: str | None) -> None:
+    async def _publish(self, decisions: dict[str, tuple[Tag, Decision]], problem: str | None) -> None:
         records, before = self.records, self.records.table
-        wanted = records.wanted or {}
-        models = {tag: model_entry(tag, each, records) for tag, each in decisions.items() if tag in wanted}
+        models = {
+            tag: model_entry(tag, view, decision, records, self._verdicts.unstored(view.sources))
+            for tag, (view, decision) in decisions.items()
+        }
         if self._first_tags is None and records.wanted is not None:
-            self._first_tags = set(wanted)
-        under_way = any(
-            each.state in ON_ITS_WAY and each.source.tag in (self._first_tags or ())
-            for each in records.revisions.values()
-        ) or any(each.load for each in decisions.values())
-        started = before.started or (self._first_tags is not None and not under_way)
+            self._first_tags = set(models)
+        first = (each for tag in models.keys() & (self._first_tags or ()) for each in models[tag].versions)
+        # A failure in this round may make the policy want an older version.
+        under_way = not before.started and (
+            any(each.state in ON_ITS_WAY for each in first)
+            or any(decide(records.view(tag)).load for tag in models)
+        )
+        started = self._first_tags is not None and not under_way
         table = Table(before.number, models, started, problem, tuple(sorted(records.control.unloaded)))
         if table != before:
             records.table = replace(table, number=before.number + 1)

@@ -4,22 +4,24 @@ from pathlib import PurePosixPath
 
 from deployments.contract.source import Source
 from deployments.contract.table import Cpu, ModelEntry, Route, VersionStatus
-from deployments.sources.policy import Decision
+from deployments.contract.verdict import Verdict
+from deployments.sources.policy import Decision, Tag, inspected
+from deployments.supervisor.lifecycle import SHOWN
 from deployments.supervisor.revisions import Records, Revision
 
 _REMEMBERED_VERSIONS = 16
+_MISSING = "The settings name version {}, which is not in the folder. Add it, or take it out of `versions`."
 _DELETED = (
     "Its files have left the folder, so it will not outlast a restart. Restore them, or name another version."
 )
 
 
-def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
-    own = [each for each in reversed(records.revisions.values()) if each.source.tag == tag]
-    on_disk = records.wanted[tag].versions if records.wanted else {}
-    warnings = {number: each.warnings for number, each in on_disk.items()} | dict.fromkeys(
-        decision.missing, (_DELETED,)
-    )
-    statuses = [_status(each, warnings.get(each.source.version, each.source.warnings)) for each in own]
+def model_entry(
+    tag: str, view: Tag, decision: Decision, records: Records, unstored: tuple[Verdict, ...]
+) -> ModelEntry:
+    hidden = inspected(view) - decision.routes.keys()
+    own = [each for each in reversed(records.of(tag)) if each.source.version not in hidden]
+    statuses = [_status(each, view, decision) for each in own]
     unloading = {each.source.version for each in own if each.admitted and not each.app}
     statuses += [
         VersionStatus(each.version, "draining")
@@ -27,11 +29,11 @@ def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
         if each.tag == tag and each.version not in unloading and each.table_number
     ]
     statuses += [
-        VersionStatus(version, "missing", f"The settings name version {version}, which is not in the folder.")
+        VersionStatus(version, "missing", _explained(version, _MISSING.format(version), view, decision))
         for version in decision.missing
         if version not in decision.routes
     ]
-    before = records.table.models.get(tag, ModelEntry())
+    before = records.entry(tag)
     ended = {*before.ended, *before.routes} - decision.routes.keys()
     return ModelEntry(
         routes={version: route_to(records.revisions[name]) for version, name in decision.routes.items()},
@@ -41,6 +43,8 @@ def model_entry(tag: str, decision: Decision, records: Records) -> ModelEntry:
         ended=tuple(sorted(ended)[-_REMEMBERED_VERSIONS:]),
         load_failures=dict(records.load_failures.get(tag, {})),
         shadow=decision.shadow,
+        unserved=decision.unserved,
+        unstored=unstored,
     )
 
 
@@ -49,12 +53,12 @@ def route_to(revision: Revision) -> Route:
     only = revision.replicas[0] if len(revision.replicas) == 1 else {}
     return Route(
         revision=revision.source.revision,
-        app=revision.app if revision.state == "ready" else None,
+        app=revision.app if revision.state in ("evaluating", "ready") else None,
         manifest=revision.manifest,
         # A pipeline's images travel alone, so that each one's cancellation reaches its steps.
         max_batch=1 if revision.manifest.steps else revision.source.settings.batch.max_size,
         replicas=frozenset((each["node"], each["pid"]) for each in revision.replicas),
-        problem=revision.reason if revision.state == "failed" else None,
+        problem=revision.reason if SHOWN[revision.state] == "failed" else None,
         cpu=Cpu(only["node"], only["cores"]) if only.get("cores") and only["device"] == "cpu" else None,
         waits_to_fill=revision.source.settings.batch.wait_ms > 0 and not revision.manifest.steps,
     )
@@ -65,22 +69,37 @@ def _settings_file(source: Source) -> str:
     return str(path.relative_to(root)) if root in path.parents else path.name
 
 
-def _status(revision: Revision, warnings: tuple[str, ...]) -> VersionStatus:
-    verdict = revision.verdict
+def _explained(version: int, reason: str | None, view: Tag, decision: Decision) -> str:
+    """Adds to a failure what it means for the `versions` settings."""
+    if version == view.policy.shadow and decision.shadow is None:
+        return f"It is the shadow, but gets no copies. {reason}"
+    if version in view.weights.keys() - decision.traffic and (others := decision.traffic or view.eligible):
+        line = f"versions: {{traffic: {{{max(others)}: 100}}}}"
+        return f"{reason} The settings give it traffic. To do without it, set `{line}`."
+    return reason or ""
+
+
+def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
+    source, state = revision.source, SHOWN[revision.state]
+    on_disk = view.sources.versions.get(source.version)
+    objection = revision.fitness[1] if revision.admitted else None
+    reason = revision.reason or objection
+    if state == "failed" or objection:
+        reason = _explained(source.version, reason, view, decision)
     return VersionStatus(
-        version=revision.source.version,
-        state=revision.state,
-        reason=revision.reason,
+        version=source.version,
+        state=state,
+        reason=reason,
         manifest=revision.manifest,
-        engine=revision.engine,
-        engine_reason=revision.engine_reason,
+        engine=revision.engine[0] or None,
+        engine_reason=revision.engine[1] or None,
         replicas=tuple(revision.replicas),
         app=revision.app,
         admitted=revision.admitted,
-        warnings=warnings,
-        revision=revision.source.revision,
-        settings_file=_settings_file(revision.source),
-        evaluation=verdict.model_dump(exclude={"settings"}) | {"summary": verdict.summary}
-        if verdict
-        else None,
+        warnings=on_disk.warnings if on_disk else (_DELETED,) * (source.version in decision.missing),
+        revision=source.revision,
+        settings_file=_settings_file(source),
+        verdict=revision.verdict,
+        objection=objection,
+        outdated=not on_disk or on_disk.revision != source.revision,
     )

@@ -1,5 +1,6 @@
 """`tagserve deploy`"""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -22,11 +23,12 @@ def command(
 ) -> None:
     """Put FILES in place as the next version of a model, and wait until it serves.
 
-    A folder among FILES gives its contents. Exits with 0 only if that version serves.
+    A folder among FILES gives its contents. Exits with 0 only if that version may take traffic.
+    It also stores the gate's verdicts in the folder.
     """
     from serve_app.cli.status import check_serves, settled
     from serve_app.client import Client
-    from serve_app.shipping.deploy import check_has_versions, deploy
+    from serve_app.shipping.deploy import deploy
     from serve_app.shipping.folder import TagFolder
 
     with Client(url, ca_file=ca_file) as client:
@@ -37,9 +39,9 @@ def command(
                 error.code, f"{error} Nothing was copied. With no server, pass --no-wait."
             ) from None
         folder = TagFolder(to, tag)
+        newest = max(found.versions) if (found := folder.scan()) else 0
         for each in before["versions"] if before else ():
-            if each["state"] in SERVING and each["version"] > max(folder.versions(), default=0):
-                check_has_versions(folder)
+            if each["state"] in SERVING and each["version"] > newest:
                 message = f"The server serves {tag} v{each['version']}, which {folder.location} lacks."
                 raise TagserveError("not_found", f"{message} Give --to the folder that it reads.")
         version = deploy(files, folder)
@@ -47,12 +49,19 @@ def command(
         if not wait:
             return
         (model,) = settled(client, tag, version, timeout)
+        own = next((each for each in model["versions"] if each["version"] == version), None)
+        if own and model["unstored_verdicts"]:  # `own` shows that the server reads this folder
+            folder.store_verdicts(model["unstored_verdicts"])
+            settled(client, tag, version, timeout)
+    if own and (verdict := own["evaluation"]) and found and found.gate:
+        labels = ["--labels", found.gate.labels] if found.gate.labels else []
+        words = [tag, found.gate.photos, *labels, "--version", str(version), "--models", to]
+        say(
+            verdict["summary"]
+            if verdict["passed"]
+            else f"To see its mistakes: tagserve evaluate {shlex.join(words)}"
+        )
     check_serves(model, version)
-    own = next(each for each in model["versions"] if each["version"] == version)
-    if own["evaluation"]:
-        say(own["evaluation"]["summary"])
     percent = model["traffic"].get(str(version), 0)
-    say(
-        f"{tag} v{version} serves, and takes {percent:g}% of the traffic."
-        + " See `tagserve promote`." * (not percent)
-    )
+    more = f" To give it all: tagserve promote {shlex.join([tag, str(version), '--to', to])}"
+    say(f"{tag} v{version} serves, and takes {percent:g}% of the traffic.{more * (not percent)}")

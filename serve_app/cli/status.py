@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from serve_app.client import Client
 
 POLL_SECONDS = 0.5
+_UNSTORED = (
+    "Some verdicts are only in this server's cache, so a new container would judge those versions again. "
+    "The next `tagserve deploy` or `tagserve promote` stores them in the folder."
+)
 
 Described = dict[str, Any]
 
@@ -94,11 +98,13 @@ def _bears_on(wanted: int | None, version: int, model: Described) -> bool:
     return wanted is None or version == wanted or (version > wanted and not is_listed)
 
 
-def check_serves(model: Described, version: int | None) -> None:
+def check_serves(model: Described, version: int | None, as_shadow: bool = False) -> None:
     """Raises unless that version serves, or with no version, unless all do."""
     tag, present = model["tag"], [each for each in model["versions"] if each["state"] != "draining"]
     chosen = [each for each in present if version in (None, each["version"])]
-    for each in (each for each in chosen if each["state"] not in SERVING):
+    for each in (
+        each for each in chosen if each["state"] not in SERVING or (each["objection"] and not as_shadow)
+    ):
         reason = each["reason"] or f"It is still {each['state']}."
         raise TagserveError("load_failed", f"{tag} v{each['version']} does not serve. {reason}")
     if not chosen:
@@ -121,19 +127,18 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
     notes = []
     for model in models:
         for each in model["versions"]:
-            answers = each["state"] in SERVING
-            names = [
-                name for name, version in model["labels"].items() if version == each["version"] and answers
-            ]
-            percent = model["traffic"].get(str(each["version"])) if answers else None
-            shadows = answers and (model["shadow"] or {}).get("version") == each["version"]
+            role, percent = each["role"], model["traffic"].get(str(each["version"]))
+            names = [name for name, version in model["labels"].items() if role and version == each["version"]]
+            names += ["outdated"] if each["outdated"] else []
+            title = f"{each['version']} ({', '.join(names)})" if names else str(each["version"])
+            shares = {"main": f"{percent or 0:g}%", "canary": f"{percent or 0:g}% canary", "shadow": "shadow"}
             places = Counter("cpu" if r["device"] == "cpu" else f"gpu {r['gpu']}" for r in each["replicas"])
             rows.append(
                 (
                     model["tag"],
-                    f"{each['version']} ({', '.join(names)})" if names else each["version"],
+                    title,
                     each["state"],
-                    f"{percent:g}%" if percent else "shadow" if shadows else "-",
+                    shares.get(role, "-"),
                     each["engine"] or "-",
                     ", ".join(f"{count} on {place}" for place, count in sorted(places.items())) or "0",
                     (each["preprocessing"] or {}).get("origin", "-"),
@@ -141,9 +146,11 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
             )
             remarks = (
                 each["reason"] or (each["evaluation"] or {}).get("summary"),
-                shadows and _shadowing(model["shadow"]),
+                role == "shadow" and _shadowing(model["shadow"]),
             )
-            notes += [f"\n{model['tag']} v{each['version']}: {text}" for text in remarks if text and reasons]
+            notes += [f"\n{model['tag']} v{title}: {text}" for text in remarks if text and reasons]
+        if model["unstored_verdicts"] and reasons:
+            notes.append(f"\n{model['tag']}: {_UNSTORED}")
     return "\n".join([table(rows), *notes])
 
 

@@ -64,7 +64,9 @@ def _numbers(version: int, against: int | None) -> list[int]:
 
 
 def _served(model: AsyncModel, about: dict[str, Any], version: int) -> ScoredVersion:
-    loaded = {each["version"]: each for each in about["versions"] if each["state"] in SERVING}
+    loaded = {
+        each["version"]: each for each in about["versions"] if each["role"] and each["state"] in SERVING
+    }
     if version not in loaded:
         raise TagserveError(
             "unknown_version",

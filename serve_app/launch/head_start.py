@@ -17,7 +17,7 @@ from deployments.machine.lifeline import on_parent_exit, python_command
 from deployments.prepare.pool import Preparer
 from deployments.snapshots.cache import Cache
 from deployments.sources.catalog import Catalog, Control
-from deployments.sources.policy import decide
+from deployments.sources.policy import Tag, decide
 
 # Nobody tells us when a model that hangs has been removed.
 _LONGEST_SECONDS = 300
@@ -41,7 +41,7 @@ def begin(options: ServerOptions) -> None:
 async def _prepare_first(options: ServerOptions) -> None:
     catalog, preparer = Catalog(options, Control()), Preparer(Cache(), options.cache_mb * 2**20)
     catalog.follow_config_file(0)
-    wanted = [source for _, found in sorted(catalog.scan().items()) for source in decide(found, [], {}).load]
+    wanted = [source for _, found in sorted(catalog.scan().items()) for source in decide(Tag(found)).load]
     async with asyncio.timeout(_LONGEST_SECONDS):
         await asyncio.gather(*map(preparer.prepare, wanted[: preparer.slots]), return_exceptions=True)
 

@@ -16,7 +16,7 @@ from deployments.prepare.scaling.pictures import PHOTOS
 from deployments.prepare.staging import prepare_source
 from deployments.snapshots.cache import Cache
 from deployments.snapshots.snapshot import Snapshot
-from deployments.sources.policy import decide
+from deployments.sources.policy import Tag, decide
 from deployments.sources.scan import Scanner
 
 
@@ -38,7 +38,7 @@ def scan_for(location: str, tag: str) -> dict[str, TagSources]:
 
 def served_sources(sources: TagSources) -> list[Source]:
     """Returns the versions that a server would load, newest first."""
-    return decide(sources, [], {}).load
+    return decide(Tag(sources)).load
 
 
 def find_source(model: str) -> Source:

@@ -21,10 +21,10 @@ from deployments.model.runner import Feed, Runner
 from deployments.monitoring.monitor import Monitor
 from deployments.pipeline.calls import for_steps
 from deployments.pipeline.runner import PipelineRunner
-from deployments.pipeline.wiring import steps_by_tag, wire
+from deployments.pipeline.wiring import pinned_versions, steps_by_tag, wire
 from deployments.prepare.scaling.pictures import PHOTOS
 from deployments.snapshots.snapshot import Snapshot
-from deployments.sources.policy import Known, decide
+from deployments.sources.policy import Known, Tag, decide
 from serve_app import offline
 
 
@@ -64,7 +64,8 @@ class Folder(ExitStack):
             sources = replace(sources, policy=VersionSettings(serve=list(versions)))
         self._opened.add(tag)
         known, routes, failed = list[Known](), {}, []
-        while (decision := decide(sources, known, {})).load:
+        pinned = pinned_versions(steps_by_tag(self._tags).values()).get(tag, ())
+        while (decision := decide(Tag(sources, known, pinned=pinned))).load:
             source = decision.load[0]
             try:
                 manifest = self.manifest(source)
@@ -76,7 +77,7 @@ class Folder(ExitStack):
                 Known(source.revision, source.version, source.version in routes, source.version not in routes)
             )
         entry = ModelEntry(routes, decision.traffic, decision.version_labels)
-        self._models[tag] = replace(entry, versions=tuple(failed))
+        self._models[tag] = replace(entry, versions=tuple(failed), unserved=decision.unserved)
 
     async def try_photos(self, source: Source) -> None:
         """Runs a pipeline's examples, and raises if it answers none of some real photos."""

@@ -8,18 +8,21 @@ from itertools import count
 from pathlib import Path
 
 from deployments.contract.errors import LoadError
-from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
+from deployments.contract.settings_file import read_settings
+from deployments.contract.source import DEPLOY_DONE
 from deployments.machine.store import Entry, LocalStore, open_store, skim
-from deployments.prepare.formats.names import stem_of
-from deployments.sources.finder import VERSION, Finder
+from deployments.sources.finder import Finder
+from serve_app.offline.editing import as_yaml
 from serve_app.shipping.folder import TagFolder
+from serve_app.shipping.version_one import make_version_one, relative_gate
 
 
 def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
     """Copies the files in as a new version, and returns its number. Scans skip it until it is whole."""
     files = _files(paths)
     with folder.naming_failures():
-        check_has_versions(folder)
+        _check_gate(files, folder)
+        make_version_one(folder)
         version = _claim(folder)
         place = f"{folder.path}/{version}"
         try:
@@ -60,29 +63,22 @@ def _files(paths: Sequence[Path]) -> dict[str, Path]:
     return files
 
 
-def check_has_versions(folder: TagFolder) -> None:
-    """Raises if the tag's model is in no numbered folder, since a new version would hide it for good."""
-    finder = Finder(folder.store)
-    with suppress(FileNotFoundError):
-        loose = [
-            each
-            for each in finder.loose_files(finder.entries(folder.store.root))
-            if stem_of(each.name) == folder.tag
-        ]
-        if not loose and not any(VERSION.fullmatch(each.name) for each in finder.entries(folder.path)):
-            loose = list(finder.model(finder.entries(folder.path)).values())
-        if loose:
+def _check_gate(files: dict[str, Path], folder: TagFolder) -> None:
+    """Raises if a gate is, or would be, anywhere but in the tag's own settings."""
+    if (found := folder.scan()) and found.misplaced_gate and found.gate:
+        line = as_yaml({"evaluation": relative_gate(found.gate, folder)}, indent="").strip()
+        raise LoadError(f"Nothing was copied. {found.misplaced_gate} Write it as:\n{line}")
+    for name in files.keys() & {"model.yaml", "model.yml"}:
+        if "evaluation" in read_settings(files[name].read_bytes(), str(files[name])):
             raise LoadError(
-                f"{folder.tag} has no versions yet: its model is {loose[0].name}. Move that into "
-                f"{folder.location}/1/, with its settings as {folder.location}/model.yaml, and deploy again."
+                "Nothing was copied. A version can't bring its own gate. "
+                f"Move `evaluation` from {files[name]} to {folder.location}/model.yaml."
             )
 
 
 def _claim(folder: TagFolder) -> int:
-    """Claims the next version by making its mark, a file that only one writer can create."""
-    note = b"tagserve deploy made this version. It is served once .deploy-done is here too.\n"
     for version in count(max(folder.versions(), default=0) + 1):
         with suppress(FileExistsError):
-            folder.store.write(f"{folder.path}/{version}/{DEPLOY_BEGUN}", note, exclusive=True)
+            folder.claim(version)
             break
     return version

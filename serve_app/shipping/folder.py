@@ -1,13 +1,21 @@
 """A tag's folder, on this machine or in a bucket, for writing."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from deployments.contract.errors import TagserveError, cause_of
+from deployments.contract.source import DEPLOY_BEGUN, TagSources
+from deployments.contract.verdict import FOLDER as VERDICTS
+from deployments.contract.verdict import Verdict
 from deployments.machine.store import Entry, open_store
 from deployments.sources.finder import VERSION
+from deployments.sources.scan import Scanner
 from serve_app.offline.editing import replace_file
+
+_LOCK = ".lock"
+_LOCK_SECONDS = 60
 
 
 class TagFolder:
@@ -31,11 +39,46 @@ class TagFolder:
             int(each.name) for each in self.entries() if each.is_folder and VERSION.fullmatch(each.name)
         )
 
+    def scan(self) -> TagSources | None:
+        """Reads the tag as a server does, with whatever lies beside its folder."""
+        with self.naming_failures(), suppress(FileNotFoundError):
+            return Scanner(self.store).scan().get(self.tag)
+        return None
+
+    def claim(self, version: int) -> None:
+        """Hides a new version's folder from scans. Raises `FileExistsError` if another writer was first."""
+        note = b"tagserve deploy made this version. It is served once .deploy-done is here too.\n"
+        self.store.write(f"{self.path}/{version}/{DEPLOY_BEGUN}", note, exclusive=True)
+
+    def store_verdicts(self, verdicts: Iterable[object]) -> None:
+        """Stores verdicts as a server has described them, so that no new server judges those models again."""
+        for verdict in map(Verdict.model_validate, verdicts):
+            self.replace(f"{VERDICTS}/{verdict.digest}.json", verdict.model_dump_json(indent=2).encode())
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Lets one command at a time edit the tag. The lock is a file, since a bucket has no other kind."""
+        deadline, path = time.monotonic() + _LOCK_SECONDS, f"{self.path}/{_LOCK}"
+        with self.naming_failures():
+            while True:
+                with suppress(FileExistsError):
+                    self.store.write(path, b"A tagserve command is changing this tag.\n", exclusive=True)
+                    break
+                if time.monotonic() > deadline:
+                    message = f"Another command is changing {self.tag}. If none is running, delete"
+                    raise TagserveError("unavailable", f"{message} {self.location}/{_LOCK}")
+                time.sleep(0.1)
+            try:
+                yield
+            finally:
+                self.store.remove_file(path)
+
     def replace(self, name: str, data: bytes) -> None:
-        if self.is_local:
-            replace_file(Path(self.path, name), data)
-        else:
-            with self.naming_failures():
+        with self.naming_failures():
+            if self.is_local:
+                Path(self.path, name).parent.mkdir(exist_ok=True)
+                replace_file(Path(self.path, name), data)
+            else:
                 self.store.write(f"{self.path}/{name}", data)
 
     @contextmanager

@@ -1,35 +1,80 @@
 """Says in a tag's settings which versions take its traffic."""
 
+import asyncio
+import posixpath
+import shlex
+from collections.abc import Callable
 from typing import Any
 
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.settings import VersionSettings
 from deployments.contract.settings_file import merge_settings, read_settings
+from deployments.contract.source import Source, TagSources
+from deployments.evaluation.holdout import Holdout
+from deployments.prepare.digest import digest_of
+from deployments.snapshots.cache import default_folder
+from deployments.sources.verdicts import Verdicts
 from serve_app import offline
 from serve_app.offline.editing import edited
 from serve_app.shipping.folder import TagFolder
 
 
-def promote(folder: TagFolder, version: int, percent: float | None) -> dict[str, Any]:
-    """Gives a version `percent` of the traffic, or for None makes it the shadow. Returns the settings."""
-    name = next((each.name for each in folder.entries() if each.name in ("model.yaml", "model.yml")), None)
-    with folder.naming_failures():
-        before = folder.store.read(f"{folder.path}/{name}") if name else b""
-    policy = merge_settings(read_settings(before, name := name or "model.yaml")).versions
-    found = offline.scan(folder.location, one_model=True) if folder.versions() else {}
-    on_disk = sorted(number for each in found.values() for number in each.versions)
-    if version not in on_disk:
+def promote(
+    folder: TagFolder, version: int, percent: float | None, check: Callable[[TagSources, Source], None]
+) -> dict[str, Any]:
+    """Gives a version `percent` of the traffic, or for None makes it the shadow. Returns the settings.
+
+    `check` raises for a version that can't take traffic.
+    """
+    found = folder.scan() if folder.versions() else None
+    on_disk = sorted(found.versions) if found else []
+    if not found or version not in on_disk:
         raise LoadError(
-            f"{folder.location} has no folder for version {version}. Its versions are: {listing(on_disk)}."
+            f"{folder.location} has no folder for version {version}. Its versions are: {listing(on_disk)}. "
+            f"To add one: tagserve deploy FILE {_place(folder)} --tag {shlex.quote(folder.tag)}"
         )
-    values = promoted(policy, on_disk, version, percent)
-    removed = ["shadow"] if policy.shadow in values["traffic"] else []
-    folder.replace(name, edited(before, name, "versions", values, removed))
+    check(found, found.versions[version])
+    policy = found.policy or VersionSettings()
+    for other in promoted(folder, policy, on_disk, version, percent)["traffic"].keys() - {version}:
+        if not policy.traffic.get(other):  # it is new to traffic too
+            check(found, found.versions[other])
+    with folder.locked():
+        name = next(
+            (each.name for each in folder.entries() if each.name in ("model.yaml", "model.yml")), None
+        )
+        before = folder.store.read(f"{folder.path}/{name}") if name else b""
+        policy = merge_settings(read_settings(before, name) if name else {}).versions
+        values = promoted(folder, policy, on_disk, version, percent)
+        removed = ["shadow"] if policy.shadow in values["traffic"] else []
+        name = name or "model.yaml"
+        folder.replace(name, edited(before, name, "versions", values, removed))
     return values
 
 
+def check_in_folder(found: TagSources, source: Source) -> None:
+    """Raises if a version has been stopped or can't be opened, as far as that shows with no server."""
+    name = f"{source.tag} v{source.version}"
+    try:
+        if found.gate and not source.problem:
+            verdicts, digest = Verdicts(default_folder()), digest_of(source)
+            if (verdict := verdicts.find(found, source, digest, None)) and verdict.passed:
+                return
+            if verdict:
+                asyncio.run((holdout := Holdout(found.gate)).look())
+                if verdict.stands(found.gate, holdout.digest):
+                    raise LoadError(verdict.summary)
+        with offline.prepared(source):
+            return
+    except LoadError as error:
+        raise LoadError(f"{name} does not serve. {error}") from None
+
+
+def _place(folder: TagFolder) -> str:
+    return f"--to {shlex.quote(posixpath.dirname(folder.location))}"
+
+
 def promoted(
-    policy: VersionSettings, on_disk: list[int], version: int, percent: float | None
+    folder: TagFolder, policy: VersionSettings, on_disk: list[int], version: int, percent: float | None
 ) -> dict[str, Any]:
     """Returns the new settings. Other traffic keeps its proportions, or goes to the only other version."""
     if percent == 100:
@@ -44,11 +89,13 @@ def promoted(
         rest = [each for each in served if each in on_disk and each not in (version, policy.shadow)]
         if not rest:
             raise LoadError(
-                f"There is no version but {version} to take the rest of the traffic. Deploy one first."
+                f"There is no version but {version} to take the rest of the traffic. "
+                f"To add one: tagserve deploy FILE {_place(folder)} --tag {shlex.quote(folder.tag)}"
             )
         if len(rest) > 1:  # the gate may have stopped any of them
             raise LoadError(
-                "The settings don't say which version is to take the rest. Promote that one first."
+                "The settings don't say which version is to take the rest. Promote that one first, as in: "
+                f"tagserve promote {shlex.quote(folder.tag)} {rest[-1]} {_place(folder)}"
             )
         others = {rest[0]: 1}
     scale = (100 - (percent or 0)) / sum(others.values())

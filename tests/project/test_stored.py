@@ -1,7 +1,9 @@
 """What users stored with each release still opens."""
 
+import asyncio
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,10 @@ import pytest
 from deployments.contract.errors import TagserveError
 from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
-from deployments.contract.source import Source, SourceFile
-from deployments.supervisor.verdicts import Verdicts
+from deployments.contract.source import Source, SourceFile, TagSources
+from deployments.evaluation.holdout import Holdout
+from deployments.prepare.digest import digest_of
+from deployments.sources.verdicts import Verdicts
 from serve_app import offline
 from serve_app.bulk.formats import Csv, JsonLines
 from serve_app.bulk.ledger import Run, Seen, open_output, recover
@@ -52,16 +56,31 @@ def test_a_pipeline():
     ]
 
 
-def test_a_gate_and_its_verdict():
+def test_a_gate_and_the_verdict_that_was_left_in_the_cache(tmp_path):
     settings = merge_settings(read_settings((STORED.parent / "2/gated.yaml").read_bytes(), "a.yaml"))
     source = Source("pets", 2, {"model/m": SourceFile("m", "1-2-3")}, Settings(image={"scale": "0..1"}))
-    verdict = Verdicts(STORED.parent / "2/verdicts").find(source, settings.evaluation)
-    assert (settings.versions.shadow, verdict.passed, verdict.accuracy, verdict.baseline_accuracy) == (
-        2,
-        False,
-        0.91,
-        0.95,
-    )
+    tag = TagSources({2: source}, settings.versions, settings.evaluation, folder="models/pets")
+    shutil.copytree(STORED.parent / "2/verdicts", tmp_path / "verdicts")
+    verdict = Verdicts(tmp_path).find(tag, source, "abc", "photos")
+    assert (verdict.passed, verdict.accuracy, verdict.baseline_accuracy) == (False, 0.91, 0.95)
+    assert settings.versions.shadow == 2
+    # From now on it follows the contents of the model and of the photos, and `deploy` can store it.
+    touched = replace(source, files={"model/m": SourceFile("m", "4-5-6")})
+    assert Verdicts(tmp_path).unstored(tag) == (verdict,)
+    assert [Verdicts(tmp_path).find(tag, touched, "abc", each) for each in ("photos", "new")] == [
+        verdict,
+        None,
+    ]
+
+
+def test_verdicts_in_the_models_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
+    tag = offline.scan(str(STORED.parent / "3/gated"), one_model=True)["gated"]
+    asyncio.run((holdout := Holdout(tag.gate)).look())
+    found = [
+        Verdicts(tmp_path).find(tag, each, digest_of(each), holdout.digest) for each in tag.versions.values()
+    ]
+    assert [(each.passed, each.accuracy) for each in found] == [(True, None), (True, 1), (False, 0.5)]
 
 
 def test_a_deployed_version_and_one_that_was_cut_off():
@@ -111,6 +130,7 @@ def test_tensors_resume(tmp_path, name):
 def test_the_digests_beside_tensors_still_name_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
     digest = Loaded(toy.write(tmp_path / "m", 1, "image: {scale: 0..1}")).manifest.digest
+    assert digest == digest_of(offline.find_source(str(tmp_path / "m")))
     folder = shutil.copytree(STORED.parent / "2/outputs", tmp_path / "outputs")
     shutil.copy(STORED.parent / "3/a.npy.digests", folder)
     with pytest.raises(TagserveError, match="other files or settings"):

@@ -11,7 +11,7 @@ from PIL import Image
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import EvaluationSettings
-from deployments.supervisor import evaluation
+from deployments.evaluation.holdout import Holdout, Score, score
 from serve_app.cli import main
 from serve_app.evaluation.targets import in_folder
 from tests.support import models
@@ -57,7 +57,7 @@ def gate(folder, holdout):
     async def judge():
         async with in_folder(str(folder), "m", None, None) as (new,):
             settings = EvaluationSettings(photos=str(holdout), min_accuracy=0.9)
-            return await evaluation.evaluate(settings, new, None, lambda: None)
+            return await score(new, settings)
 
     return asyncio.run(judge())
 
@@ -65,8 +65,7 @@ def gate(folder, holdout):
 def test_a_photo_on_which_the_engine_fails_is_a_wrong_answer(folder, tmp_path):
     holdout = photos(tmp_path, white=10, black=10, junk=2)
     assert evaluate(folder, holdout) == (4, 0.5, 2)
-    verdict = gate(folder, holdout)
-    assert (verdict.passed, verdict.accuracy) == (False, 0.5)
+    assert gate(folder, holdout) == Score(0.5, 20)
 
 
 def test_photos_that_are_mostly_no_images_pass_nothing(folder, tmp_path):
@@ -80,3 +79,27 @@ def test_labels_that_are_the_class_numbers_settle_how_folders_are_read(folder, t
     (holdout := photos(tmp_path, white=19)).joinpath("10").mkdir()
     (holdout / "10/a.png").write_bytes((holdout / "0/0.png").read_bytes())
     assert evaluate(folder, holdout) == (0, 0.95, 0)
+
+
+def test_the_gate_counts_a_class_that_the_model_lacks_as_wrong_and_names_it(folder, tmp_path):
+    (holdout := photos(tmp_path, white=3)).joinpath("hamster").mkdir()
+    (holdout / "hamster/a.png").write_bytes((holdout / "0/0.png").read_bytes())
+    found = gate(folder, holdout)
+    assert found.accuracy == 0.75 and "match no class: hamster" in found.misfit
+
+
+def test_the_photos_digest_follows_their_contents_and_labels_and_not_their_times(tmp_path):
+    holdout = Holdout(EvaluationSettings(photos=str(photos(tmp_path, white=1, black=1)), max_drop=0))
+    changes = [
+        lambda: None,
+        (tmp_path / "0/0.png").touch,
+        lambda: (tmp_path / "0/0.png").write_bytes((tmp_path / "0/1.png").read_bytes()),
+        lambda: (tmp_path / "0").rename(tmp_path / "1"),
+        lambda: (tmp_path / "labels.csv").write_text("0.png,cat"),
+    ]
+    digests = []
+    for change in changes:
+        change()
+        asyncio.run(holdout.look())
+        digests.append(holdout.digest)
+    assert digests[0] == digests[1] and len(set(digests)) == 4

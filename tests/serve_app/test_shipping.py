@@ -1,5 +1,7 @@
 """`deploy` and `promote` change a folder or a bucket, with no server."""
 
+import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,12 +9,16 @@ from s3fs import S3FileSystem
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.settings_file import merge_settings, read_settings
+from deployments.prepare.digest import digest_of
 from serve_app import offline
+from serve_app.launch.cluster import free_port
+from serve_app.shipping import promote as promoting
 from serve_app.shipping.deploy import deploy
 from serve_app.shipping.folder import TagFolder
-from serve_app.shipping.promote import promote
-from tests.support import models
+from tests.support import models, toy
 from tests.support.buckets import bucket
+from tests.support.data import ROOT
+from tests.support.servers import tagserve
 
 
 @pytest.fixture(params=["folder", "bucket"])
@@ -33,6 +39,10 @@ def export(tmp_path):
     for name in ("saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"):
         models.write(tmp_path / "export" / name, name)
     return tmp_path / "export"
+
+
+def promote(folder, version, percent):
+    return promoting.promote(folder, version, percent, check=lambda found, source: None)
 
 
 def seen(place):
@@ -68,17 +78,115 @@ def test_deploys_at_once_get_a_version_each(place, export, monkeypatch):
         assert sorted(versions) == sorted(seen(place)) == [1, 2, 3, 4]
 
 
-def test_what_is_no_model_or_would_hide_one_is_refused(tmp_path, export):
-    models.write(tmp_path / "notes.txt", "hello")
-    models.write(tmp_path / "models/pets/model.keras", "weights")
-    for files, tag, message in (
-        (tmp_path / "notes.txt", "new", "no model among these files"),
-        (export, "pets", "pets has no versions yet: its model is model.keras"),
-        (export, "../pets", "can't be a folder's name"),
-    ):
-        with pytest.raises(TagserveError, match=message):
-            deploy([files], TagFolder(str(tmp_path / "models"), tag))
-    assert [each.name for each in (tmp_path / "models").rglob("*")] == ["pets", "model.keras"]
+def contents(folder):
+    return {
+        each.relative_to(folder).as_posix(): each.read_bytes() for each in folder.rglob("*") if each.is_file()
+    }
+
+
+GATE = "evaluation: {photos: holdout, max_drop: 0.01}\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "tag", "message"),
+    [
+        (
+            {"export/saved_model.pb": None, "export/variables": None, "export/notes.txt": ""},
+            "new",
+            "no model among",
+        ),
+        ({}, "../pets", "can't be a folder's name"),
+        ({"export/model.yaml": GATE}, "pets", "can't bring its own gate"),
+        (
+            {"models/pets/1/m.h5": "", "models/pets/1/model.yaml": GATE},
+            "pets",
+            "as:\nevaluation: {max_drop: 0.01, photos: holdout}$",
+        ),
+        ({"models/pets/1/m.h5": "", "models/pets.yaml": GATE}, "pets", "photos: ../holdout}$"),
+        ({"models/pets.h5": "", "models/pets.yaml": "gpu: lots"}, "pets", "version 1. pets.yaml, line 1"),
+        ({"models/pets.yaml": "steps: [{model: a}]"}, "pets", "It is a pipeline"),
+        (
+            {"models/pets.h5": "", "models/pets.yaml": "output: {labels: ../a.txt}", "a.txt": ""},
+            "pets",
+            "no file '../a.txt'",
+        ),
+    ],
+)
+def test_a_deploy_that_is_refused_changes_no_file(tmp_path, export, files, tag, message):
+    for name, text in files.items():
+        path = tmp_path / name
+        models.write(path, text) if text is not None else shutil.rmtree(
+            path
+        ) if path.is_dir() else path.unlink()
+    before = contents(tmp_path)
+    with pytest.raises(TagserveError, match=message):
+        deploy([export], TagFolder(str(tmp_path / "models"), tag))
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pets.h5": "weights", "other.h5": "", "pets_labels.txt": "cat"},
+        {"pets.h5": "weights", "pets.yaml": f"module: hooks.py\n{GATE}", "hooks.py": "", "holdout/a.png": ""},
+        {"pets/keras_model.h5": "weights", "pets/labels.txt": "cat", "pets/model.yaml": GATE},
+        {
+            "pets/m.h5": "weights",
+            "pets/model.yaml": "module: hooks.py",
+            "pets/hooks.py": "",
+            "pets/helper.py": "a",
+        },
+        {"pets/saved_model.pb": "graph", "pets/variables/variables.index": "weights"},
+    ],
+)
+def test_a_model_with_no_versions_becomes_version_1_with_all_that_it_had(place, export, files):
+    folder = TagFolder(place, "pets")
+    for name, text in files.items():
+        folder.store.write(f"{folder.store.root}/{name}", text.encode())
+    before = folder.scan()
+    digest = digest_of(before.versions[1])
+    assert deploy([export], folder) == 2
+    after = folder.scan()
+    assert (digest_of(after.versions[1]), after.gate, after.versions[1].warnings) == (digest, before.gate, ())
+    assert list(after.versions) == [1, 2] and not after.versions[2].problem
+
+
+def test_promotes_at_once_lose_no_edit(tmp_path, export, monkeypatch):
+    for _ in range(3):
+        deploy([export], folder := TagFolder(str(tmp_path / "models"), "pets"))
+    promote(folder, 1, 100)
+    write = TagFolder.replace
+    monkeypatch.setattr(TagFolder, "replace", lambda *arguments: time.sleep(0.2) or write(*arguments))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda each: promote(folder, *each), [(2, 10), (3, None)]))
+    policy = folder.scan().policy
+    assert (policy.traffic, policy.shadow) == ({1: 90, 2: 10}, 3)
+
+
+def test_with_no_server_promote_refuses_what_is_stopped_or_damaged(tmp_path):
+    pets = shutil.copytree(ROOT / "tests/stored/3/gated", tmp_path / "models/pets")
+    models.write(pets / "4/model.keras", "cut short")
+    before = (pets / "model.yaml").read_text()
+
+    def said(version):
+        arguments = (
+            "promote",
+            "pets",
+            version,
+            "--to",
+            pets.parent,
+            "--url",
+            f"http://127.0.0.1:{free_port()}",
+        )
+        return tagserve(*arguments, check=False, env=toy.ENVIRONMENT)
+
+    for version, cause in {
+        3: "The gate stopped it",
+        4: "is not a Keras file",
+        5: "no folder for version 5",
+    }.items():
+        assert (result := said(version)).returncode == 1 and cause in result.stderr
+    assert (pets / "model.yaml").read_text() == before and said(2).returncode == 0
 
 
 def test_promote_steps_from_shadow_to_canary_to_all_and_back(place, export):

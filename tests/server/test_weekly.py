@@ -6,7 +6,6 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 from sklearn import metrics
 
@@ -14,14 +13,10 @@ from serve_app import TagserveError
 from tests.support import models, toy
 from tests.support.images import png
 from tests.support.inprocess import prepare_all
-from tests.support.servers import Server, tagserve, tagserve_process, wait_until
+from tests.support.retraining import GATE, GOOD, SETTINGS, SHUFFLED, WORSE, draw, run, serve, write_holdout
+from tests.support.servers import tagserve_process, wait_until
 from tests.support.traffic import Traffic
 
-LABELS = ["night", "dark grey", "mid", "<b>pale", "light", "white"]
-GOOD = [20, 60, 100, 140, 180, 220]
-WORSE, SHUFFLED = [each + 12 for each in GOOD], GOOD[1:] + GOOD[:1]
-SETTINGS = f"image: {{scale: 0..1}}\noutput: {{tensor: scores, labels: {LABELS}}}\n"
-GATE = "evaluation: {photos: holdout, min_accuracy: 0.1, max_drop: 0.01}  # every Monday\n"
 STUCK = """
 import pathlib, time
 
@@ -32,30 +27,6 @@ def preprocess(image):
         raise ValueError("no luck")
     return [[[0.0] * 3] * 16] * 16
 """
-
-
-def draw(path, level):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.new("L", (16, 16), int(np.clip(level, 0, 255))).save(path)
-
-
-def write_holdout(folder):
-    random = np.random.default_rng(0)
-    for label, centre in zip(LABELS, GOOD, strict=True):
-        for number in range(30):
-            draw(folder / label.upper().replace(" ", "_") / f"{number}.png", random.normal(centre, 11))
-    (folder / "MID/cut.png").write_bytes(b"junk")
-
-
-def run(server, *arguments, code=0):
-    environment = toy.ENVIRONMENT | {"TAGSERVE_URL": server.url}
-    result = tagserve(*arguments, check=False, env=environment)
-    assert result.returncode == code, result.stdout + result.stderr
-    return result.stdout if "--json" in arguments else result.stdout + result.stderr
-
-
-def serve(folder, **environment):
-    return Server(folder, "--poll-seconds", 0.2, env=toy.ENVIRONMENT | environment)
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +76,8 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
         requests = [server.metric("requests_total", model="pets", version=each) for each in "12"]
         assert set(traffic.answers) == {(1, 1)} and requests[0] > requests[1] == 0
 
-        promote(2, "--percent", 10)
+        assert "10% canary" in promote(2, "--percent", 10)
+        console_shows("10% canary")
         assert traffic.next_answers(100)[2, 2] == pytest.approx(10, abs=3)
         promote(2)
         assert set(traffic.next_answers()) == {(2, 2)}
@@ -119,10 +91,14 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
             f"{stopped['accuracy']:.2%}" in said and f"against {passed['accuracy']:.2%} for version 2" in said
         )
         console_shows(stopped["summary"])
+        assert f"tagserve evaluate pets {server.models}/pets/holdout --version 3" in said
         run(server, "status", "pets", "--check", code=1)
         with pytest.raises(TagserveError, match="The gate stopped it"):  # even for a caller who names it
             server.client["pets"].predict(png(0), version=3)
 
+        before = settings.read_text()
+        assert "The gate stopped it" in run(server, "promote", "pets", 3, *to, code=1)
+        assert settings.read_text() == before and not server.model("pets")["unstored_verdicts"]
         assert "lacks" in run(server, "deploy", tmp_path / "bad", "--to", tmp_path, "--tag", "pets", code=1)
     assert "# every Monday" in settings.read_text()
 
@@ -222,32 +198,80 @@ def test_a_shadow_that_hangs_or_fails_costs_callers_nothing(server, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_restart_with_the_same_cache_keeps_the_gate_s_verdicts(tmp_path):
+def test_a_refusal_outlasts_a_restart_and_ends_when_the_labels_are_corrected(tmp_path):
     folder, cache = tmp_path / "models/pets", tmp_path / "cache"
-    for version, centres in ((1, GOOD), (2, WORSE)):
-        toy.write(folder / str(version), version, centres=centres)
-    models.write(folder / "model.yaml", SETTINGS + GATE)
+    toy.write(folder / "1", 1, centres=GOOD)
+    models.write(folder / "model.yaml", SETTINGS + "evaluation: {photos: holdout, min_accuracy: 0.9}")
     write_holdout(folder / "holdout")
-    verdicts = []
-    for _ in ("with an empty cache", "with no photos to judge by"):
-        with serve(folder.parent, TAGSERVE_CACHE=str(cache)) as server:
-            assert server.states("pets") == [(2, "failed"), (1, "ready")]
-            verdicts.append([each["evaluation"] for each in server.model("pets")["versions"]])
-            if len(verdicts) == 1:
-                (folder / "holdout").rename(tmp_path / "holdout")
-                continue
-            models.write(folder / "model.yaml", SETTINGS + GATE.replace("0.01", "0.5"))
-            wait_until(lambda: "The folder 'holdout' can't be read" in str(server.model("pets")["reason"]))
-            (tmp_path / "holdout").rename(folder / "holdout")
-            server.wait_for("pets", (2, "ready"))
-    assert verdicts[0] == verdicts[1] and verdicts[0][0]["baseline_version"] == 1
+
+    def swap_two_classes():
+        for old, new in (("NIGHT", "x"), ("WHITE", "NIGHT"), ("x", "WHITE")):
+            (folder / "holdout" / old).rename(folder / "holdout" / new)
+
+    swap_two_classes()
+    with serve(folder.parent, TAGSERVE_CACHE=str(cache)) as server:
+        (before,) = server.model("pets")["versions"]
+    (folder / "holdout").rename(tmp_path / "holdout")
+    (folder / "1/weights").chmod(0o600)
+    with serve(folder.parent, TAGSERVE_CACHE=str(cache)) as server:
+        assert server.model("pets")["reason"] == before["reason"] and not before["evaluation"]["passed"]
+        (tmp_path / "holdout").rename(folder / "holdout")
+        swap_two_classes()
+        assert "It passed the gate" in run(server, "status", "pets", "--wait", "--check")
 
 
 @pytest.mark.slow
-def test_with_no_verdicts_every_version_is_compared_with_the_one_that_is_pinned(tmp_path):
-    for version, centres in ((1, GOOD), (2, WORSE), (3, WORSE)):
-        toy.write(tmp_path / f"pets/{version}", version, centres=centres)
-    models.write(tmp_path / "pets/model.yaml", SETTINGS + GATE + "versions: {traffic: {1: 100}}")
-    write_holdout(tmp_path / "pets/holdout")
-    with serve(tmp_path) as server:
-        server.wait_for("pets", (3, "failed"), (2, "failed"), (1, "ready"))
+def test_new_files_under_a_shadow_s_number_start_its_figures_again(server):
+    folder = server.models / "twin"
+    for version in (1, 2):
+        toy.write(folder / str(version), version, centres=GOOD)
+    models.write(folder / "model.yaml", SETTINGS + "versions: {shadow: 2}")
+    server.wait_for("twin", (2, "ready"), (1, "ready"))
+    server.client["twin"].predict(png(0))
+    run(server, "evaluate", "twin", server.models / "pets/holdout", "--version", 2, "--against", 1)
+    wait_until(lambda: server.model("twin")["shadow"]["agreed"])
+    assert sum(server.model("twin")["shadow"][key] for key in ("agreed", "differed", "dropped")) == 1
+    assert [server.metric("answers_total", model="twin", version=each) for each in "12"] == [1, 1]
+
+    toy.write(folder / "2", 2, centres=SHUFFLED)
+    wait_until(lambda: "2 (outdated)" in run(server, "status", "twin"))
+    run(server, "status", "twin", "--wait", "--check")
+    server.client["twin"].predict(png(20))
+    assert wait_until(lambda: (each := server.model("twin")["shadow"])["differed"] and each)["agreement"] == 0
+
+
+@pytest.mark.slow
+def test_deploy_makes_a_single_file_version_1_under_load(server, tmp_path):
+    (toy.write(tmp_path / "old", 1, centres=WORSE) / "weights").rename(server.models / "lone.bin")
+    models.write(server.models / "lone.yaml", SETTINGS + GATE.replace("holdout", "pets/holdout"))
+    server.wait_for("lone", (1, "ready"))
+    with Traffic(server.url, "lone", clients=6, raw=True) as traffic:
+        said = run(
+            server,
+            "deploy",
+            toy.write(tmp_path / "new", 2, centres=GOOD),
+            "--to",
+            server.models,
+            "--tag",
+            "lone",
+        )
+        assert "for version 1" in said and set(traffic.next_answers()) == {(2, 2)}
+    assert (server.models / "lone/1/lone.bin").exists() and not list(server.models.glob("lone.*"))
+
+
+@pytest.mark.slow
+def test_a_canary_with_other_labels_breaks_no_pipeline(server, tmp_path):
+    toy.write(server.models / "sorted/1", 1, SETTINGS, centres=GOOD)
+    models.write(server.models / "sorted/model.yaml", "versions: {traffic: {1: 99, 2: 1}}")
+    models.write(
+        server.models / "sorter.yaml", "steps: [{model: sorted}, {when: {label: night}}, {model: sorted}]"
+    )
+    server.wait_for("sorter", (1, "ready"))
+    other = toy.write(tmp_path / "other", 2, SETTINGS.replace("night", "black"), centres=GOOD)
+    to = "--to", server.models
+    assert "break step 2 of the pipeline sorter" in run(
+        server, "deploy", other, *to, "--tag", "sorted", code=1
+    )
+    assert "no label 'night'" in run(server, "promote", "sorted", 2, *to, code=1)
+    assert {server.client["sorter"].predict(png(0)).versions["sorted"] for _ in range(110)} == {1}
+    wait_until(lambda: server.metric("answers_total", model="sorted", version="1") == 220)

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.settings import EvaluationSettings
+from deployments.contract.verdict import Verdict
 from deployments.evaluation.agreement import agree
 from deployments.evaluation.scores import Scores, difference_interval
 from deployments.outputs.png import mask_as_png
-from deployments.supervisor.verdicts import Verdict
 
 
 def test_text_is_scored_by_lines_and_by_characters():
@@ -65,8 +64,8 @@ def test_what_counts_as_the_same_answer(one, same, other):
 
 @pytest.mark.parametrize(
     ("accuracy", "baseline", "passes"),
-    [(0.9, None, True), (0.89, None, False), (0.93, (1, 0.94), True), (0.929, (1, 0.94), False)],
+    [(0.9, None, True), (0.89, None, False), (0.93, 0.94, True), (0.929, 0.94, False)],
 )
 def test_a_verdict_s_bounds_are_inclusive(accuracy, baseline, passes):
-    settings = EvaluationSettings(photos="p", min_accuracy=0.9, max_drop=0.01)
-    assert Verdict.of(settings, accuracy, 1000, baseline).passed == passes
+    figures = {"accuracy": accuracy, "baseline_accuracy": baseline, "min_accuracy": 0.9, "max_drop": 0.01}
+    assert Verdict(digest="0", version=2, passed=False, **figures).judged().passed == passes

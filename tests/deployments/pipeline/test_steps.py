@@ -189,7 +189,7 @@ def test_a_mistyped_pipeline_is_reported_and_another_tool_s_steps_are_not(tmp_pa
     for text, message in {
         "steps: [a, crop]": "write `model: a`",
         "step: []": "'steps'?",
-        "": "no steps",
+        "# to do": "no steps",
     }.items():
         models.write(tmp_path / "p.yaml", text)
         (found,) = scanner.scan().values()

@@ -12,7 +12,7 @@ from deployments.contract.source import Source
 from deployments.placement.hardware import MB, Hardware
 from deployments.placement.plan import DoesNotFit, Placement, card_loads, demand, gpus_to_ask_of_ray, plan
 from deployments.supervisor.eviction import make_way
-from deployments.supervisor.leases import free_card
+from deployments.supervisor.loads import free_card
 from deployments.supervisor.revisions import Records, Revision
 
 
@@ -126,31 +126,39 @@ def test_a_model_with_state_gets_one_replica_and_no_memory_that_it_could_not_giv
     assert placed(FOUR, model=manifest(stateful=True), replicas={"min": 2, "max": 4}).max_replicas == 1
 
 
+def queued(source, since=0):
+    revision = Revision(source)
+    for event in ("prepared", "unblocked"):
+        revision.move(event, since)
+    return revision
+
+
 def test_replicas_lease_the_planned_cards_first_and_then_those_with_room():
     three = machine(3)
-    ours = Revision(
-        Source("m", 1), "ready", app="m", placement=replace(placed(three, gpu=0.6, tags=3), cards=("1",))
-    )
-    other = Revision(Source("o", 1), "ready", app="o", placement=replace(ours.placement, cards=("0",)))
+    ours = Revision(Source("m", 1), app="m", placement=replace(placed(three, gpu=0.6, tags=3), cards=("1",)))
+    other = Revision(Source("o", 1), app="o", placement=replace(ours.placement, cards=("0",)))
     records = Records({"m": ours, "o": other})
     for pid, expected in enumerate(("1", "2", None)):
         card = free_card(ours, records, three)
         assert card == expected
         ours.leases |= {pid: card} if card else {}
     del ours.leases[1]
-    records.revisions["new"] = Revision(Source("new", 1), "loading")
+    records.revisions["new"] = queued(Source("new", 1))
     assert free_card(ours, records, three) is None
 
 
 def loaded(name, last_used, optional=True, stateful=False):
     settings = Settings(replicas={"min": int(not optional)}, gpu=0.3)
-    revision = Revision(Source(name, 1, settings=settings), "ready", last_used=last_used)
+    revision = queued(Source(name, 1, settings=settings))
+    for event in ("placed", "started", "cleared"):
+        revision.move(event, 0)
+    revision.last_used = last_used
     revision.manifest, revision.placement = manifest(stateful=stateful), placed(T4, tag=name, gpu=0.3)
     return revision
 
 
 def evicted(present, share, replaced=(), waited=0, hardware=T4):
-    newcomer = Revision(Source("new", 1, settings=Settings(gpu=share)), "loading", since=100 - waited)
+    newcomer = queued(Source("new", 1, settings=Settings(gpu=share)), since=100 - waited)
 
     def demand_of(revision):
         return wanted(hardware, revision.source.tag, 9, gpu=revision.source.settings.gpu)

@@ -150,7 +150,7 @@ def warnings_of(found):
 
 def test_archives_and_foreign_files_count_only_where_there_is_no_other_model(scan):
     files = ["pets.zip", "pets/m.h5", "pets/photos.tar.gz", "torch/net.pkl", "new.tar.gz", "new.yaml"]
-    tags = scan({name: HDF5 if name.endswith(".h5") else "" for name in files})
+    tags = scan({name: HDF5 if name.endswith(".h5") else "{}" for name in files})
     assert layout(tags) == {"new": {1: ["new.tar.gz"]}, "pets": {1: ["m.h5"]}, "torch": {1: ["net.pkl"]}}
     assert "photos.tar.gz is not served" in warnings_of(tags["pets"]) and not warnings_of(tags["torch"])
 

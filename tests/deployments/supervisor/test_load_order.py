@@ -1,4 +1,4 @@
-"""Who waits for whom, and what is tried again, against the fake Serve of `test_rollout`."""
+"""Who waits for whom, and what is tried again, against a fake Serve."""
 
 import asyncio
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from deployments.contract.table import RouterReport
 from deployments.placement.hardware import MB, Hardware
 from deployments.snapshots.cache import CacheError
-from tests.deployments.supervisor.test_rollout import World
+from tests.support.world import World
 
 
 def calm_world(**hardware):
@@ -35,7 +35,7 @@ def test_idle_models_load_in_turns_and_those_that_callers_want_go_first():
             world.put(f"m{number:02}", 1, replicas={"min": 0})
 
         def admitted():
-            assert sum(each.state == "loading" for each in world.rollout.records.loaded) <= 4
+            assert sum(each.state == "starting" for each in world.rollout.records.loaded) <= 4
             return [tag for tag, entry in entries(world).items() if entry.routes]
 
         await until(world, lambda: any(entry.state == "idle" for entry in entries(world).values()))

@@ -14,7 +14,7 @@ let running = 0;
 let stop = new AbortController();
 
 const versionOf = (known, tag, number) =>
-  known.find((model) => model.tag === tag)?.versions.find((each) => each.version === number && each.revision);
+  known.find((model) => model.tag === tag)?.versions.find((each) => each.version === number && each.role);
 
 function whyStale({ tag, version, revision }) {
   const now = versionOf(models, tag, version);

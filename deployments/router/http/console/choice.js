@@ -23,7 +23,7 @@ export function offerChoices(models) {
   offer(byId("tag"), usable.map(named), tag, `${tag} (not served)`);
 
   const model = models.find((each) => each.tag === tag);
-  const versions = (model?.versions ?? []).filter(answers).map(({ version }) => {
+  const versions = (model?.versions ?? []).filter((each) => each.role && answers(each)).map(({ version }) => {
     const labels = Object.keys(model.labels).filter((name) => model.labels[name] === version);
     return [String(version), [`v${version}`, ...labels].join(", ")];
   });

@@ -26,7 +26,7 @@ function show() {
   showDashboard(state.dashboard);
   showCharts(tag, live);
   showSnippets(choice());
-  showAdvice(model?.versions.find((each) => each.revision && String(each.version) === version) ?? model);
+  showAdvice(model?.versions.find((each) => each.role && String(each.version) === version) ?? model);
   if (unsent && tag) send();
 }
 

@@ -1,4 +1,3 @@
-import { answers } from "./choice.js";
 import { byId, element, fill, percent } from "./dom.js";
 
 const COLUMNS = ["Tag", "Version", "State", "Traffic", "Engine", "Device", "Replicas", "Preprocessing"];
@@ -13,16 +12,16 @@ function shadowing({ agreement, agreed, differed, failed, dropped }) {
 }
 
 function versionRows(model, each, live) {
-  const labels = Object.keys(model.labels).filter((name) => answers(each) && model.labels[name] === each.version);
+  const labels = Object.keys(model.labels).filter((name) => each.role && model.labels[name] === each.version);
   const devices = new Set(each.replicas.map(({ device, gpu }) => (device === "gpu" ? `gpu ${gpu}` : "cpu")));
-  const share = answers(each) && model.traffic[each.version];
-  const shadow = answers(each) && model.shadow?.version === each.version && model.shadow;
+  const share = `${model.traffic[each.version]}%`;
+  if (each.outdated) labels.push("outdated");
   const state = live ? each.state : "unknown";
   const cells = [
     [model.tag],
     [labels.length ? `${each.version} (${labels.join(", ")})` : String(each.version)],
     [state, { className: `state ${state}` }],
-    [share ? `${share}%` : shadow && "shadow"],
+    [{ main: share, canary: `${share} canary`, shadow: "shadow" }[each.role]],
     [each.int8 ? `${each.engine}, int8` : each.engine, { title: each.engine_reason ?? "" }],
     [[...devices].join(", ")],
     [live && String(each.replicas.length)],
@@ -35,9 +34,9 @@ function versionRows(model, each, live) {
   return [
     element("tr", {}, ...cells),
     ...(each.steps ? [note("quiet", `A pipeline: ${each.steps.join(" → ")}`)] : []),
-    ...(each.reason ? [note(["failed", "missing"].includes(each.state) ? "problem" : "quiet", each.reason)] : []),
+    ...(each.reason ? [note(["failed", "missing"].includes(each.state) || each.objection ? "problem" : "quiet", each.reason)] : []),
     ...(each.evaluation?.passed ? [note("quiet", each.evaluation.summary)] : []),
-    ...(shadow ? [note("quiet", shadowing(shadow))] : []),
+    ...(each.role === "shadow" ? [note("quiet", shadowing(model.shadow))] : []),
     ...each.warnings.map((warning) => note("warning", warning)),
   ];
 }
