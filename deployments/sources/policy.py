@@ -31,6 +31,8 @@ class Known:
     rejected: bool = False
     needs_baseline: bool = False
     fitness: Fitness = "fit"
+    takes_labels: bool = True
+    """Whether version labels may move to it without breaking a pipeline."""
 
 
 @dataclass(frozen=True)
@@ -205,9 +207,10 @@ def split(tag: Tag) -> dict[int, float]:
 
 def version_labels(tag: Tag) -> dict[str, int]:
     """Returns each label's version. A label moves only once its new version is admitted."""
+    takers = {version for version, each in tag.admitted.items() if each.takes_labels}
     return {
         label: tag.labels[label]
-        if version not in tag.admitted and tag.labels.get(label) in tag.admitted
+        if version not in takers and tag.labels.get(label) in tag.admitted
         else version
         for label, version in tag.policy.labels.items()
     }

@@ -42,6 +42,7 @@ class Revision(Life):
     verdict: Verdict | None = None
     fitness: tuple[Fitness, str | None] = "fit", None
     """With the reason, if that keeps it from traffic."""
+    label_objection: str | None = None
     app: str | None = None
     placement: Placement | None = None
     replicas: list[dict[str, Any]] = field(default_factory=list)
@@ -66,6 +67,7 @@ class Revision(Life):
             rejected=self.state == "rejected",
             needs_baseline=is_compared and not self.verdict and not (has_ended and self.state == "failed"),
             fitness=self.fitness[0],
+            takes_labels=not self.label_objection,
         )
 
     @property

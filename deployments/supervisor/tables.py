@@ -82,7 +82,7 @@ def _explained(version: int, reason: str | None, view: Tag, decision: Decision) 
 def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
     source, state = revision.source, SHOWN[revision.state]
     on_disk = view.sources.versions.get(source.version)
-    objection = revision.fitness[1] if revision.admitted else None
+    objection = (revision.fitness[1] or revision.label_objection) if revision.admitted else None
     reason = revision.reason or objection
     if state == "failed" or objection:
         reason = _explained(source.version, reason, view, decision)

@@ -263,9 +263,7 @@ def test_deploy_makes_a_single_file_version_1_under_load(server, tmp_path):
 def test_a_canary_with_other_labels_breaks_no_pipeline(server, tmp_path):
     toy.write(server.models / "sorted/1", 1, SETTINGS, centres=GOOD)
     models.write(server.models / "sorted/model.yaml", "versions: {traffic: {1: 99, 2: 1}}")
-    models.write(
-        server.models / "sorter.yaml", "steps: [{model: sorted}, {when: {label: night}}, {model: sorted}]"
-    )
+    models.write(server.models / "sorter.yaml", "steps: [{model: sorted}, {when: {label: night}}]")
     server.wait_for("sorter", (1, "ready"))
     other = toy.write(tmp_path / "other", 2, SETTINGS.replace("night", "black"), centres=GOOD)
     to = "--to", server.models
@@ -274,4 +272,4 @@ def test_a_canary_with_other_labels_breaks_no_pipeline(server, tmp_path):
     )
     assert "no label 'night'" in run(server, "promote", "sorted", 2, *to, code=1)
     assert {server.client["sorter"].predict(png(0)).versions["sorted"] for _ in range(110)} == {1}
-    wait_until(lambda: server.metric("answers_total", model="sorted", version="1") == 220)
+    wait_until(lambda: server.metric("answers_total", model="sorted", version="1") == 110)

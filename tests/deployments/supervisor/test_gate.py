@@ -235,6 +235,21 @@ async def test_a_version_that_would_break_a_pipeline_takes_no_traffic(team, vers
 
 
 @story
+async def test_a_label_does_not_move_to_a_version_that_would_break_a_pipeline(team):
+    team.configure(versions={"labels": {"stable": 1}})
+    team.write("sorter.yaml", PIPELINE.replace("pets", "pets, version_label: stable"))
+    team.train(2, 1, label="kitten")
+    assert await team.rest() == {2: 1}
+    for version, holder in ((2, 1), (3, 3)):
+        team.configure(versions={"labels": {"stable": version}})
+        assert await team.rest() == {version: 1} and team.entry.version_labels == {"stable": holder}
+        assert team.table.models["sorter"].state == "ready" and bool(team.status(version).objection) == (
+            holder == 1
+        )
+        team.train(3, 1)
+
+
+@story
 async def test_a_new_pipeline_that_does_not_fit_rolls_no_model_back(team):
     team.train(2, 1, label="kitten")
     await team.rest()
