@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from deployments.contract.settings import EvaluationSettings, Settings, VersionSettings
 from deployments.contract.verdict import Verdict
@@ -37,6 +38,12 @@ class Source:
     """The folder or URI that its paths belong to."""
     warnings: tuple[str, ...] = ()
     """Warnings about what the scan ignored."""
+
+    @property
+    def settings_name(self) -> str:
+        """The settings file's path within the models folder."""
+        root, path = PurePosixPath(self.store.rpartition("://")[2]), PurePosixPath(self.settings_file)
+        return str(path.relative_to(root)) if root in path.parents else path.name
 
     @cached_property
     def revision(self) -> str:

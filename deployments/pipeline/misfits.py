@@ -12,8 +12,8 @@ from deployments.pipeline.wiring import try_wiring
 
 Prepared = tuple[Source, Manifest | None]
 """A version, with its manifest once it has one."""
-Misfits = dict[tuple[str, int], str]
-"""What does not fit, by pipeline and step."""
+Misfits = dict[tuple[str, str, int], str]
+"""What does not fit, by a pipeline's tag, its revision and the step."""
 
 
 def misfits(tried: Prepared, everything: Sequence[Prepared], table: Table) -> Misfits:
@@ -34,7 +34,7 @@ def misfits(tried: Prepared, everything: Sequence[Prepared], table: Table) -> Mi
             return [wired(*each, (*path, source.tag)) for each in chosen]
 
         manifest, own = try_wiring(manifest, answering)
-        found.update({(source.tag, number): text for number, text in own.items()})
+        found.update({(source.tag, source.revision, number): text for number, text in own.items()})
         return manifest
 
     reached = {tried[0].tag}  # and then the pipelines that use it, and those that use them
@@ -49,10 +49,11 @@ def misfits(tried: Prepared, everything: Sequence[Prepared], table: Table) -> Mi
 
 def what_breaks(after: Misfits, before: Misfits, tag: str, old: int) -> str | None:
     """Describes the first misfit that the version `old` does not have, and how to avoid it."""
-    for pipeline, step in sorted(after.keys() - before.keys()):
+    for pipeline, revision, step in sorted(after.keys() - before.keys()):
         return (
-            f"it would break step {step} of the pipeline {pipeline}. {after[pipeline, step]} Deploy a model "
-            f"that fits, or keep that pipeline on the old one with `{{model: {tag}, version: {old}}}`."
+            f"it would break step {step} of the pipeline {pipeline}. {after[pipeline, revision, step]} "
+            "Deploy a model that fits, or keep that pipeline on the old one with "
+            f"`{{model: {tag}, version: {old}}}`."
         )
     return None
 

@@ -31,6 +31,8 @@ class Known:
     rejected: bool = False
     needs_baseline: bool = False
     fitness: Fitness = "fit"
+    misfits: bool = False
+    """Whether a pipeline's steps don't fit it."""
     takes_labels: bool = True
     """Whether version labels may move to it without breaking a pipeline."""
 
@@ -48,6 +50,8 @@ class Tag:
     """The version labels in force."""
     pinned: Collection[int] = ()
     """The versions that pipelines' steps name."""
+    holdout: str | None = None
+    """The digest of the gate's photos."""
 
     @cached_property
     def policy(self) -> VersionSettings:
@@ -119,10 +123,18 @@ class Decision:
 
 def served(tag: Tag) -> list[int]:
     """Returns the versions that `serve` asks for. Unusable ones stay, so that their reasons show."""
-    if tag.listed or tag.policy.serve == "all":
+    if not _count(tag):
         return tag.candidates
-    usable = [version for version in tag.candidates if version not in tag.unusable][: _count(tag)]
-    return [version for version in tag.candidates if len(usable) < _count(tag) or version >= usable[-1]]
+    # Unlike failed ones, unfit versions take memory, so only the newest of them stays.
+    unfit = tag.where(lambda each: each.fitness == "unfit") - tag.eligible - {*tag.candidates[:1]}
+    return [version for version in _latest(tag) if version not in unfit]
+
+
+def _latest(tag: Tag) -> list[int]:
+    """Returns the newest versions, down to the last usable one that `latest N` asks for."""
+    count = _count(tag)
+    usable = [version for version in tag.candidates if version not in tag.unusable][:count]
+    return [version for version in tag.candidates if count and (len(usable) < count or version >= usable[-1])]
 
 
 def _count(tag: Tag) -> int:
@@ -138,17 +150,20 @@ def baseline(tag: Tag, version: int) -> int | None:
     rejected = tag.where(lambda each: each.rejected) - tag.admitted.keys()
     if tag.main is not None and tag.main < version and tag.main not in rejected:
         return tag.main
-    if version in tag.admitted:  # its earlier files, which still serve
+    passes = [each for each in tag.sources.verdicts if each.passed]
+    passed = {each.version for each in passes}
+    scored = {each.version for each in passes if each.holdout and each.holdout == tag.holdout}
+    if version in tag.admitted or version in scored:  # its earlier files
         return version
     older = {each for each in (*tag.sources.versions, *tag.admitted) if each < version}
     given_up = tag.where(lambda each: each.given_up) - tag.admitted.keys()
-    passed = {each.version for each in tag.sources.verdicts if each.passed}
+    given_up -= scored | (passed - rejected)  # damage to a good version must not lower the bar
     deleted = set() if version in passed else {each for each in passed - older if each < version}
     # With no working version left, it is compared with a broken or deleted one, which may be impossible.
     return max(older - given_up or older - rejected or deleted or older, default=None)
 
 
-def predecessors(tag: Tag, version: int) -> set[int]:
+def predecessors(tag: Tag, version: int, misfits: bool) -> set[int]:
     """Returns the versions that would have this one's traffic if it did not."""
     in_force = tag.split.keys() & tag.eligible
     if version not in tag.weights and any(each > version for each in in_force & {*tag.candidates}):
@@ -156,13 +171,19 @@ def predecessors(tag: Tag, version: int) -> set[int]:
     if tag.weights:
         return in_force | {each for each in tag.weights if each < version or each == tag.main}
     older = [] if tag.listed else [each for each in tag.candidates if each < version]
-    return in_force | {*older[:_MOST_PREDECESSORS]}
+    return in_force | {*(older if misfits else older[:_MOST_PREDECESSORS])}
 
 
 def named(tag: Tag) -> set[int]:
     """Returns the versions that the settings ask for, whether or not they are in the folder."""
     policy, shadow = tag.policy, () if tag.policy.shadow is None else (tag.policy.shadow,)
     return {*served(tag), *tag.listed, *policy.labels.values(), *policy.traffic, *shadow}
+
+
+def in_use(tag: Tag) -> set[int]:
+    """Returns the versions that callers rely on, unlike a new one that is only waiting to be promoted."""
+    chosen = () if tag.policy.serve == "latest" else served(tag)
+    return {*tag.split, *tag.weights, *tag.labels.values(), *tag.pinned, *chosen}
 
 
 def wanted(tag: Tag) -> set[int]:
@@ -183,8 +204,10 @@ def inspected(tag: Tag) -> set[int]:
     """Returns the versions that are only prepared, to see whether they do better than a wanted one."""
     loaded = wanted(tag)
     doubted = loaded & tag.where(lambda each: each.fitness != "fit")
-    others = {each for version in doubted for each in predecessors(tag, version)}
-    return (others & tag.sources.versions.keys()) - loaded
+    others = {
+        each for version in doubted for each in predecessors(tag, version, tag.current[version].misfits)
+    }
+    return ({*others, *_latest(tag)} & tag.sources.versions.keys()) - loaded
 
 
 def split(tag: Tag) -> dict[int, float]:
@@ -195,7 +218,11 @@ def split(tag: Tag) -> dict[int, float]:
         if usable and usable[0] in tag.eligible:
             return {usable[0]: 1}
         # While the newest loads or is judged, the next best answers, unless that would be a step back.
-        stand_in = max({*usable, *_baselines(tag)} & {*tag.candidates} & tag.eligible, default=None)
+        # A starting server does not replay the whole history, so there only the newest's baseline may.
+        baselines = _baselines(tag) & (
+            tag.eligible if in_force else {baseline(tag, each) for each in usable[:1]}
+        )
+        stand_in = max({*usable, *baselines} & {*tag.candidates} & tag.eligible, default=None)
         return {stand_in: 1} if stand_in is not None and stand_in > max(in_force, default=-1) else in_force
     ready = {each: weights[each] for each in weights if each in tag.eligible and each in tag.sources.versions}
     lacking, oldest = sum(weights[each] for each in weights.keys() - ready), min(weights)

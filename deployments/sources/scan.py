@@ -118,7 +118,7 @@ class Scanner:
             self._finder.parts([each for files in models.values() for each in files], beside).values()
         )
         stems = {stem_of(each.name) for each in beside if self._finder.is_model_file(each)}
-        is_flat = not any(each.is_folder for each in beside)
+        is_flat = not any(each.is_folder and each.name not in stems for each in beside)  # `deploy` makes that
         # Where several models lie together, a file belongs to the one whose name it starts with.
         own: dict[str, list[Entry]] = {stem_of(files[0].name): [] for files in models.values()}
         for entry in beside:
@@ -170,9 +170,11 @@ class Scanner:
             values = _with_found_labels(self._settings(settings_file), entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
             policy, verdicts = merge_settings(values).versions, self._finder.verdicts(folder)
+            inside = None if tag == "model" else self._settings_file(entries, tag)
+            own = [self._own_settings(versions[number][0]) for number in sorted(versions)]
+            path, gate = next(self._gates([settings_file, inside, beside, *own]), ("", None))
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error, folder), *versions, folder=folder)
-        inside = None if tag == "model" else self._settings_file(entries, tag)
         if inside and not settings_file:
             warnings.append(f"{tag}/{tag}.yaml is not read. Rename it to model.yaml.")
         if beside:
@@ -185,8 +187,6 @@ class Scanner:
             source = self._source(tag, 1, model, [values], [folder], entries)
             sources = {1: self._editable_in(source, folder, entries)}
         sources = {number: _with_companions(each, entries, labels) for number, each in sources.items()}
-        own = (self._own_settings(versions[number][0]) for number in sorted(versions))
-        path, gate = next(self._gates([settings_file, inside, beside, *own]), ("", None))
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
         found = TagSources(sources, policy, gate, misplaced, verdicts, folder, bool(settings_file))
         return _warned(found, [*warnings, misplaced] if misplaced else warnings)
@@ -199,9 +199,12 @@ class Scanner:
     def _gates(self, files: list[Entry | None]) -> Iterator[tuple[str, EvaluationSettings]]:
         """Yields the path and the gate of each of these settings files that has one."""
         for file in filter(None, files):
-            with suppress(LoadError, OSError):
-                if "evaluation" in (values := self._settings(file)):
-                    yield file.path, EvaluationSettings.model_validate(values["evaluation"])
+            with suppress(OSError):  # a file with no gate may be broken without harm to the other versions
+                if self._finder.read("gate", file, lambda data: b"evaluation" in data.replace(b"\0", b"")):
+                    values = self._settings(file).get("evaluation")
+                    yield from (
+                        [] if values is None else [(file.path, EvaluationSettings.model_validate(values))]
+                    )
 
     def _with_triton_config(
         self, values: dict[str, Any], entries: list[Entry], warnings: list[str]

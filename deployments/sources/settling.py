@@ -52,7 +52,8 @@ class Settler:
 def _lost_settings(before: TagSources, now: TagSources) -> bool:
     """Says whether a settings file that held versions back has gone."""
     held_back = before.gate or before.policy != VersionSettings()
-    return bool(held_back and before.has_settings and now.policy and not now.has_settings)
+    is_gone = (before.has_settings and not now.has_settings) or (before.misplaced_gate and not now.gate)
+    return bool(held_back and is_gone and now.policy)
 
 
 def _last_known(

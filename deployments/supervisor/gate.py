@@ -7,7 +7,7 @@ from deployments.contract.source import TagSources
 from deployments.contract.verdict import Verdict
 from deployments.evaluation.holdout import Holdout, Score
 from deployments.evaluation.scores import SCORED_KINDS
-from deployments.sources.policy import Tag, baseline
+from deployments.sources.policy import Tag, baseline, in_use
 from deployments.sources.verdicts import Verdicts
 from deployments.supervisor.lifecycle import SHOWN
 from deployments.supervisor.revisions import Records, Revision
@@ -25,7 +25,6 @@ class ScoreError(LoadError):
 class Gate:
     def __init__(self, records: Records, verdicts: Verdicts, scorer: Scorer) -> None:
         self._records, self._verdicts, self._scorer = records, verdicts, scorer
-        self._last_holdout: dict[str, str | None] = {}
 
     def enforce(self, tag: str, sources: TagSources) -> None:
         """Gives each of a tag's revisions the verdict that is in force, and acts on it."""
@@ -44,8 +43,8 @@ class Gate:
         assert revision.manifest and sources.gate
         source, digest = revision.source, revision.manifest.digest
         holdout = self._scorer.holdout(sources.gate, self._records.now)
-        if self._last_holdout.get(source.tag) != holdout.digest:  # all retry at once, to keep their order
-            self._last_holdout[source.tag] = holdout.digest
+        if self._records.holdouts.get(source.tag) != holdout.digest:  # all retry at once, to keep their order
+            self._records.holdouts[source.tag] = holdout.digest
             for each in (each for each in self._records.of(source.tag) if each.retry_at and each.manifest):
                 each.retry_at, each.attempts = self._records.now, min(each.attempts, 1)
         verdict = self._verdicts.find(sources, source, digest, holdout.digest)
@@ -55,9 +54,10 @@ class Gate:
             verdict = None  # only the photos can tell whether the refusal still stands
         if verdict or not revision.admitted:
             return verdict
-        # It began to serve while there was no gate. That is a pass, unless a gate had kept it out before.
+        # It began to serve while there was no gate. That is a pass, unless an earlier gate had stopped it.
         refused = {each.version for each in self._verdicts.of(sources) if not each.passed}
-        if source.version in refused | self._records.unpassed.get(source.tag, set()):
+        kept_out = refused | self._records.unpassed.get(source.tag, set())
+        if source.version not in in_use(self._records.view(source.tag)) - kept_out:
             return None
         return self._verdicts.remember(sources, Verdict(digest=digest, version=source.version, passed=True))
 
@@ -95,15 +95,16 @@ class Gate:
     def _accuracy_of(self, version: int, new: Revision, tag: Tag, holdout: Holdout) -> float:
         """Returns the baseline's accuracy on these photos: as its verdict has it, or else scored now."""
         about = f"version {version}, which `max_drop` compares it with"
-        known = tag.admitted.get(version) or tag.current.get(version)
+        in_folder = version in tag.sources.versions and version != new.source.version
+        known = tag.admitted.get(version) or (tag.current.get(version) if in_folder else None)
         old = self._records.revisions[known.revision] if known else None
         if old and old.verdict and old.kind != new.kind:
             raise LoadError(f"It answers with {new.kind}, but {about}, with {old.kind}. {_UNCOMPARED}")
-        is_coming = not (known.admitted or known.given_up) if known else version in tag.sources.versions
-        if is_coming:
+        if not (known.admitted or known.given_up) if known else in_folder:
             raise NotYet(f"It is waiting for {about}.")
-        stored = (each for each in tag.sources.verdicts if each.passed and each.version == version)
-        verdicts = [old.verdict] if old and old.verdict else stored
+        own = [old.verdict] if old and old.verdict else []
+        stored = [each for each in tag.sources.verdicts if each.passed and each.version == version]
+        verdicts = own if known and known.admitted else stored + own
         if scores := [each.accuracy or 0 for each in verdicts if each.holdout == holdout.digest]:
             return max(scores)
         if not (old and old.admitted and SHOWN[old.state] != "failed"):

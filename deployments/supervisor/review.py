@@ -68,15 +68,17 @@ def _fitness(
     """Compares a revision with the versions that would have its traffic. One that has traffic keeps it."""
     source, manifest, entry = revision.source, revision.manifest, records.entry(revision.source.tag)
     in_force = sorted(entry.routes[version].revision for version in entry.traffic)
-    if not manifest or source.revision in in_force or not (versions := predecessors(tag, source.version)):
+    if not manifest or source.revision in in_force or not predecessors(tag, source.version, False):
         return "fit", None
-    known = [tag.current.get(each) for each in sorted(versions & tag.sources.versions.keys(), reverse=True)]
-    names = [*in_force, *(each.revision for each in known if each and not each.given_up)]
-    others = [records.revisions[name] for name in names if name in records.revisions]
     lacks_photos = not manifest.answers_photos and source.version not in tag.listed
     try:
-        if not ((own := misfits((source, manifest), alive, records.table)) or lacks_photos):
+        revision.misfits = bool(own := misfits((source, manifest), alive, records.table))
+        if not (own or lacks_photos):
             return "fit", None
+        versions = predecessors(tag, source.version, revision.misfits) & tag.sources.versions.keys()
+        known = [tag.current.get(each) for each in sorted(versions, reverse=True)]
+        names = [*in_force, *(each.revision for each in known if each and not each.given_up)]
+        others = [records.revisions[name] for name in names if name in records.revisions]
         for old, theirs in ((each.source, each.manifest) for each in others if each.manifest):
             if lacks_photos and old.version <= source.version and theirs.answers_photos:
                 return "unfit", _NO_PHOTOS.format(old=old.version, new=source.version)

@@ -42,6 +42,7 @@ class Revision(Life):
     verdict: Verdict | None = None
     fitness: tuple[Fitness, str | None] = "fit", None
     """With the reason, if that keeps it from traffic."""
+    misfits: bool = False
     label_objection: str | None = None
     app: str | None = None
     placement: Placement | None = None
@@ -67,6 +68,7 @@ class Revision(Life):
             rejected=self.state == "rejected",
             needs_baseline=is_compared and not self.verdict and not (has_ended and self.state == "failed"),
             fitness=self.fitness[0],
+            misfits=self.misfits,
             takes_labels=not self.label_objection,
         )
 
@@ -126,6 +128,8 @@ class Records:
     """By tag, the versions that pipelines' steps name."""
     unpassed: dict[str, set[int]] = field(default_factory=dict)
     """By tag, the versions that were not admitted when it last had a gate."""
+    holdouts: dict[str, str | None] = field(default_factory=dict)
+    """By tag, the last digest of its gate's photos."""
     now: float = 0
     """When this round began."""
 
@@ -158,7 +162,9 @@ class Records:
         sources, entry = (self.wanted or {})[tag], self.entry(tag)
         known = [each.known(sources) for each in self.of(tag)]
         split = {} if entry.unserved else entry.traffic
-        return Tag(sources, known, split, entry.version_labels, self.pins.get(tag, ()))
+        return Tag(
+            sources, known, split, entry.version_labels, self.pins.get(tag, ()), self.holdouts.get(tag)
+        )
 
     @property
     def loaded(self) -> list[Revision]:

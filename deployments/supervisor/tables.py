@@ -1,8 +1,5 @@
 """Writes the Supervisor's records as a routing table."""
 
-from pathlib import PurePosixPath
-
-from deployments.contract.source import Source
 from deployments.contract.table import Cpu, ModelEntry, Route, VersionStatus
 from deployments.contract.verdict import Verdict
 from deployments.sources.policy import Decision, Tag, inspected
@@ -64,18 +61,16 @@ def route_to(revision: Revision) -> Route:
     )
 
 
-def _settings_file(source: Source) -> str:
-    root, path = PurePosixPath(source.store.rpartition("://")[2]), PurePosixPath(source.settings_file)
-    return str(path.relative_to(root)) if root in path.parents else path.name
-
-
 def _explained(version: int, reason: str | None, view: Tag, decision: Decision) -> str:
     """Adds to a failure what it means for the `versions` settings."""
     if version == view.policy.shadow and decision.shadow is None:
         return f"It is the shadow, but gets no copies. {reason}"
-    if version in view.weights.keys() - decision.traffic and (others := decision.traffic or view.eligible):
+    older = {each for each in view.candidates if each < version} - view.unusable
+    if version in view.weights.keys() - decision.traffic and (
+        others := decision.traffic or older or view.eligible
+    ):
         line = f"versions: {{traffic: {{{max(others)}: 100}}}}"
-        return f"{reason} The settings give it traffic. To do without it, set `{line}`."
+        return f"{reason} The settings give it traffic. To do without it, name another, as in `{line}`."
     return reason or ""
 
 
@@ -98,7 +93,7 @@ def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
         admitted=revision.admitted,
         warnings=on_disk.warnings if on_disk else (_DELETED,) * (source.version in decision.missing),
         revision=source.revision,
-        settings_file=_settings_file(source),
+        settings_file=source.settings_name,
         verdict=revision.verdict,
         objection=objection,
         outdated=not on_disk or on_disk.revision != source.revision,

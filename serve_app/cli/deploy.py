@@ -12,14 +12,22 @@ from serve_app.cli.terminal import say
 
 
 @click.command("deploy")
-@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @flags.models_folder
 @click.option("--tag", required=True, help="The model that gets a new version.")
 @click.option("--wait/--no-wait", default=True, help="For the server's verdict.  [default: wait]")
+@click.option("--verdicts-only", is_flag=True, help="Copy no FILES. Only store the server's verdicts.")
 @flags.patience
 @flags.server
 def command(
-    files: tuple[Path, ...], to: str, tag: str, wait: bool, timeout: float, url: str, ca_file: str | None
+    files: tuple[Path, ...],
+    to: str,
+    tag: str,
+    wait: bool,
+    verdicts_only: bool,
+    timeout: float,
+    url: str,
+    ca_file: str | None,
 ) -> None:
     """Put FILES in place as the next version of a model, and wait until it serves.
 
@@ -31,7 +39,18 @@ def command(
     from serve_app.shipping.deploy import deploy
     from serve_app.shipping.folder import TagFolder
 
+    if bool(files) == verdicts_only:
+        raise click.UsageError("Name the FILES to deploy, or else pass --verdicts-only.")
     with Client(url, ca_file=ca_file) as client:
+        if verdicts_only:
+            (model,), folder = settled(client, tag, None, timeout), TagFolder(to, tag)
+            if not folder.is_served_by(client):
+                raise TagserveError(
+                    "not_found", f"The server serves no version in {folder.location}. Check --to."
+                )
+            folder.store_verdicts(model["unstored_verdicts"])
+            say(f"All of the server's verdicts are in {folder.location}/.verdicts.")
+            return
         try:
             before = client.models().get(tag) if wait else None
         except TagserveError as error:
@@ -44,7 +63,9 @@ def command(
             if each["state"] in SERVING and each["version"] > newest:
                 message = f"The server serves {tag} v{each['version']}, which {folder.location} lacks."
                 raise TagserveError("not_found", f"{message} Give --to the folder that it reads.")
-        version = deploy(files, folder)
+        had_folders, version = folder.versions(), deploy(files, folder)
+        if version == 2 and not had_folders:
+            say(f"The model that was there is now version 1, in {folder.location}/1.")
         say(f"Version {version} is in {folder.location}/{version}.")
         if not wait:
             return
@@ -54,6 +75,8 @@ def command(
             folder.store_verdicts(model["unstored_verdicts"])
             settled(client, tag, version, timeout)
     if own and (verdict := own["evaluation"]) and found and found.gate:
+        if verdict["version"] != version:
+            say(f"This is the same model as version {verdict['version']}, so it was not judged again.")
         labels = ["--labels", found.gate.labels] if found.gate.labels else []
         words = [tag, found.gate.photos, *labels, "--version", str(version), "--models", to]
         say(

@@ -1,18 +1,10 @@
 """`tagserve promote`"""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING
-
 import click
 
-from deployments.contract.errors import TagserveError
 from serve_app.cli import flags
 from serve_app.cli.status import check_serves, settled
 from serve_app.cli.terminal import say
-
-if TYPE_CHECKING:
-    from deployments.contract.source import Source, TagSources
-    from serve_app.client import Client
 
 
 @click.command("promote")
@@ -47,28 +39,32 @@ def command(
         raise click.UsageError("A shadow takes no traffic, so pass --shadow or --percent.")
     folder = TagFolder(to, tag)
 
-    def check(found: "TagSources", source: "Source") -> None:
-        with Client(url, retries=0, ca_file=ca_file) as client:
-            model = settled(client, tag, source.version, timeout)[0] if _serves(client, tag, found) else None
-        folder.store_verdicts(model["unstored_verdicts"] if model else ())
-        current = [each for each in model["versions"] if not each["outdated"]] if model else []
-        if any(each["version"] == source.version and each["state"] != "draining" for each in current):
-            check_serves(
-                {"tag": tag, "versions": current},
-                source.version,
-                as_shadow=shadow and source.version == version,
-            )
-        else:
-            check_in_folder(found, source)
+    with Client(url, retries=0, ca_file=ca_file) as client:
+        has_server = folder.is_served_by(client)
 
-    values = promote(folder, version, None if shadow else 100 if percent is None else percent, check)
+        def ask_server(number: int) -> bool:
+            """Raises if the server refuses that version. Returns whether it has loaded it."""
+            (model,) = settled(client, tag, number, timeout)
+            folder.store_verdicts(model["unstored_verdicts"])
+            own = [each for each in model["versions"] if each["version"] == number and not each["outdated"]]
+            if own := [each for each in own if each["state"] != "draining"]:
+                check_serves({"tag": tag, "versions": own}, number, as_shadow=shadow and number == version)
+            return bool(own)
+
+        def check(number: int) -> None:
+            if not (has_server and ask_server(number)):
+                check_in_folder(folder, number)
+                unconfirmed.append(number)
+
+        def confirm() -> None:
+            """The server loads a version only once the settings name it."""
+            unconfirmed[:] = [each for each in unconfirmed if not (has_server and ask_server(each))]
+
+        unconfirmed: list[int] = []
+        values = promote(
+            folder, version, None if shadow else 100 if percent is None else percent, check, confirm
+        )
     say(f"The settings of {tag} now say:\nversions:\n{as_yaml(values)}")
+    if unconfirmed:
+        say(f"No server has confirmed that version {unconfirmed[0]} passes its gate and fits its pipelines.")
     say(f"To wait for the server: tagserve status {tag} --version {version} --wait --check")
-
-
-def _serves(client: "Client", tag: str, found: "TagSources") -> bool:
-    """Says whether a server answers there, and serves these very files."""
-    with suppress(TagserveError):
-        revisions = {each["revision"] for each in client[tag].describe()["versions"]}
-        return any(each.revision in revisions for each in found.versions.values())
-    return False

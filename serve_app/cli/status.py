@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from deployments.contract.errors import TagserveError, listing
+from deployments.contract.errors import LoadError, TagserveError, listing
 from deployments.contract.states import ON_ITS_WAY, SERVING
 from serve_app.cli import flags
 from serve_app.cli.terminal import say, table
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.5
 _UNSTORED = (
     "Some verdicts are only in this server's cache, so a new container would judge those versions again. "
-    "The next `tagserve deploy` or `tagserve promote` stores them in the folder."
+    "To store them in the folder: tagserve deploy --verdicts-only --to MODELS --tag {}"
 )
 
 Described = dict[str, Any]
@@ -106,7 +106,7 @@ def check_serves(model: Described, version: int | None, as_shadow: bool = False)
         each for each in chosen if each["state"] not in SERVING or (each["objection"] and not as_shadow)
     ):
         reason = each["reason"] or f"It is still {each['state']}."
-        raise TagserveError("load_failed", f"{tag} v{each['version']} does not serve. {reason}")
+        raise LoadError(f"{tag} v{each['version']} does not serve. {reason}")
     if not chosen:
         raise TagserveError(
             "unknown_version",
@@ -150,7 +150,7 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
             )
             notes += [f"\n{model['tag']} v{title}: {text}" for text in remarks if text and reasons]
         if model["unstored_verdicts"] and reasons:
-            notes.append(f"\n{model['tag']}: {_UNSTORED}")
+            notes.append(f"\n{model['tag']}: {_UNSTORED.format(model['tag'])}")
     return "\n".join([table(rows), *notes])
 
 

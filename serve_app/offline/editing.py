@@ -61,6 +61,7 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def _with_values(text: str, name: str, values: dict[str, Any], replaced: set[str]) -> str:
+    text = "" if text.strip() == "{}" else text
     text += "\n" if text and not text.endswith("\n") else ""
     root = yaml.compose(text, Loader=yaml.BaseLoader)
     pairs = root.value if isinstance(root, yaml.MappingNode) else []

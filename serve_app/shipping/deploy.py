@@ -14,7 +14,7 @@ from deployments.machine.store import Entry, LocalStore, open_store, skim
 from deployments.sources.finder import Finder
 from serve_app.offline.editing import as_yaml
 from serve_app.shipping.folder import TagFolder
-from serve_app.shipping.version_one import make_version_one, relative_gate
+from serve_app.shipping.version_one import make_version_one
 
 
 def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
@@ -22,12 +22,12 @@ def deploy(paths: Sequence[Path], folder: TagFolder) -> int:
     files = _files(paths)
     with folder.naming_failures():
         _check_gate(files, folder)
-        make_version_one(folder)
+        moved = make_version_one(folder)  # which may be among the files
         version = _claim(folder)
         place = f"{folder.path}/{version}"
         try:
             for name, path in files.items():
-                folder.store.upload(str(path), f"{place}/{name}")
+                folder.store.upload(moved.get(os.path.abspath(path), str(path)), f"{place}/{name}")
             folder.store.write(f"{place}/{DEPLOY_DONE}", b"")
         except BaseException:
             with suppress(Exception):  # the mark goes last, so scans skip whatever is left
@@ -66,7 +66,11 @@ def _files(paths: Sequence[Path]) -> dict[str, Path]:
 def _check_gate(files: dict[str, Path], folder: TagFolder) -> None:
     """Raises if a gate is, or would be, anywhere but in the tag's own settings."""
     if (found := folder.scan()) and found.misplaced_gate and found.gate:
-        line = as_yaml({"evaluation": relative_gate(found.gate, folder)}, indent="").strip()
+        gate = found.gate.model_dump(exclude_none=True)
+        for key in gate.keys() & {"photos", "labels"}:
+            if (path := gate[key].rpartition("://")[2]).startswith(f"{folder.store.root}/"):
+                gate[key] = os.path.relpath(path, folder.path)
+        line = as_yaml({"evaluation": gate}, indent="").strip()
         raise LoadError(f"Nothing was copied. {found.misplaced_gate} Write it as:\n{line}")
     for name in files.keys() & {"model.yaml", "model.yml"}:
         if "evaluation" in read_settings(files[name].read_bytes(), str(files[name])):

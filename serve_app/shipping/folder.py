@@ -12,10 +12,11 @@ from deployments.contract.verdict import Verdict
 from deployments.machine.store import Entry, open_store
 from deployments.sources.finder import VERSION
 from deployments.sources.scan import Scanner
+from serve_app.client import Client
 from serve_app.offline.editing import replace_file
 
 _LOCK = ".lock"
-_LOCK_SECONDS = 60
+_LOCK_SECONDS = 20
 
 
 class TagFolder:
@@ -44,6 +45,14 @@ class TagFolder:
         with self.naming_failures(), suppress(FileNotFoundError):
             return Scanner(self.store).scan().get(self.tag)
         return None
+
+    def is_served_by(self, client: Client) -> bool:
+        """Says whether a server answers there, and serves these very files."""
+        found = self.scan()
+        with suppress(TagserveError):
+            revisions = {each["revision"] for each in client[self.tag].describe()["versions"]}
+            return found is not None and any(each.revision in revisions for each in found.versions.values())
+        return False
 
     def claim(self, version: int) -> None:
         """Hides a new version's folder from scans. Raises `FileExistsError` if another writer was first."""

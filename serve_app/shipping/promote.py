@@ -9,7 +9,6 @@ from typing import Any
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.settings import VersionSettings
 from deployments.contract.settings_file import merge_settings, read_settings
-from deployments.contract.source import Source, TagSources
 from deployments.evaluation.holdout import Holdout
 from deployments.prepare.digest import digest_of
 from deployments.snapshots.cache import default_folder
@@ -20,24 +19,29 @@ from serve_app.shipping.folder import TagFolder
 
 
 def promote(
-    folder: TagFolder, version: int, percent: float | None, check: Callable[[TagSources, Source], None]
+    folder: TagFolder,
+    version: int,
+    percent: float | None,
+    check: Callable[[int], None],
+    confirm: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     """Gives a version `percent` of the traffic, or for None makes it the shadow. Returns the settings.
 
-    `check` raises for a version that can't take traffic.
+    `check` raises for a version that can't take traffic. If `confirm` raises afterwards, the edit is undone.
     """
     found = folder.scan() if folder.versions() else None
     on_disk = sorted(found.versions) if found else []
     if not found or version not in on_disk:
         raise LoadError(
-            f"{folder.location} has no folder for version {version}. Its versions are: {listing(on_disk)}. "
+            f"{folder.location} has no folder for version {version}. "
+            f"Its numbered folders are: {listing(on_disk)}. "
             f"To add one: tagserve deploy FILE {_place(folder)} --tag {shlex.quote(folder.tag)}"
         )
-    check(found, found.versions[version])
+    check(version)
     policy = found.policy or VersionSettings()
     for other in promoted(folder, policy, on_disk, version, percent)["traffic"].keys() - {version}:
         if not policy.traffic.get(other):  # it is new to traffic too
-            check(found, found.versions[other])
+            check(other)
     with folder.locked():
         name = next(
             (each.name for each in folder.entries() if each.name in ("model.yaml", "model.yml")), None
@@ -47,13 +51,23 @@ def promote(
         values = promoted(folder, policy, on_disk, version, percent)
         removed = ["shadow"] if policy.shadow in values["traffic"] else []
         name = name or "model.yaml"
-        folder.replace(name, edited(before, name, "versions", values, removed))
+        folder.replace(name, after := edited(before, name, "versions", values, removed))
+    try:
+        confirm()
+    except LoadError as error:
+        with folder.locked():
+            if folder.store.read(f"{folder.path}/{name}") != after:  # somebody has changed them since
+                raise
+            folder.replace(name, before or b"{}\n")
+        raise LoadError(f"The settings are as they were. {error}") from None
     return values
 
 
-def check_in_folder(found: TagSources, source: Source) -> None:
+def check_in_folder(folder: TagFolder, version: int) -> None:
     """Raises if a version has been stopped or can't be opened, as far as that shows with no server."""
-    name = f"{source.tag} v{source.version}"
+    found = folder.scan()
+    assert found
+    source, name = found.versions[version], f"{folder.tag} v{version}"
     try:
         if found.gate and not source.problem:
             verdicts, digest = Verdicts(default_folder()), digest_of(source)
@@ -92,7 +106,8 @@ def promoted(
                 f"There is no version but {version} to take the rest of the traffic. "
                 f"To add one: tagserve deploy FILE {_place(folder)} --tag {shlex.quote(folder.tag)}"
             )
-        if len(rest) > 1:  # the gate may have stopped any of them
+        # The gate may have stopped any of several, and to make a shadow is no way to choose its successor.
+        if len(rest) > 1 or (percent is None and policy.traffic.get(version)):
             raise LoadError(
                 "The settings don't say which version is to take the rest. Promote that one first, as in: "
                 f"tagserve promote {shlex.quote(folder.tag)} {rest[-1]} {_place(folder)}"

@@ -1,12 +1,13 @@
 """Moves a model that is in no numbered folder into the folder 1, since a new version would hide it."""
 
 import json
+import os
 import posixpath
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import EvaluationSettings
+from deployments.contract.settings_file import read_settings
 from deployments.contract.source import DEPLOY_DONE, Source, TagSources
 from deployments.prepare.formats.names import stem_of
 from deployments.sources.finder import Finder
@@ -15,27 +16,24 @@ from serve_app.offline.editing import edited
 from serve_app.shipping.folder import TagFolder
 
 
-def make_version_one(folder: TagFolder) -> None:
-    """Copies first and deletes last, so that the model is never missing. A server goes on answering."""
-    if not _has_bare_model(folder):
-        return
+def make_version_one(folder: TagFolder) -> dict[str, str]:
+    """Copies first and deletes last, so that the model is never missing. Returns where its files went."""
+    if not _movable(folder):
+        return {}
     with folder.locked():
-        if not (_has_bare_model(folder) and (found := folder.scan())):  # another deploy may have moved it
-            return
-        source, store = found.versions[min(found.versions)], folder.store
-        if source.problem or source.settings.steps or 1 in folder.versions():
-            raise _refusal(folder, source.problem or "It is a pipeline, or has a folder 1 already.")
-        model = {file.path: name for name, file in source.files.items() if name.startswith("model/")}
-        copies = {path: f"{folder.path}/1/{name.removeprefix('model/')}" for path, name in model.items()}
+        if not (found := _movable(folder)):  # another deploy has moved it
+            return {}
+        source, store = found.versions[1], folder.store
+        moved = {path: f"{folder.path}/1/{name}" for name, path in _model_files(source).items()}
         is_loose = posixpath.dirname(source.settings_file) == store.root
-        copies |= _other_copies(source, folder, is_loose)
+        copies = moved | _other_copies(source, folder, is_loose)
         settings = [source.settings_file] if is_loose and found.has_settings else []
         folder.claim(1)
         try:
             for path, target in copies.items():
                 store.copy(path, target)
             for path in settings:
-                folder.replace("model.yaml", _moved_settings(store.read(path), found, folder))
+                folder.replace("model.yaml", _moved_settings(store.read(path)))
             store.write(f"{folder.path}/1/{DEPLOY_DONE}", b"")
             _check_is_whole(source, folder)
         except BaseException:
@@ -44,8 +42,37 @@ def make_version_one(folder: TagFolder) -> None:
                     store.remove_file(path)
                 store.remove(f"{folder.path}/1")
             raise
-        for path in (*model, *settings):
+        for path in {_link_or_file(each, folder) for each in (*moved, *settings)}:
             store.remove_file(path)
+    return moved
+
+
+def _movable(folder: TagFolder) -> TagSources | None:
+    """Returns the tag if its model is in no numbered folder. Raises if that can't be moved."""
+    if not (_has_bare_model(folder) and (found := folder.scan())):
+        return None
+    source = found.versions[min(found.versions)]
+    if source.problem or source.settings.steps:
+        raise _refusal(folder, source.problem or "It is a pipeline.")
+    if 1 in folder.versions():
+        raise _refusal(folder, "Another folder has the name 1, so rename or delete that.")
+    deleted = {os.path.realpath(each) for each in _model_files(source).values() if not os.path.islink(each)}
+    for tag, other in offline.scan(folder.store.location).items() if folder.is_local else ():
+        paths = (file.path for each in other.versions.values() for file in each.files.values())
+        if tag != folder.tag and deleted & set(map(os.path.realpath, paths)):
+            raise _refusal(folder, f"The tag {tag} uses its files too, so give that tag a copy.")
+    return found
+
+
+def _model_files(source: Source) -> dict[str, str]:
+    files = source.files.items()
+    return {name.removeprefix("model/"): file.path for name, file in files if name.startswith("model/")}
+
+
+def _link_or_file(path: str, folder: TagFolder) -> str:
+    """Returns the link in the tag's folder that leads to a file, since what lies beyond is not ours."""
+    within = (str(each) for each in reversed(Path(path).parents) if str(each).startswith(f"{folder.path}/"))
+    return next(filter(os.path.islink, within), path) if folder.is_local else path
 
 
 def _has_bare_model(folder: TagFolder) -> bool:
@@ -73,22 +100,14 @@ def _other_copies(source: Source, folder: TagFolder, is_loose: bool) -> dict[str
     return {path: f"{folder.path}/1/{posixpath.basename(path)}" for path in code}
 
 
-def _moved_settings(data: bytes, found: TagSources, folder: TagFolder) -> bytes:
-    if not found.gate:
-        return data
-    paths = {key: each for key, each in relative_gate(found.gate, folder).items() if isinstance(each, str)}
-    return edited(
-        data, "model.yaml", "evaluation", {key: json.dumps(each) for key, each in paths.items()}, ()
-    )
-
-
-def relative_gate(gate: EvaluationSettings, folder: TagFolder) -> dict[str, Any]:
-    """Returns a gate as the tag's model.yaml would state it."""
-    values = gate.model_dump(exclude_none=True)
-    for key in values.keys() & {"photos", "labels"}:
-        if (path := values[key].rpartition("://")[2]).startswith(f"{folder.store.root}/"):
-            values[key] = posixpath.relpath(path, folder.path)
-    return values
+def _moved_settings(data: bytes) -> bytes:
+    """Returns a loose model's settings, with the gate's relative paths leading out of the new folder."""
+    gate = read_settings(data, "model.yaml").get("evaluation", {})
+    paths = {key: gate[key] for key in gate.keys() & {"photos", "labels"}}
+    values = {
+        key: json.dumps(f"../{each}") for key, each in paths.items() if each[:1] != "/" and "://" not in each
+    }
+    return edited(data, "model.yaml", "evaluation", values, ()) if values else data
 
 
 def _check_is_whole(before: Source, folder: TagFolder) -> None:

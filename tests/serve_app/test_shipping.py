@@ -42,7 +42,7 @@ def export(tmp_path):
 
 
 def promote(folder, version, percent):
-    return promoting.promote(folder, version, percent, check=lambda found, source: None)
+    return promoting.promote(folder, version, percent, check=lambda version: None)
 
 
 def seen(place):
@@ -127,6 +127,8 @@ def test_a_deploy_that_is_refused_changes_no_file(tmp_path, export, files, tag, 
 @pytest.mark.parametrize(
     "files",
     [
+        {"pets.h5": "weights", "class_names.txt": "cat"},
+        {"pets.h5": "weights", "pets.yaml": GATE.replace("holdout", "../holdout")},
         {"pets.h5": "weights", "other.h5": "", "pets_labels.txt": "cat"},
         {"pets.h5": "weights", "pets.yaml": f"module: hooks.py\n{GATE}", "hooks.py": "", "holdout/a.png": ""},
         {"pets/keras_model.h5": "weights", "pets/labels.txt": "cat", "pets/model.yaml": GATE},
@@ -149,6 +151,21 @@ def test_a_model_with_no_versions_becomes_version_1_with_all_that_it_had(place, 
     after = folder.scan()
     assert (digest_of(after.versions[1]), after.gate, after.versions[1].warnings) == (digest, before.gate, ())
     assert list(after.versions) == [1, 2] and not after.versions[2].problem
+
+
+def test_the_move_to_version_1_spares_what_links_lead_to(tmp_path, export):
+    (tmp_path / "models/pets").mkdir()
+    (tmp_path / "models/pets/export").symlink_to(export)
+    before = contents(export)
+    assert deploy([export], TagFolder(str(tmp_path / "models"), "pets")) == 2
+    assert contents(export) == before and not (tmp_path / "models/pets/export").exists()
+
+    models.write(own := tmp_path / "models/lone.h5", "weights")
+    (alias := own.with_name("stable.h5")).symlink_to(own)
+    with pytest.raises(TagserveError, match="The tag stable uses its files too"):
+        deploy([own], folder := TagFolder(str(own.parent), "lone"))
+    alias.unlink()
+    assert deploy([own], folder) == 2 and (own.parent / "lone/2/lone.h5").read_text() == "weights"
 
 
 def test_promotes_at_once_lose_no_edit(tmp_path, export, monkeypatch):
@@ -202,12 +219,14 @@ def test_promote_steps_from_shadow_to_canary_to_all_and_back(place, export):
     with pytest.raises(TagserveError, match="don't say which version is to take the rest"):
         promote(folder, 2, 10)
     assert after(1, 100) == ({1: 100}, None)
+    with pytest.raises(TagserveError, match="Promote that one first"):
+        promote(folder, 1, None)
     assert after(2, None) == ({1: 100}, 2)
     assert after(2, 10) == ({1: 90, 2: 10}, None)
     assert after(3, 50) == ({1: 45, 2: 5, 3: 50}, None)
     assert after(3, 100) == ({3: 100}, None)
     assert after(1, 100) == ({1: 100}, None)
-    with pytest.raises(TagserveError, match=r"no folder for version 4. Its versions are: 1, 2, 3"):
+    with pytest.raises(TagserveError, match=r"no folder for version 4. Its numbered folders are: 1, 2, 3"):
         promote(folder, 4, 100)
 
 

@@ -126,6 +126,7 @@ def test_no_version_takes_traffic_that_was_not_meant_for_it(situation, traffic, 
         ({"disk": "2 3'", "ready": "3"}, 3),
         ({"disk": "3", "ready": "2"}, 2),
         ({"disk": "2 3", "rejected": "2", "stored": [1]}, 1),
+        ({"disk": "1 2 3", "failed": "2", "stored": [2]}, 2),
         ({"disk": "3", "stored": [1, 3]}, None),
     ],
 )

@@ -46,7 +46,10 @@ async def test_with_no_verdicts_versions_are_judged_oldest_first(team):
     for version, accuracy in {2: 0.33, 3: 0.33, 4: 1, 5: 0.33}.items():
         team.train(version, accuracy)
     team.new_server()
-    assert await team.rest() == {4: 1}
+    answered = set()
+    assert await team.rest(after_tick=lambda: answered.update(team.entry.traffic)) == {4: 1} and answered == {
+        4
+    }
     found = {each.version: (each.passed, each.baseline_version) for each in team.entry.unstored}
     assert found == {1: (True, None), 2: (False, 1), 3: (False, 1), 4: (True, 1), 5: (False, 4)}
 
@@ -100,6 +103,21 @@ async def test_a_stored_score_stands_in_for_a_baseline_that_has_gone(team):
     }
 
 
+@pytest.mark.parametrize("new", [3, 2], ids=["damaged", "overwritten"])
+@story
+async def test_a_stored_score_keeps_the_bar_up_when_its_files_are_lost(team, new):
+    team.train(1, 0.33)
+    team.train(2, 0.95)
+    team.new_server()
+    await team.rest()
+    team.store_verdicts()
+    team.train(2, fate="fails to prepare")
+    team.train(new, 0.8)
+    team.new_server()
+    await stays_with_version_1(team)
+    assert "against 95.00% for version 2" in team.status(new).reason
+
+
 @story
 async def test_a_version_s_own_settings_can_t_weaken_the_gate(team):
     team.train(2, 0.33)
@@ -126,6 +144,9 @@ async def test_a_gate_in_the_wrong_file_still_holds(team, file, photos):
     team.new_server()
     await stays_with_version_1(team)
     assert f"The gate is in {file}," in team.status(1).warnings[-1]
+    team.write(file, f"evaluation: {{photos: {photos}, max_dorp: 0.01}}")
+    await stays_with_version_1(team)
+    assert "max_dorp" in team.entry.reason
 
 
 @pytest.mark.parametrize(
@@ -187,6 +208,16 @@ async def test_a_model_that_served_before_there_was_a_gate_has_passed(team):
 
 
 @story
+async def test_a_version_that_only_stood_by_is_judged_when_a_gate_is_added(team):
+    team.configure(evaluation=None, versions={"traffic": {1: 100}})
+    team.train(2, 0.33)
+    await team.rest()
+    team.set_gate(max_drop=0.01)
+    await stays_with_version_1(team)
+    assert "The gate stopped it" in team.status(2).reason
+
+
+@story
 async def test_a_refusal_ends_when_the_photos_are_corrected(team):
     team.set_gate(min_accuracy=0.9)
     team.relabel(0.17)
@@ -232,6 +263,26 @@ async def test_a_version_that_would_break_a_pipeline_takes_no_traffic(team, vers
     if not inner:
         team.write("sorter.yaml", PIPELINE.replace("{model: pets}", "{model: pets, version: 1}"))
         assert 2 in await team.rest() and team.table.models["sorter"].state == "ready"
+
+
+@story
+async def test_a_pipeline_is_safe_after_a_bad_edit_and_from_many_unfit_versions(team):
+    team.write("sorter.yaml", PIPELINE)
+    await team.rest()
+    team.write("sorter.yaml", PIPELINE.replace("cat", "[cat, dgo]"))
+    await team.rest()
+    for version in range(2, 8):
+        team.train(version, 1, label="kitten")
+        await stays_with_version_1(team)
+    team.write("sorter.yaml", PIPELINE)
+    for _ in ("running", "restarted"):
+        await stays_with_version_1(team)
+        assert {team.apps[each].placement.name for each in team.running()} == {
+            "pets v1",
+            "pets v7",
+            "sorter v1",
+        }
+        team.new_server()
 
 
 @story
