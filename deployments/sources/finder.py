@@ -181,9 +181,9 @@ class Finder:
         return self._hidden.get(entry.path, set()) & {DEPLOY_BEGUN, DEPLOY_DONE} == {DEPLOY_BEGUN}
 
     def verdicts(self, folder: str) -> tuple[Verdict, ...]:
-        """Reads those in a tag's folder, which has been listed. A damaged one's model is judged again."""
+        """Reads those in a tag's folder, if this scan saw one. A damaged one's model is judged again."""
         found = []
-        for entry in self.entries(f"{folder}/{VERDICTS}") if VERDICTS in self._hidden[folder] else ():
+        for entry in self.entries(f"{folder}/{VERDICTS}") if VERDICTS in self._hidden.get(folder, ()) else ():
             with suppress(ValueError, IsADirectoryError):
                 found.append(self.read("verdict", entry, Verdict.model_validate_json))
         return tuple(found)

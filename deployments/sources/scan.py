@@ -137,6 +137,7 @@ class Scanner:
     ) -> TagSources:
         try:
             settings = merge_settings(values := self._settings(file := self._settings_file(near, stem)))
+            verdicts = self._finder.verdicts(f"{folder}/{tag}")
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error))
         source = _with_companions(self._source(tag, 1, model, [values], [folder]), near)
@@ -144,6 +145,7 @@ class Scanner:
             {1: self._editable_in(source, folder, near, stem)},
             settings.versions,
             gate=settings.evaluation and gates.located(self._store, folder, settings.evaluation),
+            verdicts=verdicts,
             folder=f"{folder}/{tag}",
             has_settings=bool(file),
         )

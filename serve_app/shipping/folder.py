@@ -85,7 +85,7 @@ class TagFolder:
     def replace(self, name: str, data: bytes) -> None:
         with self.naming_failures():
             if self.is_local:
-                Path(self.path, name).parent.mkdir(exist_ok=True)
+                Path(self.path, name).parent.mkdir(parents=True, exist_ok=True)
                 replace_file(Path(self.path, name), data)
             else:
                 self.store.write(f"{self.path}/{name}", data)

@@ -145,11 +145,13 @@ def test_a_model_with_no_versions_becomes_version_1_with_all_that_it_had(place, 
     folder = TagFolder(place, "pets")
     for name, text in files.items():
         folder.store.write(f"{folder.store.root}/{name}", text.encode())
+    folder.store_verdicts([{"digest": "a", "version": 1, "passed": True}])
     before = folder.scan()
     digest = digest_of(before.versions[1])
     assert deploy([export], folder) == 2
     after = folder.scan()
     assert (digest_of(after.versions[1]), after.gate, after.versions[1].warnings) == (digest, before.gate, ())
+    assert len(before.verdicts) == 1 and after.verdicts == before.verdicts
     assert list(after.versions) == [1, 2] and not after.versions[2].problem
 
 

@@ -1,8 +1,6 @@
 """A server that has no checkpoint and no verdicts in its cache gives traffic only to what has earned it."""
 
-import os
 from collections import Counter
-from unittest.mock import patch
 
 import pytest
 
@@ -17,7 +15,6 @@ TAGS = {
     "stopped": ([GOOD, SHUFFLED, SHUFFLED], GATE),
     "alone": ([None, SHUFFLED], GATE),
     "canary": ([None, SHUFFLED], "versions: {traffic: {1: 99, 2: 1}}"),
-    "unloaded": ([GOOD, SHUFFLED, GOOD], f"{GATE}\nversions: {{traffic: {{1: 100}}}}"),
     "unnamed": ([None, SHUFFLED], "versions: {traffic: {1: 100}}"),
 }
 
@@ -61,17 +58,6 @@ def test_a_stopped_version_is_no_baseline_and_can_t_be_promoted(server):
         )
     assert outcomes(server, "stopped") == {1: 100}
     assert len(list(server.models.glob("stopped/.verdicts/*.json"))) == 3
-
-
-def test_promote_takes_back_its_edit_when_the_server_then_stops_the_version(server, tmp_path):
-    before = (settings := server.models / "unloaded/model.yaml").read_text()
-    run(server, "deploy", "--verdicts-only", "--to", server.models, "--tag", "unloaded")
-    assert len(list(server.models.glob("unloaded/.verdicts/*.json"))) == 2  # version 2 was never loaded
-    said = run(server, "promote", "unloaded", 2, "--to", server.models, code=1)
-    assert "The settings are as they were" in said and "The gate stopped it" in said
-    assert settings.read_text() == before and outcomes(server, "unloaded") == {1: 100}
-    with patch.dict(os.environ, TAGSERVE_CACHE=str(tmp_path)):  # as on another machine
-        assert "The gate stopped it" in run(server, "promote", "unloaded", 2, "--to", server.models, code=1)
 
 
 def test_no_baseline_is_no_pass(server):

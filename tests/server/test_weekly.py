@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -118,6 +119,25 @@ def test_a_rollback_skips_the_gate_and_new_files_under_an_old_number_do_not(serv
         assert set(traffic.next_answers()) == {(1, 1)}
         toy.write(folder / "2", 4, centres=SHUFFLED)
         assert "against" in run(server, "status", "back", "--version", 2, "--wait", "--check", code=1)
+
+
+@pytest.mark.slow
+def test_promote_takes_back_its_edit_when_the_server_then_stops_the_version(server, tmp_path):
+    folder, to = tmp_path / "skipped", ("--to", server.models)
+    for version, centres in enumerate([GOOD, SHUFFLED, GOOD], 1):
+        toy.write(folder / str(version), version, centres=centres)
+    write_holdout(folder / "holdout")
+    models.write(folder / "model.yaml", before := SETTINGS + GATE + "versions: {traffic: {1: 100}}")
+    folder = folder.rename(server.models / "skipped")
+    run(server, "deploy", "--verdicts-only", *to, "--tag", "skipped")
+    assert len(list(folder.glob(".verdicts/*.json"))) == 2  # version 2 was never loaded
+    with Traffic(server.url, "skipped", clients=2, raw=True) as traffic:
+        said = run(server, "promote", "skipped", 2, *to, code=1)
+    assert "The settings are as they were" in said and "The gate stopped it" in said
+    assert (folder / "model.yaml").read_text() == before and set(traffic.answers) == {(1, 1)}
+    with patch.dict(os.environ, TAGSERVE_CACHE=str(tmp_path)):  # as on another machine
+        said = run(server, "promote", "skipped", 2, *to, code=1)
+    assert "The gate stopped it" in said and "The settings are" not in said
 
 
 def test_the_figures_equal_scikit_learn_s(server):

@@ -266,6 +266,20 @@ async def test_a_version_that_would_break_a_pipeline_takes_no_traffic(team, vers
 
 
 @story
+async def test_a_model_and_its_pipeline_change_their_labels_as_the_manual_says(team):
+    def keeps_answering():
+        assert team.table.models["sorter"].state == "ready"
+
+    team.write("sorter.yaml", PIPELINE)
+    await team.rest()
+    team.train(2, 1, label="kitten")
+    assert await team.rest(after_tick=keeps_answering) == {1: 1}
+    for step in ("pets, version: 2", "pets"):
+        team.write("sorter.yaml", PIPELINE.replace("cat", "kitten").replace("pets", step))
+        assert await team.rest(after_tick=keeps_answering) == {2: 1}
+
+
+@story
 async def test_a_pipeline_is_safe_after_a_bad_edit_and_from_many_unfit_versions(team):
     team.write("sorter.yaml", PIPELINE)
     await team.rest()
