@@ -19,9 +19,6 @@ _MAX_DEPTH = 12
 def read_settings(data: bytes, name: str) -> dict[str, Any]:
     """Checks one settings file and returns its values, still as text so that files can be merged."""
     lines: dict[KeyPath, int] = {}
-    if not data.strip(b"\0 \r\n"):
-        advice = "Save it again. If it is meant to have no settings, write `{}` in it."
-        raise LoadError(f"{name} is empty, which is what a failed save leaves. {advice}")
     text = decode_text(data, name)
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)

@@ -29,6 +29,7 @@ class Scanner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._finder = Finder(store)
+        self._were_filled: set[str] = set()
         self.root = store.root
 
     @property
@@ -169,9 +170,11 @@ class Scanner:
                 raise LoadError(warnings[0])
             if not (versions or model or settings_file):
                 return None
-            values = _with_found_labels(self._settings(settings_file), entries, {})
+            verdicts = self._finder.verdicts(folder)
+            values = self._settings(settings_file, holds_back=len(versions) > 1 or bool(verdicts))
+            values = _with_found_labels(values, entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
-            policy, verdicts = merge_settings(values).versions, self._finder.verdicts(folder)
+            policy = merge_settings(values).versions
             inside = None if tag == "model" else self._settings_file(entries, tag)
             own = [self._own_settings(versions[number][0]) for number in sorted(versions)]
             path, gate = next(self._gates([settings_file, inside, beside, *own]), ("", None))
@@ -339,13 +342,21 @@ class Scanner:
         names = [stem + suffix for suffix in _SETTINGS_SUFFIXES]
         return next((entry for entry in entries if entry.name in names), None)
 
-    def _settings(self, entry: Entry | None) -> dict[str, Any]:
+    def _settings(self, entry: Entry | None, holds_back: bool = False) -> dict[str, Any]:
+        """Reads a settings file. It may be empty, unless it once was not or may have held versions back."""
         if entry is None:
             return {}
         name = entry.path.removeprefix(self._store.root + "/")
-        return self._finder.read(
-            "settings", entry, lambda data: read_settings(data, name if name != entry.path else entry.name)
+        name = name if name != entry.path else entry.name
+        values = self._finder.read(
+            "settings", entry, lambda data: read_settings(data, name) if data.strip() else None
         )
+        if values is not None:
+            self._were_filled.add(entry.path)
+        elif holds_back or entry.path in self._were_filled:
+            advice = "Save it again. If it is meant to have no settings, write `{}` in it."
+            raise LoadError(f"{name} is empty, which is what a failed save leaves. {advice}")
+        return values or {}
 
 
 def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:

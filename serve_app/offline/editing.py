@@ -32,7 +32,7 @@ def edited(before: bytes, name: str, section: str, values: dict[str, Any], remov
     replaced = {*removed, *values}
 
     def the_rest(data: bytes) -> dict[str, Any]:
-        return merge_settings(read_settings(data or b"{}", name)).model_dump(exclude={section: replaced})
+        return merge_settings(read_settings(data, name)).model_dump(exclude={section: replaced})
 
     unchanged, text = the_rest(before), _with_values(decode_text(before, name), section, values, replaced)
     after = (text.replace("\n", "\r\n") if b"\r" in before else text).encode()

@@ -47,10 +47,9 @@ def promote(
             (each.name for each in folder.entries() if each.name in ("model.yaml", "model.yml")), None
         )
         before = folder.store.read(f"{folder.path}/{name}") if name else b""
-        policy = merge_settings(read_settings(before, name) if name else {}).versions
+        policy = merge_settings(read_settings(before, name := name or "model.yaml")).versions
         values = promoted(folder, policy, on_disk, version, percent)
         removed = ["shadow"] if policy.shadow in values["traffic"] else []
-        name = name or "model.yaml"
         folder.replace(name, after := edited(before, name, "versions", values, removed))
     try:
         confirm()

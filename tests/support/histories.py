@@ -56,12 +56,16 @@ class History(World):
 
     # What the server sees
 
+    def restart(self):
+        self.scanner, self.scanned = Scanner(open_store(str(self.root))), None
+        super().restart()
+
     def scorer(self):
         return PlayedScorer(self)
 
     def wanted(self):
         if self.scanned is None:
-            self.scanned = Scanner(open_store(str(self.root))).scan()
+            self.scanned = self.scanner.scan()
             for source in (each for tag in self.scanned.values() for each in tag.versions.values()):
                 if source.revision not in self.models and not source.problem:
                     self._read(source)

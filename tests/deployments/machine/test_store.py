@@ -68,7 +68,7 @@ def test_an_unreadable_folder_is_never_passed_over(tmp_path, monkeypatch):
 
 
 def test_deploy_leaves_out_hidden_files_and_refuses_a_dead_link(tmp_path):
-    filled(export := tmp_path / "export").write(f"{export}/model.yaml", b"{}")
+    filled(export := tmp_path / "export").write(f"{export}/model.yaml", b"")
     deploy([export], folder := TagFolder(str(tmp_path), "pets"))
     store = LocalStore(f"{folder.path}/1")
     copied = [each.path.removeprefix(f"{store.root}/") for each in store.walk(store.root)]

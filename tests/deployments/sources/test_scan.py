@@ -150,7 +150,7 @@ def warnings_of(found):
 
 def test_archives_and_foreign_files_count_only_where_there_is_no_other_model(scan):
     files = ["pets.zip", "pets/m.h5", "pets/photos.tar.gz", "torch/net.pkl", "new.tar.gz", "new.yaml"]
-    tags = scan({name: HDF5 if name.endswith(".h5") else "{}" for name in files})
+    tags = scan({name: HDF5 if name.endswith(".h5") else "" for name in files})
     assert layout(tags) == {"new": {1: ["new.tar.gz"]}, "pets": {1: ["m.h5"]}, "torch": {1: ["net.pkl"]}}
     assert "photos.tar.gz is not served" in warnings_of(tags["pets"]) and not warnings_of(tags["torch"])
 
@@ -201,3 +201,16 @@ def test_a_triton_config_gives_its_version_policy_and_labels(scan, policy, serve
 )
 def test_what_is_not_read_of_a_triton_config_is_named(scan, config, said):
     assert said in warnings_of(scan({"a/1/m.h5": HDF5, "a/config.pbtxt": config})["a"])
+
+
+def test_an_empty_settings_file_is_a_failed_save_if_it_was_filled_or_may_hold_a_version_back(tmp_path):
+    for name in ("one/1/m.h5", "two/1/m.h5", "two/2/m.h5", "one/model.yaml", "two/model.yaml"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(HDF5 if name.endswith(".h5") else b"")
+    scanner, refused = Scanner(open_store(str(tmp_path))), []
+    for text in ("", "gpu: 0", ""):
+        (tmp_path / "one/model.yaml").write_text(text)
+        refused.append(
+            [tag for tag, each in scanner.scan().items() if "is empty" in str(each.versions[1].problem)]
+        )
+    assert refused == [["two"], ["two"], ["one", "two"]]
