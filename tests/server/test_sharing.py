@@ -40,7 +40,7 @@ def test_a_folder_may_hold_more_models_than_fit_in_memory(tmp_path):
 
 @pytest.mark.slow
 def test_three_models_share_one_gpu_and_rollouts_complete(numbered, tmp_path):
-    for tag, settings in {"auto": "", "third": "gpu: 0.3", "half": "gpu: 0.5", "cpu": "gpu: 0"}.items():
+    for tag, settings in {"auto": "{}", "third": "gpu: 0.3", "half": "gpu: 0.5", "cpu": "gpu: 0"}.items():
         numbered(1, tmp_path / tag / "1")
         models.write(tmp_path / tag / "model.yaml", settings)
     with Server(tmp_path, "--gpus", 1, "--poll-seconds", 0.2) as server:

@@ -1,6 +1,6 @@
 import pytest
 
-from deployments.machine.store import LocalStore
+from deployments.machine.store import LocalStore, open_store
 from deployments.sources.scan import Scanner
 from deployments.sources.settling import Settler
 
