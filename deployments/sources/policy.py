@@ -97,7 +97,8 @@ class Tag:
     @cached_property
     def unusable(self) -> set[int]:
         """The versions that can't be expected to take traffic."""
-        return self.where(lambda each: each.failed or each.fitness == "unfit") - self.eligible
+        broken = {version for version, source in self.sources.versions.items() if source.problem}
+        return (broken | self.where(lambda each: each.failed or each.fitness == "unfit")) - self.eligible
 
     def where(self, holds: Callable[[Known], bool]) -> set[int]:
         return {version for version, each in self.current.items() if holds(each)}

@@ -77,6 +77,11 @@ def test_decisions(situation, load_retire_route):
     assert decision(**situation)[0] == load_retire_route
 
 
+def test_a_version_that_the_scan_found_broken_makes_way_before_any_server_has_tried_it():
+    versions = {1: source("1"), 2: Source("m", 2, problem="It is empty.")}
+    assert [each.version for each in decide(Tag(TagSources(versions, VersionSettings()))).load] == [2, 1]
+
+
 CANARY = {1: 99, 2: 1}
 
 
