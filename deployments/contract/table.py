@@ -1,6 +1,7 @@
 """The routing table: what the Supervisor tells the routers."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from deployments.contract.manifest import Manifest
@@ -97,7 +98,7 @@ class ModelEntry:
     unstored: tuple[Verdict, ...] = ()
     """The verdicts that are not in the models folder yet."""
 
-    @property
+    @cached_property  # every request reads it
     def split(self) -> dict[int, float]:
         return self.traffic | self.unserved
 

@@ -27,8 +27,9 @@ def pinned_versions(pipelines: Iterable[Sequence[Step]]) -> dict[str, set[int]]:
     """Returns, by tag, the versions that these pipelines' steps name."""
     pinned: dict[str, set[int]] = {}
     for step in (step for steps in pipelines for step in steps):
-        for tag in step.tags if step.version is not None else ():
-            pinned.setdefault(tag, set()).add(step.version or 0)
+        if step.version is not None:
+            for tag in step.tags:
+                pinned.setdefault(tag, set()).add(step.version)
     return pinned
 
 
@@ -98,9 +99,8 @@ class _Wiring:
     def finished(self, manifest: Manifest) -> Manifest:
         changes = {"readout": self.shown, "warnings": tuple(dict.fromkeys(self.warnings))}
         endpoints = {manifest.default_signature: manifest.default.model_copy(update=changes)}
-        own = (
-            text for text in manifest.warnings if text.startswith("`")
-        )  # the rest are from the last wiring
+        # Its other warnings are from the last wiring.
+        own = (text for text in manifest.warnings if text.startswith("`"))
         warnings = tuple(dict.fromkeys([*own, *self.assumptions]))
         return manifest.model_copy(update={"endpoints": endpoints, "warnings": warnings})
 

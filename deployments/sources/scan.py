@@ -119,7 +119,8 @@ class Scanner:
             self._finder.parts([each for files in models.values() for each in files], beside).values()
         )
         stems = {stem_of(each.name) for each in beside if self._finder.is_model_file(each)}
-        is_flat = not any(each.is_folder and each.name not in stems for each in beside)  # `deploy` makes that
+        # `deploy` makes a folder of the model's own name before it moves the model in.
+        is_flat = not any(each.is_folder and each.name not in stems for each in beside)
         # Where several models lie together, a file belongs to the one whose name it starts with.
         own: dict[str, list[Entry]] = {stem_of(files[0].name): [] for files in models.values()}
         for entry in beside:
@@ -204,12 +205,13 @@ class Scanner:
     def _gates(self, files: list[Entry | None]) -> Iterator[tuple[str, EvaluationSettings]]:
         """Yields the path and the gate of each of these settings files that has one."""
         for file in filter(None, files):
-            with suppress(OSError):  # a file with no gate may be broken without harm to the other versions
-                if self._finder.read("gate", file, lambda data: b"evaluation" in data.replace(b"\0", b"")):
-                    values = self._settings(file).get("evaluation")
-                    yield from (
-                        [] if values is None else [(file.path, EvaluationSettings.model_validate(values))]
-                    )
+            with suppress(OSError):
+                # A file with no gate is not parsed here, so a mistake in it harms no other version.
+                names_one = self._finder.read(
+                    "gate", file, lambda data: b"evaluation" in data.replace(b"\0", b"")
+                )
+                if names_one and "evaluation" in (values := self._settings(file)):
+                    yield file.path, EvaluationSettings.model_validate(values["evaluation"])
 
     def _with_triton_config(
         self, values: dict[str, Any], entries: list[Entry], warnings: list[str]
