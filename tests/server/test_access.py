@@ -5,6 +5,7 @@ import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 
 import httpx
@@ -18,6 +19,7 @@ from serve_app import Client, TagserveError
 from tests.support.frames import all_replies, frame
 from tests.support.guarded import ADMIN_KEY, KEY, ORIGIN, RAISE, telling
 from tests.support.images import encoded, pixels, png
+from tests.support.servers import wait_until
 from tests.support.stubs import Stubs, refused
 
 
@@ -169,15 +171,21 @@ def test_replies_hold_no_trace_or_path_and_logs_no_key_or_image(guarded):
         connection.sendall(frame(1, "", b"wrong-" + KEY.encode()))
         assert all_replies(connection.makefile("rb"))[0][1] == 401
 
-    lines = [json.loads(line) for line in (guarded.folder / "access.log").read_text().splitlines()]
-    (line,) = (each for each in lines if each["id"] == "mine-1")
+    def since_mine():
+        """A thread writes the log after the replies have gone, and other tests have written in it too."""
+        lines = map(json.loads, (guarded.folder / "access.log").read_text().split("\n")[:-1])
+        return list(dropwhile(lambda each: each["id"] != "mine-1", lines))
+
+    wait_until(
+        lambda: ("tcp", "unauthenticated") in [(each["protocol"], each["outcome"]) for each in since_mine()]
+    )
+    (line,) = (each for each in since_mine() if each["id"] == "mine-1")
     assert (line["model"], line["version"], line["outcome"], line["client"]) == (
         "moody",
         1,
         "model_error",
         "127.0.0.1",
     )
-    assert (lines[-1]["protocol"], lines[-1]["outcome"]) == ("tcp", "unauthenticated")
     logs = [
         guarded.folder / "access.log",
         *(path for path in Path(guarded.printed("Logs")).rglob("*") if path.is_file()),
