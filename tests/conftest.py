@@ -8,6 +8,8 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 # For the tests that reach Ray from this process; they are read when Ray is imported.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+# Most test models were never trained, so nothing shows their scale.
+os.environ["TAGSERVE_SCALE"] = "0..1"
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -31,6 +33,11 @@ def same_environment():
     """Starting a model in this process hides the cards, which a later test's server must see."""
     with patch.dict(os.environ):
         yield
+
+
+@pytest.fixture
+def no_scale(same_environment):
+    del os.environ["TAGSERVE_SCALE"]
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ def write_model(folder: Path, number: int, settings: str = "") -> None:
     head.set_weights([np.full((3, 1), 1 / 3), np.array([number])])
     folder.mkdir(parents=True)
     model.save(folder / "model.keras")
-    (folder / "model.yaml").write_text(settings)
+    (folder / "model.yaml").write_text(f"image: {{scale: 0..1}}\n{settings}")
 
 
 def png(image: Image.Image) -> bytes:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from deployments.contract.manifest import Endpoint, Manifest, Recipe
+from deployments.contract.findings import Finding
+from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.question import line_for
 from deployments.contract.signature import TensorSpec
 from deployments.contract.table import Metrics, ModelEntry, VersionStatus
 
@@ -63,16 +65,17 @@ def _shadow(tag: str, version: int, routers: list[Metrics]) -> dict[str, Any]:
     return {"version": version, "agreement": counts["agreed"] / compared if compared else None, **counts}
 
 
-def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
+def describe_manifest(manifest: Manifest | None, findings: Iterable[Finding] = ()) -> dict[str, Any]:
     if manifest is None:
-        blank = dict.fromkeys(("format", "saved_by", "signature", "preprocessing", "output"))
+        blank = dict.fromkeys(("format", "saved_by", "signature", "preprocessing", "question", "output"))
         return blank | {"stateful": False, "signatures": {}, "notes": [], "warnings": []}
-    readout = manifest.default.readout
+    readout, question = manifest.default.readout, manifest.default.question
     return {
         "format": manifest.format,
         "saved_by": manifest.saved_by,
         "signature": manifest.default_signature,
-        "preprocessing": _recipe(manifest.default.recipe),
+        "preprocessing": _preprocessing(manifest.default, findings),
+        "question": question,
         "output": {
             "kind": readout.kind,
             "tensor": readout.tensor or None,
@@ -82,12 +85,12 @@ def describe_manifest(manifest: Manifest | None) -> dict[str, Any]:
         "stateful": manifest.stateful,
         "signatures": {name: _endpoint(endpoint) for name, endpoint in manifest.endpoints.items()},
         "notes": list(manifest.notes),
-        "warnings": [*manifest.default.warnings, *manifest.warnings],
+        "warnings": [*filter(None, [question]), *manifest.default.warnings, *manifest.warnings],
     } | ({"steps": list(map(str, manifest.steps))} if manifest.steps else {})
 
 
 def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
-    described = describe_manifest(status.manifest)
+    described = describe_manifest(status.manifest, status.findings)
     described["warnings"] += status.warnings
     described["warnings"] += sorted({each["warning"] for each in status.replicas if each["warning"]})
     replicas = [{key: each[key] for key in _REPLICA_FACTS} for each in status.replicas]
@@ -128,10 +131,18 @@ def _endpoint(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
-def _recipe(recipe: Recipe | None) -> dict[str, Any] | None:
-    if recipe is None:
+def describe_finding(finding: Finding) -> dict[str, Any]:
+    return finding.model_dump(mode="json", exclude={"size", "channels"})
+
+
+def _preprocessing(endpoint: Endpoint, findings: Iterable[Finding]) -> dict[str, Any] | None:
+    if (recipe := endpoint.recipe) is None:
         return None
     if recipe.feed != "pixels":
         return recipe.model_dump(mode="json", include={"input", "origin", "confidence", "others"})
     inner = {"dtype", "feed", "batch_axis", "channel_axis", "quantization", "fillers"}
-    return recipe.model_dump(mode="json", exclude=inner)
+    described = recipe.model_dump(mode="json", exclude=inner)
+    if endpoint.candidates:  # what it was probed with is nothing to rely on
+        described |= dict.fromkeys(key for each in endpoint.candidates for key in ("mean", "std", *each))
+    about = [describe_finding(each) for each in findings if each.is_about(recipe)]
+    return described | {"candidates": list(map(line_for, endpoint.candidates)), "findings": about}

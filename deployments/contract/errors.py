@@ -16,6 +16,7 @@ HTTP_STATUS = {
     "not_found": 404,
     "method_not_allowed": 405,
     "too_slow": 408,
+    "unknown_preprocessing": 409,
     "too_large": 413,
     "overloaded": 429,
     "model_error": 500,

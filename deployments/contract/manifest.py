@@ -1,6 +1,6 @@
 """Everything that preparing a model found out. The router and placement read nothing else."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from deployments.contract.settings import (
     Activation,
@@ -17,8 +17,6 @@ from deployments.contract.settings import (
     Step,
 )
 from deployments.contract.signature import Frozen, Signature
-
-Confidence = Literal["stated", "sure", "likely", "assumed", "guessed"]
 
 
 class Recipe(Frozen):
@@ -45,11 +43,12 @@ class Recipe(Frozen):
     background: str = "white"
     pad_color: str = "black"
     fast_decode: bool = False
-    origin: str = "guessed"
-    """Where the scale and colours come from: the settings, something in the file, or a guess."""
-    confidence: Confidence = "stated"
+    origin: str = "unknown"
+    """Where the scale comes from."""
+    confidence: Literal["known", "unknown"] = "known"
+    """While it is unknown, the scale and colours only serve to probe the model, and no photo is answered."""
     evidence: str | None = None
-    """What trying the usual scales on pictures showed."""
+    """What the code and the model's behaviour show."""
     side_multiple: int = 1
     """The number to whose multiples an open side of the image is rounded."""
     quantization: tuple[float, int] | None = None
@@ -103,6 +102,10 @@ class Endpoint(Frozen):
     """The height and width of an image that is known to work."""
     warnings: tuple[str, ...] = ()
     """Warnings that go with every answer to an image."""
+    candidates: tuple[dict[str, Any], ...] = ()
+    """For an unknown recipe, the `image` settings that may be right."""
+    question: str | None = None
+    """What images get in place of an answer. It names the model's files, so no snapshot holds it."""
 
 
 class Manifest(Frozen):
@@ -137,6 +140,11 @@ class Manifest(Frozen):
     @property
     def answers_photos(self) -> bool:
         """Whether an image alone is enough for an answer."""
+        return self.takes_photos and not (self.default.candidates or self.default.question)
+
+    @property
+    def takes_photos(self) -> bool:
+        """Whether an image is its only input."""
         return self.default.recipe is not None and not self.default.recipe.others
 
     @property

@@ -19,6 +19,7 @@ from pydantic import (
 
 from deployments.contract.errors import TagserveError, suggestion
 from deployments.contract.limits import Limits
+from deployments.contract.settings import PlainScale
 
 
 def _as_origins(value: Any) -> list[str]:
@@ -42,6 +43,9 @@ class ServerOptions(BaseModel):
     config_poll_seconds: float = Field(default=0, ge=0)
     allow_model_control: bool = False
     replay_warmup: bool = True
+    scale: PlainScale | None = Field(
+        default_factory=lambda: os.environ.get("TAGSERVE_SCALE") or None, validate_default=True
+    )
     batch_max_size: int | None = Field(default=None, gt=0, le=4096)
     batch_wait_ms: float | None = Field(default=None, ge=0, le=10_000)
     threads: int | None = Field(default=None, gt=0)

@@ -13,7 +13,8 @@ Filter = Literal[
     "tf-bilinear-antialias", "tf-bicubic-antialias", "tf1-bilinear",
 ]  # fmt: skip
 Color = Literal["rgb", "bgr", "gray", "rgba"]
-Scale = Literal["0..255", "0..1", "-1..1", "raw"]
+PlainScale = Literal["0..255", "0..1", "-1..1"]
+Scale = Literal[PlainScale, "raw"]
 Layout = Literal["hwc", "chw", "whc", "flat"]
 Kind = Literal["classes", "text", "boxes", "mask", "image", "raw"]
 Activation = Literal["softmax", "sigmoid", "none"]
@@ -102,7 +103,7 @@ class OutputSettings(Section):
     nms: Annotated[float, Field(gt=0, le=1)] | None = None
     landmarks: str | None = None
     landmark_format: LandmarkFormat | None = None
-    scale: Literal["0..255", "0..1", "-1..1"] | None = None
+    scale: PlainScale | None = None
 
 
 class GraphSettings(Section):

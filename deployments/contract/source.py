@@ -1,17 +1,21 @@
 """One version of a model as it lies in the models folder."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
+from typing import Self
 
-from deployments.contract.settings import EvaluationSettings, Settings, VersionSettings
+from deployments.contract.findings import Hints
+from deployments.contract.settings import EvaluationSettings, PlainScale, Settings, VersionSettings
 from deployments.contract.verdict import Verdict
 
 # `tagserve deploy` writes these into a version's folder, before and after its files.
 DEPLOY_BEGUN, DEPLOY_DONE = ".deploy-begun", ".deploy-done"
 # In a private copy and in a snapshot, the photos that int8 is tuned on.
 CALIBRATION = "extra/calibration"
+# In a private copy, the source's hints, if it has any.
+HINTS = "hints.json"
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,18 @@ class Source:
     """The folder or URI that its paths belong to."""
     warnings: tuple[str, ...] = ()
     """Warnings about what the scan ignored."""
+    code: tuple[str, ...] = ()
+    """The paths of the author's code. They are no part of `files`, since code can hold secrets."""
+    hints: Hints = field(default_factory=Hints)
 
     @property
     def settings_name(self) -> str:
         """The settings file's path within the models folder."""
-        root, path = PurePosixPath(self.store.rpartition("://")[2]), PurePosixPath(self.settings_file)
-        return str(path.relative_to(root)) if root in path.parents else path.name
+        return self.within_store(self.settings_file)
+
+    def within_store(self, path: str) -> str:
+        root, pure = PurePosixPath(self.store.rpartition("://")[2]), PurePosixPath(path)
+        return str(pure.relative_to(root)) if root in pure.parents else pure.name
 
     @cached_property
     def revision(self) -> str:
@@ -51,7 +61,9 @@ class Source:
         stamps = sorted((name, file.stamp) for name, file in self.files.items())
         settings = self.settings.model_dump_json(exclude={"versions", "evaluation"})
         facts = repr((self.tag, self.version, stamps, settings, self.problem))
-        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+        # `--scale` is left out, so that a command which lacks it still knows a server's revisions.
+        findings = Hints(findings=self.hints.findings).without_places()
+        return hashlib.sha256(facts.encode() + findings).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -70,3 +82,17 @@ class TagSources:
     folder: str = ""
     """The path of the tag's folder, or the path that it would have."""
     has_settings: bool = False
+
+    def with_scale(self, scale: PlainScale | None) -> Self:
+        """Gives `--scale` to the models whose settings state none."""
+
+        def changed(source: Source) -> Source:
+            if source.settings.image.states_scale or source.settings.steps:
+                return source
+            return replace(source, hints=source.hints.model_copy(update={"scale": scale}))
+
+        return (
+            replace(self, versions={number: changed(each) for number, each in self.versions.items()})
+            if scale
+            else self
+        )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from deployments.contract.findings import Finding
 from deployments.contract.manifest import Manifest
 from deployments.contract.states import State
 from deployments.contract.verdict import Verdict
@@ -73,6 +74,7 @@ class VersionStatus:
     revision: str | None = None
     settings_file: str | None = None
     """The settings file's path within the models folder. Callers must not learn the server's paths."""
+    findings: tuple[Finding, ...] = ()
 
     @property
     def int8(self) -> dict[str, Any] | None:

@@ -50,6 +50,8 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
                 f"{request.tag} takes no images, but these tensors: {takes}. Send those; or describe "
                 "its image under `image`, and its other inputs under `graph.constants`, in its settings.",
             )
+        if endpoint.question:
+            raise TagserveError("unknown_preprocessing", endpoint.question)
         return [
             item(image, rows=1, size=_size(image), preview=request.preview, extra_inputs=own)
             for image, own in zip(request.images, extra_inputs, strict=True)

@@ -147,6 +147,8 @@ def _calibration_inputs(snapshot: Snapshot) -> list[Tensors]:
     signature, recipe = manifest.default.signature, manifest.default.recipe
     if recipe is None or manifest.default.readout.kind != "classes" or len(signature.outputs) > 1:
         raise Unsuitable("its answers can be checked only for a classifier of images with one output")
+    if manifest.default.candidates:
+        raise Unsuitable("it is tuned on photos, and their preprocessing is unknown")
     (shape,) = (each.shape or () for each in signature.outputs.values())
     if manifest.default.readout.threshold is not None and set(shape[1:]) - {1}:
         raise Unsuitable("only the top class is checked, and not which classes pass its `threshold`")

@@ -132,7 +132,7 @@ def _replay_warmup_file(snapshot: Snapshot, runner: Runner) -> None:
 
 def _check_examples(snapshot: Snapshot, runner: Runner) -> None:
     manifest = snapshot.manifest
-    for file, expected in snapshot.settings.examples.items():
+    for file, expected in () if manifest.default.candidates else snapshot.settings.examples.items():
         about = f"The example {file.rsplit('/')[-1]} should give {expected!r}"
         if manifest.default.recipe is None:
             raise LoadError(f"{about}, but the model takes no images. Remove `examples`.")

@@ -66,10 +66,12 @@ def wire(tag: str, manifest: Manifest, table: Table, on_disk: Mapping[str, Seque
 
 def try_wiring(manifest: Manifest, answering: Answering) -> tuple[Manifest, dict[int, str]]:
     """Wires a pipeline to versions that may not serve yet. Also returns each misfit, by its step's number."""
-    wiring, misfits = _Wiring(answering), {}
+    wiring, misfits = _Wiring(answering), dict[int, str]()
     for number, step in enumerate(manifest.steps, 1):
         try:
+            wiring.question = None
             wiring.follow(step, manifest.steps[number:])
+            misfits |= {number: wiring.question} if wiring.question else {}
         except LoadError as error:
             misfits[number], wiring.latest = error.message, [_ANYTHING]
     return wiring.finished(manifest), misfits
@@ -95,9 +97,14 @@ class _Wiring:
     warnings: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
     """Its models' warnings that are not said with each answer."""
+    question: str | None = None
 
     def finished(self, manifest: Manifest) -> Manifest:
-        changes = {"readout": self.shown, "warnings": tuple(dict.fromkeys(self.warnings))}
+        changes = {
+            "readout": self.shown,
+            "warnings": tuple(dict.fromkeys(self.warnings)),
+            "question": self.question,
+        }
         endpoints = {manifest.default_signature: manifest.default.model_copy(update=changes)}
         # Its other warnings are from the last wiring.
         own = (text for text in manifest.warnings if text.startswith("`"))
@@ -145,8 +152,9 @@ class _Wiring:
         for tag in step.tags:
             for manifest in self.answering(step, tag):
                 self.assumptions += [f"{tag}: {text}" for text in manifest.warnings]
-                if not manifest.answers_photos:
+                if not manifest.takes_photos:
                     raise LoadError(f"{tag} does not take an image alone. See `image` and `graph.constants`.")
+                self.question = self.question or manifest.default.question
                 self.warnings += [f"{tag}: {text}" for text in manifest.default.warnings]
                 found.append(manifest.default)
         return found

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from deployments.contract.errors import LoadError, listing, suggestion
+from deployments.contract.findings import Hints, agreed
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import ImageSettings, OutputSettings, Settings
 from deployments.contract.signature import Signature
+from deployments.contract.source import HINTS
 from deployments.contract.tensors import count_bytes
 from deployments.engines import find_engine
 from deployments.outputs import has_no_numbers
@@ -29,7 +31,8 @@ _ACTIVATIONS_PER_INPUT_BYTE = 48
 
 def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     """Builds a snapshot in `folder`, and uses up `staged`, which holds model/ and extra/."""
-    snapshot, digest = Snapshot(folder), digest_of_copy(staged, settings)
+    hints = Hints.model_validate_json((staged / HINTS).read_bytes()) if (staged / HINTS).exists() else Hints()
+    snapshot, digest = Snapshot(folder), digest_of_copy(staged, settings, hints)
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")
@@ -42,6 +45,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
             (folder / FOLDER / name).write_bytes(data)
     companions = Companions.read(folder)
     companions.recipe |= converted.recipe
+    companions.hints, companions.activation = hints, converted.activation
     model = model_format.open(snapshot.model_folder)
     signatures = model.signatures
     _check_constants(settings, signatures, converted)
@@ -88,7 +92,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         module=settings.module if user != Hooks() else None,
         notes=(
             *(f"{name} is fed {value}." for name, value in converted.fixed.items()),
-            *_assumed_resizing(found[default].endpoint.recipe, settings),
+            *_assumed_resizing(found[default].endpoint.recipe, settings, hints),
             *converted.notes,
             *found[default].notes,
         ),
@@ -107,8 +111,10 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     return snapshot
 
 
-def _assumed_resizing(recipe: Recipe | None, settings: Settings) -> tuple[str, ...]:
+def _assumed_resizing(recipe: Recipe | None, settings: Settings, hints: Hints) -> tuple[str, ...]:
     if not recipe or recipe.feed != "pixels" or recipe.resize == "none" or settings.image.filter:
+        return ()
+    if agreed(hints.about(recipe), "resize"):
         return ()
     return (
         f"The resize filter is assumed to be `{recipe.filter}`, which can move scores by 0.1 or more. Set "

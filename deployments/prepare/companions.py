@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from deployments.contract.findings import Hints
+from deployments.contract.settings import Activation
 from deployments.prepare.presets import preset
 
 FOLDER = "extra/beside"
@@ -39,6 +41,9 @@ class Companions:
     pictures: list[Path] = field(default_factory=list)
     recipe: dict[str, Any] = field(default_factory=dict)
     """The `image` settings that the model's author states."""
+    activation: Activation | None = None
+    """The activation that its saved loss applies to its outputs."""
+    hints: Hints = field(default_factory=Hints)
 
     @classmethod
     def read(cls, snapshot_folder: Path) -> "Companions":

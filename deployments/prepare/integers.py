@@ -15,7 +15,7 @@ _IMAGENET_RANGES = {"torch": (-2.12, 2.64), "caffe": (-123.7, 151.1)}
 
 def numbers_for_integers(spec: TensorSpec) -> dict[str, Any]:
     """Infers the scale of an integer input. A quantized one's levels span what it was calibrated on."""
-    about = {"origin": f"the {spec.dtype} input", "confidence": "likely"}
+    about = {"origin": f"the {spec.dtype} input"}
     if not spec.quantization or _takes_pixels(spec):
         return about | {"scale": "raw" if spec.dtype == "uint16" else "0..255"}
     if name := next((name for name, ends in _IMAGENET_RANGES.items() if _spans(spec, ends)), None):
@@ -23,7 +23,7 @@ def numbers_for_integers(spec: TensorSpec) -> dict[str, Any]:
     low, high = _range(spec)
     is_signed = spec.numpy_dtype.itemsize == 1 and low < -0.1 * high  # 16 bits always lie evenly around 0
     scale = "0..255" if high > 3 else "-1..1" if is_signed else "0..1"
-    return {"scale": scale, "origin": "guessed", "confidence": "guessed"}
+    return {"scale": scale, "confidence": "unknown"}
 
 
 def quantization_for(spec: TensorSpec, recipe: Recipe) -> tuple[float, int] | None:

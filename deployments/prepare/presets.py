@@ -26,21 +26,6 @@ PRESETS = {
     "teachable_machine": {"scale": "-1..1", "resize": "crop", "filter": "lanczos"},
 }
 
-# Layer names that only one family has. The first match wins, so the more specific come first.
-_MARKS = {
-    "teachable_machine": ("dense_Dense1", "dense_Dense2"),
-    "resnet_v2": ("conv2_block1_preact_bn",),
-    "densenet": ("conv2_block1_concat",),
-    "resnet": ("conv1_conv", "conv2_block1_3_conv"),
-    "xception": ("block2_sepconv1",),
-    "vgg": ("block1_conv1", "block1_conv2", "block3_conv3"),
-    "inception_resnet_v2": ("block35_1_conv",),
-    "inception_v3": ("mixed0", "mixed3"),
-    "mobilenet_v2": ("expanded_conv_depthwise", "block_1_expand"),
-    "mobilenet": ("conv_dw_1", "conv_pw_1"),
-    "nasnet": ("stem_conv1", "stem_bn1"),
-}
-
 
 def preset(name: str) -> dict[str, Any]:
     """Returns a preset's `image` settings. `MobileNetV2`, `mobilenet-v2` and `mobilenet_v2` are one name."""
@@ -51,11 +36,10 @@ def preset(name: str) -> dict[str, Any]:
     return by_letters[_letters(name)]
 
 
-def recognise(node_names: Iterable[str]) -> str | None:
-    """Returns the preset of the family whose layers these nodes belong to."""
-    scopes = {scope for name in node_names for scope in name.split("/")}
-    scopes |= {re.sub(r"_\d+$", "", scope) for scope in scopes}  # tracing numbers some scopes
-    return next((name for name, marks in _MARKS.items() if scopes.issuperset(marks)), None)
+def is_from_teachable_machine(layer_names: Iterable[str]) -> bool:
+    """Whether TensorFlow.js named the dense layers but not the convolutions, which were trained elsewhere."""
+    names = " ".join(layer_names)
+    return bool(re.search(r"\bdense_Dense\d", names)) and not re.search(r"\bconv2d_Conv2D\d", names)
 
 
 def _letters(name: str) -> str:

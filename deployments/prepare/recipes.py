@@ -13,22 +13,13 @@ from deployments.contract.settings import ImageSettings, Layout
 from deployments.contract.signature import Shape, Signature, TensorSpec
 from deployments.prepare.formats.base import ModelFacts
 from deployments.prepare.integers import numbers_for_integers, quantization_for
-from deployments.prepare.presets import preset, recognise
+from deployments.prepare.presets import is_from_teachable_machine, preset
 
-_GUESS: dict[str, Any] = {"origin": "guessed", "confidence": "guessed"}
+_UNKNOWN: dict[str, Any] = {"confidence": "unknown"}
 _CHANNELS = {"gray": 1, "rgb": 3, "bgr": 3, "rgba": 4}
+_TEACHABLE_MACHINE = "Teachable Machine"
 _LEAST_SIDE = 8
 _IMAGE_NAME = re.compile(r"(?i)image|img|photo|jpe?g|png|bytes|b64")
-
-
-@dataclass(frozen=True)
-class Clues:
-    """What the model and its files give away about its image."""
-
-    facts: ModelFacts
-    stated: dict[str, Any]
-    """The `image` settings that its author's files state."""
-    reads_text: bool
 
 
 @dataclass(frozen=True)
@@ -59,15 +50,25 @@ def _could_be_the_image(name: str, spec: TensorSpec) -> bool:
     return bool(_IMAGE_NAME.search(name)) if spec.dtype == "string" else len(spec.shape or ()) == 4
 
 
-def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clues) -> list[Recipe]:
-    """Lists the recipes that may fit an input, likeliest first. Only running the model can confirm one."""
+def candidates(
+    name: str,
+    spec: TensorSpec,
+    settings: ImageSettings,
+    facts: ModelFacts,
+    metadata: dict[str, Any],
+    reads_text: bool,
+) -> list[Recipe]:
+    """Lists the recipes that may fit an input, likeliest first. Only running the model can confirm one.
+
+    `metadata` holds the `image` settings that the author's files state.
+    """
     if spec.dtype == "string":
-        feeds: list[Any] = ["base64", "bytes"] if clues.facts.decodes_base64 else ["bytes"]
+        feeds: list[Any] = ["base64", "bytes"] if facts.decodes_base64 else ["bytes"]
         axes = (True, False) if spec.shape is None else (len(spec.shape) > 0,)
         origin = "the model, which decodes images itself"
         return [
             Recipe(input=name, dtype="string", feed=feed, batch_axis=axis, origin=origin)
-            for feed in (feeds if clues.facts.decodes_images else ())
+            for feed in (feeds if facts.decodes_images else ())
             for axis in axes
         ]
     stated = bool(settings.model_dump(exclude_none=True))
@@ -75,12 +76,14 @@ def candidates(name: str, spec: TensorSpec, settings: ImageSettings, clues: Clue
     if not (stated or plausible or len(spec.shape or ()) == 4):
         return []
     if spec.shape:
-        shapes = _geometries(spec.shape, settings, stated, clues.reads_text)
+        shapes = _geometries(spec.shape, settings, stated, reads_text)
     else:
-        shapes = _unknown_geometries(settings) if stated or clues.facts.works_on_images else []
+        shapes = _unknown_geometries(settings) if stated or facts.works_on_images else []
     wanted = _CHANNELS[settings.color] if settings.color else None
     return [
-        _recipe(name, spec, replace(shape, channels=channels), settings, clues)
+        _recipe(
+            name, spec, replace(shape, channels=channels), settings, _numbers(spec, settings, facts, metadata)
+        )
         for shape in shapes
         for channels in ((shape.channels,) if shape.channels else (wanted,) if wanted else (3, 1))
     ]
@@ -154,12 +157,14 @@ def _unknown_geometries(settings: ImageSettings) -> list[_Geometry]:
     ]
 
 
-def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettings, clues: Clues) -> Recipe:
+def _recipe(
+    name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettings, base: dict[str, Any]
+) -> Recipe:
     given = settings.model_dump(exclude_none=True, exclude={"preset", "input", "layout", "size"})
-    base = _numbers(spec, settings, clues)
     color = {1: "gray", 4: "rgba"}.get(shape.channels or 3)
-    if color and len(base.get("mean", ())) == 3 and not settings.preset:
-        base = _GUESS  # a colour family's numbers say nothing about a grey variant
+    is_taught = base.get("origin") == _TEACHABLE_MACHINE and not spec.quantization
+    if color and (is_taught or len(base.get("mean", ())) == 3) and not settings.preset:
+        base = _UNKNOWN  # a colour family's numbers say nothing about a grey variant
     values: dict[str, Any] = base | ({"color": color} if color else {}) | given
     size = _size(shape, settings)
     if (stated_size := values.pop("size", None)) and size == (None, None) and not settings.size:
@@ -180,7 +185,9 @@ def _recipe(name: str, spec: TensorSpec, shape: _Geometry, settings: ImageSettin
     return recipe.model_copy(update={"quantization": quantization_for(spec, recipe)})
 
 
-def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> dict[str, Any]:
+def _numbers(
+    spec: TensorSpec, settings: ImageSettings, facts: ModelFacts, metadata: dict[str, Any]
+) -> dict[str, Any]:
     """Returns the scale and colours that apply unless the settings say otherwise, with their origin."""
     if settings.preset:
         return preset(settings.preset) | {"origin": f"the preset {settings.preset}"}
@@ -190,13 +197,13 @@ def _numbers(spec: TensorSpec, settings: ImageSettings, clues: Clues) -> dict[st
         # Their size shows which range they were measured in.
         large = max(map(abs, [*(settings.mean or []), *(settings.std or [])])) > 2
         return {"scale": "0..255" if large else "0..1", "origin": "the settings"}
+    is_taught = is_from_teachable_machine(facts.layer_names)
+    taught = preset("teachable_machine") | {"origin": _TEACHABLE_MACHINE} if is_taught else {}
     if spec.numpy_dtype.kind in "iu":
-        return numbers_for_integers(spec)
-    if "scale" in clues.stated:
-        return clues.stated | {"origin": "the model's metadata"}
-    if family := recognise(clues.facts.layer_names):
-        return preset(family) | {"origin": f"the architecture, {family}", "confidence": "assumed"}
-    return clues.stated | _GUESS
+        return taught | numbers_for_integers(spec) | ({"origin": _TEACHABLE_MACHINE} if taught else {})
+    if "scale" in metadata:
+        return metadata | {"origin": "the model's metadata"}
+    return taught or metadata | _UNKNOWN
 
 
 def _size(shape: _Geometry, settings: ImageSettings) -> tuple[int | None, int | None]:

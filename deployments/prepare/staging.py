@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from deployments.contract.errors import LoadError, cause_of
-from deployments.contract.source import Source, SourceFile
+from deployments.contract.source import HINTS, Source, SourceFile
 from deployments.machine.store import CHUNK_BYTES, Store, open_store
 from deployments.prepare.launch import prepare, snapshot_key
 from deployments.snapshots.cache import Cache, CancelCheck, writing
@@ -46,6 +46,9 @@ def stage(source: Source, folder: Path, check_cancelled: CancelCheck | None = No
                 digest.update(chunk)
                 copy.write(chunk)
         digests[name] = digest.hexdigest()
+    if hints := source.hints.without_places():
+        (folder / HINTS).write_bytes(hints)
+        digests[HINTS] = hashlib.sha256(hints).hexdigest()
     return digests
 
 

@@ -145,7 +145,7 @@ class Catalog:
             raise TagserveError("bad_request", f"The model {config.tag!r} can't be served. {problem}")
 
     def _with_options(self, found: TagSources) -> TagSources:
-        options = self._options
+        options, found = self._options, found.with_scale(self._options.scale)
         batch = {"max_size": options.batch_max_size, "wait_ms": options.batch_wait_ms}
         defaults = {name: value for name, value in batch.items() if value is not None}
         if options.replay_warmup and not defaults:

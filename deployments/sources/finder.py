@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -37,8 +37,8 @@ class Finder:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: dict[tuple[str, Entry], Any] = {}
-        self._seen: dict[tuple[str, Entry], Any] = {}
+        self._known: dict[Hashable, Any] = {}
+        self._seen: dict[Hashable, Any] = {}
         self._listings: dict[str, list[Entry]] = {}
         self._hidden: dict[str, set[str]] = {}
         self.unread: dict[str, str] = {}
@@ -167,10 +167,12 @@ class Finder:
             return None, False
 
     def read(self, purpose: str, entry: Entry, parse: Callable[[bytes], Value], size: int = -1) -> Value:
-        key = purpose, entry
+        return self.once((purpose, entry), lambda: parse(self._store.read(entry.path, size)))
+
+    def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Computes a value, unless this scan or the last has done so for the same key."""
         if key not in self._seen:
-            known = key in self._known
-            self._seen[key] = self._known[key] if known else parse(self._store.read(entry.path, size))
+            self._seen[key] = self._known[key] if key in self._known else compute()
         value: Value = self._seen[key]
         return value
 

@@ -17,6 +17,7 @@ from deployments.machine.store import Entry, Store
 from deployments.prepare import companions
 from deployments.prepare.formats.names import may_be_a_model, stem_of
 from deployments.sources import gates
+from deployments.sources.code import CodeReader
 from deployments.sources.finder import VERSION, Finder
 from deployments.sources.triton_config import TRITON_CONFIG, read_triton_config
 
@@ -29,6 +30,7 @@ class Scanner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._finder = Finder(store)
+        self._code = CodeReader(store, self._finder)
         self._were_filled: set[str] = set()
         self.root = store.root
 
@@ -142,7 +144,9 @@ class Scanner:
             verdicts = self._finder.verdicts(f"{folder}/{tag}")
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error))
-        source = _with_companions(self._source(tag, 1, model, [values], [folder]), near)
+        source = self._with_code(
+            _with_companions(self._source(tag, 1, model, [values], [folder]), near), folder, near
+        )
         return TagSources(
             {1: self._editable_in(source, folder, near, stem)},
             settings.versions,
@@ -191,7 +195,7 @@ class Scanner:
             }
         else:
             source = self._source(tag, 1, model, [values], [folder], entries)
-            sources = {1: self._editable_in(source, folder, entries)}
+            sources = {1: self._editable_in(self._with_code(source, folder, entries), folder, entries)}
         sources = {number: _with_companions(each, entries, labels) for number, each in sources.items()}
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
         found = TagSources(sources, policy, gate, misplaced, verdicts, folder, bool(settings_file))
@@ -251,8 +255,20 @@ class Scanner:
         ]
         advice = "has no effect in a version's settings. Move it to the tag's."
         source = replace(source, warnings=tuple(f"`{key}` {advice}" for key in ignored))
-        source = self._editable_in(_with_companions(source, entries), path, entries)
+        source = self._editable_in(
+            self._with_code(_with_companions(source, entries), path, entries), path, entries
+        )
         return replace(source, inherits_settings="image" in inherited)
+
+    def _with_code(self, source: Source, folder: str, entries: list[Entry]) -> Source:
+        try:
+            return (
+                source
+                if source.problem or source.settings.steps
+                else self._code.added(source, folder, entries)
+            )
+        except OSError as error:
+            return replace(source, problem=self._describe(error, folder))
 
     def _editable_in(self, source: Source, folder: str, entries: list[Entry], stem: str = "model") -> Source:
         found = self._settings_file(entries, stem)
@@ -302,7 +318,9 @@ class Scanner:
                 (beside or []) if settings.module or any(step.python for step in settings.steps) else ()
             ):
                 if not (
-                    entry.is_folder or entry in model.values() or entry.name.endswith(_SETTINGS_SUFFIXES)
+                    entry.is_folder
+                    or entry in model.values()
+                    or entry.name.endswith((*_SETTINGS_SUFFIXES, ".ipynb"))
                 ):
                     take("module", entry.name, "module")
             if settings.steps and (own := [name for name in model if not name.endswith(_SETTINGS_SUFFIXES)]):

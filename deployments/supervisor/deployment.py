@@ -49,7 +49,9 @@ class Supervisor:
         self._scorer, apps = Scorer(options, nudge), ServeApps(self._owner, options, site)
         level = logging.DEBUG if site.launcher else logging.WARNING  # of failures, which a launcher logs
         # This recovers the last table, so that routers never see an empty one after a restart.
-        self._rollout = Rollout(self._owner, apps, self._preparer, verdicts, self._scorer, nudge, level)
+        self._rollout = Rollout(
+            self._owner, apps, self._preparer, verdicts, self._scorer, nudge, level, scale=options.scale
+        )
         records = self._rollout.records
         self._table, self._rounds = records.table, 0
         self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None

@@ -65,6 +65,8 @@ class Gate:
         """Works towards a verdict. Raises `NotYet` until it may load, or `LoadError` if none is possible."""
         gate = tag.sources.gate
         assert gate and revision.manifest
+        if question := revision.manifest.default.question:
+            raise LoadError(f"It can't be evaluated. {question}")
         if (kind := revision.kind) not in SCORED_KINDS:
             advice = "Set its `output.kind`, or remove `evaluation`."
             raise LoadError(f"It answers with {kind}, and only classes and text have an accuracy. {advice}")

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 
 from deployments.contract.errors import LoadError, cause_of, listing
+from deployments.contract.question import with_questions
 from deployments.machine.devices import Device
 from deployments.prepare.pool import Preparer
 from deployments.prepare.staging import CopyError
@@ -51,7 +52,10 @@ class Preparations:
     def _finish(self, revision: Revision, task: asyncio.Task[Snapshot]) -> None:
         try:
             snapshot = task.result()
-            choice, manifest = snapshot.choice(Device.cpu()), snapshot.manifest
+            choice, manifest = (
+                snapshot.choice(Device.cpu()),
+                with_questions(snapshot.manifest, revision.source),
+            )
         except LoadError as error:
             self._records.fail(revision, error.message, again=isinstance(error, CopyError | CacheError))
         except Exception as error:

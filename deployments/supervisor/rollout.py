@@ -49,13 +49,15 @@ class Rollout:
         nudge: Callable[[], None],
         failure_level: int,
         clock: Callable[[], float] = time.time,
+        scale: str | None = None,
     ) -> None:
         """Recovers the records. `nudge` asks for a round of `reconcile` soon."""
         self._apps, self._preparer, self._verdicts, self._scorer = apps, preparer, verdicts, scorer
         self._nudge, self._clock, self._failure_level = nudge, clock, failure_level
         self._saving = asyncio.Lock()
-        self._saved = apps.load()
-        self.records = Records.load(self._saved, code_version()) if self._saved else Records()
+        # Revisions that were prepared by other code, or under another `--scale`, are not taken over.
+        self._saved, self._made_by = apps.load(), code_version() + (scale or "")
+        self.records = Records.load(self._saved, self._made_by) if self._saved else Records()
         self._reports: dict[str, tuple[RouterReport, float]] = {}
         self._logged: dict[Revision, str | None] = {}
         self._first_tags: set[str] | None = None
@@ -236,4 +238,4 @@ class Rollout:
 
     async def _save(self) -> None:
         async with self._saving:  # so that an older state never overwrites a newer
-            await asyncio.to_thread(self._apps.save, self.records.dump(code_version()))
+            await asyncio.to_thread(self._apps.save, self.records.dump(self._made_by))

@@ -1,1 +1,1 @@
-"""Finds the preprocessing that a model was trained with, from some photos."""
+"""Settles a model's preprocessing from its author's code, labelled photos and its owner's answers."""

@@ -1,65 +1,42 @@
-"""One calibration, from a model and a folder of photos to ranked recipes."""
+"""One calibration: what the model, its author's code, its settings and some photos say of its recipe."""
 
-import math
+import posixpath
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from deployments.contract.errors import LoadError, TagserveError
+from deployments.contract.errors import LoadError
+from deployments.contract.findings import Finding, Hints, agreed, said
 from deployments.contract.manifest import Readout, Recipe
-from deployments.contract.signature import Tensors
-from deployments.contract.source import Source
-from deployments.evaluation.photos import Photos
-from deployments.evaluation.truth import Classes, UnknownFolders, read_truth
-from deployments.images.decode import decode
-from deployments.images.resize import fit
-from deployments.machine.libraries import quietly
-from deployments.outputs import dequantized, row_of
-from deployments.prepare.readouts.evidence import is_vector
-from deployments.prepare.scaling.options import RecipeOption, recipe_options
-from deployments.snapshots.snapshot import Snapshot
+from deployments.contract.question import in_words
+from deployments.contract.source import Source, SourceFile
+from deployments.evaluation.truth import Classes
+from deployments.machine.store import is_within, open_store
+from deployments.prepare import companions
+from deployments.prepare.scaling.options import SCALE_KEYS, Candidate, applied, scale_of, usual_scales
+from deployments.sources.code import CodeReader
+from deployments.sources.finder import Finder
 from serve_app import offline
 from serve_app.bulk.photos import find_photos
-from serve_app.calibration.measuring import Measurer
-from serve_app.calibration.ranking import Ranked, RecipeScore, clearly_better, rank
+from serve_app.calibration.measuring import LEAST_PHOTOS, Measurer, as_classifier, read_classes
+from serve_app.calibration.outcome import Calibration
+from serve_app.calibration.ruling import standing
 
 # The image settings that calibration replaces.
-REPLACED = ("scale", "mean", "std", "color", "invert")
+REPLACED = (*SCALE_KEYS, "color", "invert")
 
-_LEAST_PHOTOS = 4
-_MOST_PIXELS = 1024
+_MOST_FOR_BATCH_NORM = 32
 # Pillow's, Keras's `load_img`, TensorFlow's and OpenCV's default, and two that shrink well.
 _FILTERS = ("bilinear", "nearest", "tf-bilinear", "bicubic", "opencv-area")
 
-
-@dataclass
-class Calibration:
-    ranking: list[Ranked]
-    photos: list[Path]
-    labelled: bool
-    has_batch_norm: bool
-    notes: list[str] = field(default_factory=list)
-    filters: list[RecipeScore] = field(default_factory=list)
-    """With labels, the best recipe under each filter. The model's present one comes first."""
-
-    @property
-    def recipe(self) -> dict[str, Any]:
-        better = clearly_better(self.filters[0], self.filters[1:]) if self.filters else None
-        return (better or self.ranking[0]).candidate.settings
-
-    @property
-    def conclusive(self) -> bool:
-        return not any(each.tied for each in self.ranking)
+Progress = Callable[[list[Candidate]], Iterable[Candidate]]
 
 
 def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -> Source:
     """Returns the source with these image settings, and no examples, which a wrong recipe would fail."""
-    image = source.settings.image.model_copy(
-        update={key: list(each) if isinstance(each, tuple) else each for key, each in values.items()}
-    )
+    image = source.settings.image.model_copy(update=values)
     exact = {"precision": "full"} if source.settings.precision == "int8" else {}
     settings = source.settings.model_copy(update={"image": image, "examples": {}} | exact | others)
     return replace(source, settings=settings)
@@ -67,111 +44,160 @@ def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -
 
 def calibrate(
     source: Source,
-    model: str,
-    folder: Path,
+    code: Path | None,
+    folder: Path | None,
     labels: Path | None,
     limit: int,
-    progress: Callable[[list[RecipeOption]], Iterable[RecipeOption]],
+    progress: Progress,
 ) -> Calibration:
-    found = list(find_photos([folder]))
-    _check_enough(len(found), folder)
-    with offline.prepared(with_image_settings(source, dict.fromkeys(REPLACED))) as snapshot:
-        recipe = snapshot.manifest.default.recipe
+    photos = list(find_photos([folder])) if folder else []
+    if folder and len(photos) < LEAST_PHOTOS:
+        raise LoadError(
+            f"{folder} has {len(photos)} photos. Give a few dozen, like those the model learned from."
+        )
+    findings = _findings(source, code)
+    bare = with_image_settings(source, dict.fromkeys(("preset", *SCALE_KEYS)))
+    bare = replace(bare, files=bare.files | _as_companions(source, photos), hints=Hints(findings=findings))
+    with offline.prepared(bare) as snapshot:
+        endpoint, recipe = snapshot.manifest.default, snapshot.manifest.default.recipe
         if recipe is None or recipe.feed != "pixels":
             why = f"its preprocessing comes from {recipe.origin}" if recipe else "it takes no images"
             raise LoadError(f"There is nothing to calibrate for {source.tag}: {why}.")
-        notes: list[str] = []
-        readout = _as_classifier(snapshot)
-        truth = _truth(snapshot, readout, found, folder, labels, notes)
-        readout = readout if truth else snapshot.manifest.default.readout
-        pixels = _load(_spread(list(truth) or found, limit), recipe, notes)
-        _check_enough(len(pixels), folder)
-        with quietly():
-            measurer = Measurer(snapshot, readout)
-        if measurer.trained is None and readout.kind != "classes":
-            raise LoadError(
-                f"{source.tag} has no batch norm and is no classifier, so photos can't show its "
-                "recipe. If its outputs are logits, label the photos. Otherwise take the recipe from "
-                "the training code, and set it under `image`."
-            )
-        classes = [truth[photo] for photo in pixels] if truth else None
-        options = progress(list(recipe_options(recipe)))
-        measurements = [measurer.measure(each, list(pixels.values()), classes) for each in options]
-        ranking = rank(measurements, measurer.trained, bool(truth))
-        best, filters = ranking[0].candidate, []
-        for name in dict.fromkeys([recipe.filter, *_FILTERS]) if truth and recipe.resize != "none" else ():
-            resized = _load(list(pixels), recipe.model_copy(update={"filter": name}), notes)
-            option = replace(best, name=name, settings=best.settings | {"filter": name})
-            filters.append(measurer.measure(option, list(resized.values()), classes))
-    return Calibration(ranking, list(pixels), bool(truth), measurer.trained is not None, notes, filters)
-
-
-def _as_classifier(snapshot: Snapshot) -> Readout:
-    """Returns the readout to use with labelled photos, in which a lone raw vector counts as logits."""
-    endpoint = snapshot.manifest.default
-    (name, values), *others = _first_row(snapshot).items()
-    if endpoint.readout.kind != "raw" or others or not is_vector(values):
-        return endpoint.readout
-    return Readout(kind="classes", tensor=name, activation="softmax" if values.size > 1 else "sigmoid")
-
-
-def _first_row(snapshot: Snapshot) -> Tensors:
-    manifest = snapshot.manifest
-    outputs = next(each for each in snapshot.probes() if each.signature == manifest.default_signature).outputs
-    return dequantized(row_of(outputs, manifest.default.signature, 0), manifest.default.signature)
-
-
-def _check_enough(count: int, folder: Path) -> None:
-    if count < _LEAST_PHOTOS:
-        raise LoadError(
-            f"{folder} has {count} usable photos. Give a few dozen, like those the model learned from."
+        left, origin = (
+            (list(endpoint.candidates), None) if endpoint.candidates else ([_whole(recipe)], recipe.origin)
         )
-
-
-def _truth(
-    snapshot: Snapshot,
-    readout: Readout,
-    photos: list[Path],
-    folder: Path,
-    labels: Path | None,
-    notes: list[str],
-) -> dict[Path, int]:
-    if readout.kind != "classes":
-        notes += ["The model is no classifier, so the labels are not used."] if labels else []
-        return {}
-    classes = Classes(readout.labels, max(2, _first_row(snapshot)[readout.tensor].size))
-    labelled = Photos(str(folder), str(labels) if labels else None)
-    try:
-        label_of = read_truth(labelled, classes)
-    except UnknownFolders:
-        label_of = read_truth(labelled, classes, strict=False)
-    found = {photo: classes.find(label_of(photo.relative_to(folder).as_posix()) or "") for photo in photos}
-    truth = {photo: index for photo, index in found.items() if index is not None}
-    if len(truth) < _LEAST_PHOTOS:
-        if truth or any(photo.parent != folder for photo in photos):
-            notes.append(
-                "Too few photos are labelled with one of the model's classes, so labels are not used."
+        result = Calibration(recipe, bare.hints.about(recipe), left, origin, recipe.evidence or "")
+        result.photos = _spread(photos, limit)
+        if not source.settings.image.filter and recipe.resize != "none":
+            given = source.settings.image.model_dump(exclude_none=True)
+            result.resizing = {
+                key: getattr(recipe, key) for key in agreed(result.findings, "resize") if key not in given
+            }
+        _weigh_settings(result, source)
+        classifier = None if source.settings.output.kind == "raw" else as_classifier(snapshot)
+        if classifier:
+            _note_output(result, source, endpoint.readout, classifier[1])
+        if (
+            classifier
+            and folder
+            and (truth := read_classes(photos, folder, labels, classifier[1], result.notes))
+        ):
+            result.photos = _spread(list(truth), limit)
+            measurer = Measurer(
+                snapshot, classifier[0], {each: truth[each] for each in result.photos}, result.notes
             )
-        return {}
-    if len(truth) < len(photos):
-        notes.append(f"{len(photos) - len(truth)} photos have no label and are left out.")
-    return dict(sorted(truth.items()))
+            _rule_out(result, measurer, progress)
+            _name_by_folders(result, measurer, *classifier)
+        elif labels and not classifier:
+            result.notes.append("The model is no classifier, so the labels are not used.")
+    return result
+
+
+def _findings(source: Source, code: Path | None) -> tuple[Finding, ...]:
+    """Reads the code in the model's folder, and all that `code` holds."""
+    found: tuple[Finding, ...] = ()
+    try:
+        if not (code and all(is_within(each, str(code)) for each in source.code)):
+            reader = CodeReader(store := open_store(source.store), Finder(store))
+            found += reader.findings(
+                posixpath.dirname(source.settings_file), list(map(store.entry, source.code)), source
+            )
+        if code:
+            reader = CodeReader(store := open_store(str(code)), finder := Finder(store))
+            root = store.root if code.is_dir() else posixpath.dirname(store.root)
+            files = reader.files(
+                finder.entries(root) if code.is_dir() else [store.entry(store.root)], everywhere=True
+            )
+            if not files:
+                raise LoadError(f"{code} has no .py or .ipynb file. Name the code that trained the model.")
+            found += reader.findings(root, files, source)
+    except OSError as error:
+        raise LoadError(f"{error.filename} can't be read: {error.strerror}. Mend it, or remove it.") from None
+    return found
+
+
+def _as_companions(source: Source, photos: list[Path]) -> dict[str, SourceFile]:
+    """Lays some photos beside a local model, for its batch norm to be compared with."""
+    found = {}
+    for at, photo in enumerate([] if "://" in source.store else _spread(photos, _MOST_FOR_BATCH_NORM)):
+        with suppress(OSError), photo.open("rb"):
+            entry = open_store(source.store).entry(str(photo.absolute()))
+            found[f"{companions.FOLDER}/calibrate-{at}.jpg"] = SourceFile(entry.path, entry.stamp)
+    return found
+
+
+def _whole(recipe: Recipe) -> Candidate:
+    order = {"color": "bgr"} if recipe.color == "bgr" else {}
+    return scale_of(recipe) | order | ({"invert": True} if recipe.invert else {})
+
+
+def _weigh_settings(result: Calibration, source: Source) -> None:
+    """Lets the scale in the settings stand, unless the other evidence is against it."""
+    if not source.settings.image.states_scale:
+        return
+    with suppress(LoadError), offline.prepared(with_image_settings(source, {})) as snapshot:
+        endpoint = snapshot.manifest.default
+        assert endpoint.recipe
+        stated = [_whole(endpoint.recipe) | each for each in endpoint.candidates or [{}]]
+        if not any(result.are_same(a, b) for a in stated for b in result.left):
+            result.evidence += f" The settings give `{in_words(stated[0])}`, but the other evidence does not."
+            result.left, result.origin = [*result.left, *stated], None
+        elif not result.origin:
+            result.left, result.origin = stated, None if endpoint.candidates else "the settings"
+            result.evidence = endpoint.recipe.evidence or ""
+
+
+def _note_output(result: Calibration, source: Source, readout: Readout, classes: Classes) -> None:
+    if readout.kind == "classes":
+        result.output = {"kind": "classes"} | (
+            {} if readout.activation == "none" else {"activation": readout.activation}
+        )
+        names = {"labels": list(readout.labels.values())}
+        if names in said(result.findings, "labels", "training") and not source.settings.output.labels:
+            result.output |= names
+    result.unnamed_classes = 0 if readout.labels else classes.count
+
+
+def _rule_out(result: Calibration, measurer: Measurer, progress: Progress) -> None:
+    def twin(candidate: Candidate) -> Candidate:
+        recipe = applied(candidate, result.recipe)
+        if recipe.channels != 3:
+            return candidate | {"invert": not recipe.invert}
+        reversed_values = {key: candidate[key][::-1] for key in candidate.keys() & {"mean", "std"}}
+        return candidate | reversed_values | {"color": recipe.color[::-1]}
+
+    usual = result.without_repeats([*result.left, *usual_scales(result.recipe)])
+    result.scores = list(map(measurer.measure, progress(result.without_repeats([*usual, *map(twin, usual)]))))
+    kept = standing(result.scores)
+    # What was known stands unless it is clearly worse. So do RGB and plain brightness, by convention.
+    known = result.left if result.origin or result.lacks_only_color else []
+    left = next(filter(None, ([each for each in group if each in kept] for group in (known, usual, kept))))
+    if left != result.left or not result.origin:
+        result.left, result.origin = left, "the labelled photos" if len(left) == 1 else None
+        result.evidence += "" if result.origin else f" On the photos, {len(left)} recipes do about as well."
+    if result.recipe.resize != "none":
+        names = dict.fromkeys([result.recipe.filter, *_FILTERS])
+        result.filters = [measurer.measure(left[0] | {"filter": name}) for name in names]
+        if result.origin and result.filters[0].candidate not in standing(result.filters):
+            result.resizing["filter"] = max(result.filters, key=lambda each: each.accuracy).candidate[
+                "filter"
+            ]
+
+
+def _name_by_folders(result: Calibration, measurer: Measurer, readout: Readout, classes: Classes) -> None:
+    """Takes the folders' names for the classes, if the model gives most photos of each its class."""
+    right = max(result.scores, key=lambda each: each.accuracy).right
+    if not all(right[measurer.truth == each].mean() > 0.5 for each in set(measurer.truth)):
+        if result.unnamed_classes:
+            result.notes.append(
+                "The model misses most photos of some class, so the folders don't name its classes."
+            )
+    elif len(set(measurer.truth)) == classes.count:
+        result.output = result.output or {"kind": "classes", "activation": readout.activation}
+        if result.unnamed_classes and classes.labels:
+            result.output["labels"], result.unnamed_classes = list(classes.labels.values()), 0
 
 
 def _spread(photos: list[Path], limit: int) -> list[Path]:
     """Picks at most `limit` photos, evenly, because sorted photos come class by class."""
     return [photos[at * len(photos) // limit] for at in range(limit)] if len(photos) > limit else photos
-
-
-def _load(photos: list[Path], recipe: Recipe, notes: list[str]) -> dict[Path, np.ndarray]:
-    pixels = {}
-    for photo in photos:
-        try:
-            decoded = decode(photo.read_bytes(), recipe, math.inf)
-            if recipe.resize == "none" and max(decoded.size) > _MOST_PIXELS:
-                decoded.image.thumbnail((_MOST_PIXELS, _MOST_PIXELS))  # or they would fill memory
-                decoded.size = decoded.image.size
-            pixels[photo] = fit(decoded, recipe, math.inf)[0]
-        except (TagserveError, OSError) as error:
-            notes.append(f"{photo} is left out. {error}")
-    return pixels

@@ -8,7 +8,7 @@ import click
 from deployments.contract.errors import TagserveError
 from deployments.contract.states import SERVING
 from serve_app.cli import flags
-from serve_app.cli.terminal import say
+from serve_app.cli.terminal import say, warn
 
 
 @click.command("deploy")
@@ -85,6 +85,8 @@ def command(
             else f"To see its mistakes: tagserve evaluate {shlex.join(words)}"
         )
     check_serves(model, version)
+    if own and own["question"]:
+        warn(own["question"])
     percent = model["traffic"].get(str(version), 0)
     more = f" To give it all: tagserve promote {shlex.join([tag, str(version), '--to', to])}"
     say(f"{tag} v{version} serves, and takes {percent:g}% of the traffic.{more * (not percent)}")

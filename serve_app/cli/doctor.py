@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from deployments.contract.errors import TagserveError
+from serve_app.cli import flags
 from serve_app.cli.terminal import say, size
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ _PACKAGES = ("tagserve", "ray", "tensorflow", "keras", "openvino", "nvidia-cudnn
 @click.command("doctor")
 @click.argument("models", required=False)
 @click.option("--gpu", type=click.IntRange(0), help="The card to check.  [default: the first]")
+@flags.scale
 def command(models: str | None, gpu: int | None) -> None:
     """Check this machine's GPU: visible, limit held, same answers as the CPU, speed.
 

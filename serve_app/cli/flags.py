@@ -1,5 +1,6 @@
 """Flags that several commands share. A flag left out takes the default of `ServerOptions`."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -123,8 +124,28 @@ server = _together(
     ),
     click.option("--ca-file", metavar="FILE", envvar="TAGSERVE_CA_FILE", help="A certificate to trust."),
 )
+_SCALE_HELP = "The scale of each model whose files and settings don't give one."
+_SCALES = click.Choice(["0..1", "-1..1", "0..255"])
+
+
+def _export_scale(ctx: click.Context, flag: click.Parameter, scale: str | None) -> None:
+    """Passes it on as the variable, which every scan of a folder reads, also in a server that we start."""
+    if scale:
+        os.environ["TAGSERVE_SCALE"] = scale
+
+
+server_scale = click.option("--scale", type=_SCALES, help=_SCALE_HELP)
+scale = click.option(
+    "--scale",
+    type=_SCALES,
+    envvar="TAGSERVE_SCALE",
+    expose_value=False,
+    callback=_export_scale,
+    help=_SCALE_HELP,
+)
 target = _together(
     server,
+    scale,
     click.option("--models", metavar="DIR", help="Use no running server, but load TAG from this folder."),
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

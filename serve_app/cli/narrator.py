@@ -59,7 +59,10 @@ class Narrator:
                 if models
                 else "\nThere is no model yet: copy one in.\n"
             )
-            self._addresses(cluster, [model["tag"] for model in models if model["preprocessing"]])
+            self._addresses(
+                cluster,
+                [model["tag"] for model in models if model["preprocessing"] and not model["question"]],
+            )
             if self._when_started:
                 self._when_started()
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 @click.command("plan")
 @click.argument("models")
+@flags.scale
 @flags.hardware
 @flags.as_json
 def command(as_json: bool, **options: Any) -> None:

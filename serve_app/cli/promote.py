@@ -13,6 +13,7 @@ from serve_app.cli.terminal import say
 @flags.models_folder
 @click.option("--percent", type=click.FloatRange(0, 100), help="Of the traffic.  [default: 100]")
 @click.option("--shadow", is_flag=True, help="Give it no traffic, but copies of the requests.")
+@flags.scale
 @flags.patience
 @flags.server
 def command(

@@ -40,6 +40,7 @@ class _Run(TakingTfServingFlags, config.Configurable):
 @click.option("--batch-max-size", type=int, help="For models whose settings give none.  [default: 32]")
 @click.option("--batch-wait-ms", type=float, help="For models whose settings give none.  [default: 0]")
 @click.option("--threads", type=int, help="The most cores for one replica.  [default: all]")
+@flags.server_scale
 @flags.hardware
 @flags.limits
 @click.pass_context

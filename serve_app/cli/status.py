@@ -29,7 +29,9 @@ Described = dict[str, Any]
 @click.option(
     "--wait", is_flag=True, help="Until the server has loaded or refused what is in its folder now."
 )
-@click.option("--check", is_flag=True, help="Exit with 1 unless every version listed serves.")
+@click.option(
+    "--check", is_flag=True, help="Exit with 1 unless every version listed serves, with known preprocessing."
+)
 @click.option("--version", type=int, help="Wait for and check only this version of TAG.")
 @flags.patience
 @flags.server
@@ -59,6 +61,10 @@ def command(
         raise TagserveError("not_ready", "Nothing serves. Copy a model into the server's folder.")
     for model in models if check else ():
         check_serves(model, version)
+        for each in (
+            each for each in model["versions"] if each["question"] and version in (None, each["version"])
+        ):
+            raise TagserveError("unknown_preprocessing", each["question"])
 
 
 def settled(client: "Client", tag: str | None, version: int | None, seconds: float) -> list[Described]:
@@ -141,11 +147,11 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
                     shares.get(role, "-"),
                     each["engine"] or "-",
                     ", ".join(f"{count} on {place}" for place, count in sorted(places.items())) or "0",
-                    (each["preprocessing"] or {}).get("origin", "-"),
+                    "unknown" if each["question"] else (each["preprocessing"] or {}).get("origin", "-"),
                 )
             )
             remarks = (
-                each["reason"] or (each["evaluation"] or {}).get("summary"),
+                each["reason"] or each["question"] or (each["evaluation"] or {}).get("summary"),
                 role == "shadow" and _shadowing(model["shadow"]),
             )
             notes += [f"\n{model['tag']} v{title}: {text}" for text in remarks if text and reasons]

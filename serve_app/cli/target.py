@@ -41,6 +41,8 @@ def reach(
             raise TagserveError("load_failed", f"{tag} can't be loaded. {about['reason']}")
         if about["version"] is None:
             raise TagserveError("not_ready", f"{tag} is {about['state']}. Try again when it is ready.")
+        if about["question"]:
+            raise TagserveError("unknown_preprocessing", about["question"])
         for warning in about["warnings"]:
             warn(warning)
         yield client, about

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from deployments.contract.errors import LoadError, TagserveError, listing, suggestion
+from deployments.contract.options import parse_options
 from deployments.contract.request import Item
 from deployments.contract.source import Source, TagSources
 from deployments.machine.devices import Device
@@ -23,9 +24,15 @@ from deployments.sources.scan import Scanner
 def scan(location: str, one_model: bool = False) -> dict[str, TagSources]:
     scanner = Scanner(open_store(location))
     try:
-        return scanner.scan_one() if one_model else scanner.scan()
+        return with_scale(scanner.scan_one() if one_model else scanner.scan())
     except OSError as error:
         raise LoadError(f"{location} can't be read: {error.strerror or 'it is not there'}.") from None
+
+
+def with_scale(tags: dict[str, TagSources]) -> dict[str, TagSources]:
+    """Applies `$TAGSERVE_SCALE`, as a server would."""
+    scale = parse_options({"models": "."}, as_flags=True).scale
+    return {tag: each.with_scale(scale) for tag, each in tags.items()}
 
 
 def scan_for(location: str, tag: str) -> dict[str, TagSources]:

@@ -11,6 +11,7 @@ from typing import Any
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.manifest import Manifest
 from deployments.contract.options import ServerOptions
+from deployments.contract.question import with_questions
 from deployments.contract.request import Item
 from deployments.contract.settings import VersionSettings
 from deployments.contract.source import Source, TagSources
@@ -49,7 +50,7 @@ class Folder(ExitStack):
         snapshot = self.enter_context(offline.prepared(source))
         self._prepared[source.revision] = source, snapshot
         if not snapshot.manifest.steps:
-            return snapshot.manifest
+            return with_questions(snapshot.manifest, source, for_callers=False)
         for step in snapshot.manifest.steps:
             for tag in step.tags:
                 self.open(tag)
@@ -125,5 +126,6 @@ def try_pipeline(source: Source) -> Manifest:
     scheme, found, _ = source.store.partition("://")
     with Folder(offline.scan(scheme + found + location if found else location)) as folder:
         manifest = folder.manifest(source)
-        asyncio.run(folder.try_photos(source))
+        if not manifest.default.question:
+            asyncio.run(folder.try_photos(source))
     return manifest

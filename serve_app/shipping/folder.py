@@ -12,6 +12,7 @@ from deployments.contract.verdict import Verdict
 from deployments.machine.store import Entry, open_store
 from deployments.sources.finder import VERSION
 from deployments.sources.scan import Scanner
+from serve_app import offline
 from serve_app.client import Client
 from serve_app.offline.editing import replace_file
 
@@ -43,7 +44,7 @@ class TagFolder:
     def scan(self) -> TagSources | None:
         """Reads the tag as a server does, with whatever lies beside its folder."""
         with self.naming_failures(), suppress(FileNotFoundError):
-            return Scanner(self.store).scan().get(self.tag)
+            return offline.with_scale(Scanner(self.store).scan()).get(self.tag)
         return None
 
     def is_served_by(self, client: Client) -> bool:

@@ -92,12 +92,16 @@ def _has_bare_model(folder: TagFolder) -> bool:
 def _other_copies(source: Source, folder: TagFolder, is_loose: bool) -> dict[str, str]:
     """Returns where labels, code and the like must go. They are not moved, as other models may use them."""
     others = {file.path: name for name, file in source.files.items() if not name.startswith("model/")}
+    home = posixpath.dirname(source.settings_file)
+    training = {path: f"{folder.path}/1/{posixpath.relpath(path, home)}" for path in source.code}
     if is_loose:
         root = f"{folder.store.root}/"
-        return {path: f"{folder.path}/{path.removeprefix(root)}" for path in others if path.startswith(root)}
+        return training | {
+            path: f"{folder.path}/{path.removeprefix(root)}" for path in others if path.startswith(root)
+        }
     # A version's code sees only the files in the version's own folder.
     code = (path for path, name in others.items() if name.startswith("extra/module/"))
-    return {path: f"{folder.path}/1/{posixpath.basename(path)}" for path in code}
+    return training | {path: f"{folder.path}/1/{posixpath.basename(path)}" for path in code}
 
 
 def _moved_settings(data: bytes) -> bytes:

@@ -19,7 +19,7 @@ def config(tmp_path):
     return write
 
 
-def test_every_flag_means_the_same_from_each_source(config):
+def test_every_flag_means_the_same_from_each_source(config, no_scale):
     special = {
         "gpu_memory": "2GiB",
         "cors_origin": "https://a.example",

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import models, pipelines, toy
 from tests.support.guarded import guarded_server
 from tests.support.inprocess import prepare_all
-from tests.support.servers import Server
+from tests.support.servers import NO_SCALE, Server
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
@@ -28,10 +28,16 @@ def zoo_models(tmp_path_factory):
     )
     made.exported = models.classifier(2, keras)
     made.exported.export(folder / "exported/7", verbose=False)
-    models.write(folder / "exported/model.yaml", "engine: tensorflow\nversions: {labels: {stable: 7}}")
+    models.write(
+        folder / "exported/model.yaml",
+        "engine: tensorflow\nimage: {scale: 0..1}\nversions: {labels: {stable: 7}}",
+    )
     models.jpeg_saved_model(folder / "jpegs/1")
     models.plain_tensors(folder / "plain/3")
-    models.echo(folder / "patient", [None, 16, 16, 3], "batch: {max_size: 3, wait_ms: 10000}")
+    models.echo(
+        folder / "patient", [None, 16, 16, 3], "image: {scale: 0..1}\nbatch: {max_size: 3, wait_ms: 10000}"
+    )
+    models.echo(folder / "unscaled", [None, 16, 16, 3])
     models.export(
         folder / "planes",
         lambda x: {"y": tf.reduce_mean(x, [2, 3])},
@@ -46,13 +52,15 @@ def zoo_models(tmp_path_factory):
     )
     pipelines.write_reader(folder)
     (folder / "broken.keras").write_bytes(b"not a model")
-    prepare_all(folder)
+    prepare_all(folder, NO_SCALE)
     return made
 
 
 @pytest.fixture(scope="session")
 def zoo(zoo_models):
-    with Server(zoo_models.folder, "--max-body-mb", 64, "--cors-origin", "http://server.test") as server:
+    with Server(
+        zoo_models.folder, "--max-body-mb", 64, "--cors-origin", "http://server.test", env=NO_SCALE
+    ) as server:
         yield server
 
 

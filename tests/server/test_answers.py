@@ -60,8 +60,18 @@ def test_a_request_larger_than_a_batch_comes_back_in_order(zoo):
     assert [round(each.outputs["y"][0]) for each in answers] == [number % 256 for number in range(1000)]
 
 
-def test_a_guess_is_said_at_start_in_models_and_in_the_reply(zoo):
-    assert "WARNING model=exported version=7 exported: Preprocessing is guessed" in zoo.output
-    assert zoo.model("exported")["preprocessing"]["origin"] == "guessed"
-    assert "guessed" in zoo.client["exported"].predict(png(0)).warnings[0]
-    assert "warnings" not in zoo.http.post("/predict/shapes", content=png(0)).json()
+def test_an_unknown_scale_refuses_photos_on_every_protocol_and_answers_tensors(zoo, zoo_models):
+    question = zoo.model("unscaled")["question"]
+    parts = "`tagserve calibrate unscaled --write`", "unscaled/model.yaml", "`image: {scale: -1..1}`"
+    assert all(each in question for each in parts) and str(zoo_models.folder) not in question
+    assert f"WARNING model=unscaled version=1 unscaled: {question}" in zoo.output
+    reply = zoo.http.post("/predict/unscaled?format=npy", content=png(0))
+    assert (reply.status_code, reply.json()["error"]) == (
+        409,
+        {"code": "unknown_preprocessing", "message": question},
+    )
+    for protocol, outcome in zoo.ask_each_protocol("unscaled", png(0)).items():
+        assert str(outcome) in ("409", "FAILED_PRECONDITION"), protocol
+    np.testing.assert_array_equal(
+        zoo.client["unscaled"].predict_tensors(pixels(1)[None])["y"], pixels(1)[None]
+    )

@@ -13,14 +13,12 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from deployments.contract.settings_file import merge_settings, read_settings
 from serve_app.demo.digits import draw_digit
 from serve_app.launch.cluster import free_port
 from tests.support import models
-from tests.support.data import DATA, needs_data
 from tests.support.images import pixels, png
 from tests.support.inprocess import prepare_all
-from tests.support.servers import TAGSERVE, end, tagserve, tagserve_process, wait_until
+from tests.support.servers import NO_SCALE, TAGSERVE, end, tagserve, tagserve_process, wait_until
 
 
 def test_inspect_describes_a_model_and_runs_its_examples(numbered, tmp_path):
@@ -62,7 +60,7 @@ def test_a_mistake_is_one_line(command):
 
 def test_status(zoo):
     shown = tagserve("status", "--url", zoo.url).stdout
-    assert "exported 7 (stable) ready 100% tensorflow 1 on cpu guessed" in " ".join(shown.split())
+    assert "exported 7 (stable) ready 100% tensorflow 1 on cpu the settings" in " ".join(shown.split())
     assert "broken v1: broken.keras (11 bytes)" in shown
 
 
@@ -80,46 +78,12 @@ def test_plan_for_imagined_hardware(numbered, tmp_path):
     assert result.returncode == 1 and "in all 1.20" in result.stderr
 
 
-@needs_data
-@pytest.mark.slow
-def test_calibrate_finds_the_demo_resnet_s_recipe_from_50_photos(animals, tmp_path):
-    (tmp_path / "photos").mkdir()
-    for photo in sorted((DATA / "photos").iterdir())[::3][:50]:
-        shutil.copyfile(photo, tmp_path / "photos" / photo.name)
-    shutil.copyfile(animals / "model.keras", tmp_path / "resnet.keras")
-    tagserve("calibrate", tmp_path / "resnet.keras", tmp_path / "photos", "--write", "--no-shortcuts")
-
-    def recipe(path):
-        return merge_settings(read_settings(path.read_bytes(), "")).image.model_dump(
-            include={"scale", "mean", "std", "color"}
-        )
-
-    assert recipe(tmp_path / "resnet.yaml") == recipe(animals / "model.yaml")
-
-
-@pytest.mark.slow
-def test_calibrate_finds_a_scale_from_a_batch_norm_and_takes_rgb_on_a_tie(tmp_path):
-    photos = np.stack([Image.fromarray(pixels(seed, 4, 4)).resize((16, 16)) for seed in range(12)])
-    (tmp_path / "photos").mkdir()
-    for number, photo in enumerate(photos):
-        Image.fromarray(photo).save(tmp_path / f"photos/{number}.png")
-    gray = keras.layers.Conv2D(2, 1, kernel_initializer="ones")  # blind to the order of colours
-    model = models.classifier(first=[gray, keras.layers.BatchNormalization(momentum=0.0)])
-    model(photos / 127.5 - 1, training=True)
-    path = models.save(model, tmp_path / "models/m.keras")
-    prepare_all(path.parent)
-    result = tagserve(
-        "calibrate", path, tmp_path / "photos", "--write", "--json", "--no-shortcuts", check=False
-    )
-    report = json.loads(result.stdout)
-    assert report["image"] == {"scale": "-1..1", "color": "rgb"} and report["conclusive"]
-    assert "scale: -1..1" in path.with_suffix(".yaml").read_text()
-
-    path = models.save(models.classifier(), tmp_path / "models/plain.keras")
-    prepare_all(path.parent)
-    result = tagserve("calibrate", path, tmp_path / "photos", "--write", "--no-shortcuts", check=False)
-    assert result.returncode == 1 and "Nothing was written" in result.stderr
-    assert not path.with_suffix(".yaml").exists()
+def test_inspect_and_status_ask_what_the_server_asks(zoo, zoo_models):
+    result = tagserve("inspect", folder := zoo_models.folder / "unscaled", check=False, env=NO_SCALE)
+    assert result.returncode == 1 and f"`tagserve calibrate {folder} --write`" in result.stderr
+    assert "known from --scale" in tagserve("inspect", folder, "--scale", "-1..1", env=NO_SCALE).stdout
+    result = tagserve("status", "unscaled", "--check", "--url", zoo.url, check=False)
+    assert result.returncode == 1 and zoo.model("unscaled")["question"] in result.stderr
 
 
 def test_calibrate_uses_labels_with_logits_and_finds_the_filter(tmp_path):
@@ -137,7 +101,9 @@ def test_calibrate_uses_labels_with_logits_and_finds_the_filter(tmp_path):
         )
         return {"y": tf.stack([0 * grain, 40 * grain - 9], 1)}
 
-    prepare_all(models.export(tmp_path / "models/m", logits, x=[None, 16, 16, 3]).parent)
+    prepare_all(
+        models.export(tmp_path / "models/m", logits, "image: {scale: 0..1}", x=[None, 16, 16, 3]).parent
+    )
     arguments = "calibrate", tmp_path / "models/m", tmp_path / "photos", "--json", "--no-shortcuts"
     report = json.loads(tagserve(*arguments).stdout)
     accuracy = {each["name"]: each["accuracy"] for each in report["filters"]}

@@ -30,6 +30,10 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
     row = page.get_by_role("row").filter(has=page.get_by_role("cell", name="exported", exact=True))
     expect(row.get_by_role("cell")).to_contain_text(["7 (stable)", "ready", "tensorflow", "cpu", "1"])
     expect(page.locator("#models")).to_contain_text(zoo.model("broken")["reason"])
+    page.get_by_label("Tag", exact=True).select_option("unscaled")
+    expect(page.locator("#advice")).to_contain_text(zoo.model("unscaled")["question"])
+    page.get_by_label("Copy the settings lines").first.click()
+    assert page.evaluate("navigator.clipboard.readText()") == "image: {scale: 0..1}"
     expect(page.get_by_role("link", name="Ray dashboard")).to_have_attribute("href", zoo.printed("Dashboard"))
 
     pick(page, "shapes", **{"<b>one<b>.png": png(1), "bad.png": b"<b>junk"})

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.support import toy
 from tests.support.console import hand_in, pick
 from tests.support.images import png
-from tests.support.servers import Server
+from tests.support.servers import NO_SCALE, Server
 
 pytestmark = pytest.mark.slow
 
@@ -14,24 +14,26 @@ pytestmark = pytest.mark.slow
 def test_the_page_stays_true(tmp_path, page):
     (folder := tmp_path / "models").mkdir()
     notice, titles, states = page.locator("#notice"), page.locator(".result h4"), page.locator(".state")
-    with Server(folder, "--no-dashboard", env=toy.ENVIRONMENT) as server:
+    with Server(folder, "--no-dashboard", env=toy.ENVIRONMENT | NO_SCALE) as server:
         page.goto(server.url)
         expect(page.locator("#models")).to_contain_text("No model yet")
         hand_in(page, early=png(0))
         expect(page.locator("#try-note")).to_contain_text("No model takes images yet")
         toy.write(folder / "m/1", 1)
+        expect(page.locator(".answer")).to_contain_text("its preprocessing is unknown")
+
+        page.get_by_label("Copy the settings lines").first.click()
+        (folder / "m/model.yaml").write_text(lines := page.evaluate("navigator.clipboard.readText()"))
+        expect(page.locator("#advice")).to_be_empty()
+        pick(page, "m", early=png(0))
         expect(titles).to_have_text(["m v1"])
         expect(page.locator(".problem:visible, #try-note:visible, .stale:visible")).to_have_count(0)
-
-        page.get_by_label("Copy the settings lines").click()
-        lines = page.evaluate("navigator.clipboard.readText()")
-        (folder / page.locator("#advice code").first.inner_text()).write_text(lines)
+        (folder / "m/model.yaml").write_text(lines.replace("}", ", filter: nearest}"))
         expect(page.locator(".stale")).to_contain_text("settings of m v1 have changed")
-        expect(page.locator("#advice")).to_be_empty()
 
-        (folder / "m/model.yaml").write_text("versions: {serve: all}")
+        (folder / "m/model.yaml").write_text(lines + "\nversions: {serve: all}")
         toy.write(folder / "m/2", 2)
-        toy.write(folder / "a", 7)
+        toy.write(folder / "a", 7, lines)
         page.get_by_label("Version", exact=True).select_option("1")
         page.get_by_label("Compare with").select_option("2")
         pick(page, "m", both=png(0))

@@ -16,7 +16,7 @@ from deployments.monitoring.metrics import FAMILIES
 from serve_app.cli import main
 from serve_app.demo.digits import draw_digit
 from tests.support.data import ROOT
-from tests.support.servers import Server
+from tests.support.servers import NO_SCALE, Server
 
 PAGES = {
     path: path.read_text()
@@ -55,7 +55,7 @@ def run(program, code, server, folder):
     result = subprocess.run(
         [program, "-c", code],
         cwd=folder,
-        env=os.environ | environment,
+        env=os.environ | environment | NO_SCALE,
         capture_output=True,
         text=True,
         timeout=600,
@@ -88,7 +88,7 @@ def reader(tmp_path_factory, demo_models, animals):
     for number in range(60):
         (digit := folder / f"holdout/{number % 10}").mkdir(parents=True, exist_ok=True)
         draw_digit(number % 10, random).save(digit / f"{number}.png")
-    with Server(folder / "models") as server:
+    with Server(folder / "models", env=NO_SCALE) as server:
         yield server
 
 

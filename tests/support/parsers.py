@@ -20,6 +20,7 @@ import numpy as np
 from deployments.codecs.json_reader import read_object, to_array
 from deployments.contract import npz, protos
 from deployments.contract.errors import TagserveError
+from deployments.contract.findings import Hints
 from deployments.contract.limits import Limits
 from deployments.contract.model_config import read_config_file
 from deployments.contract.settings_file import read_settings
@@ -28,12 +29,16 @@ from deployments.prepare.formats.keras.arithmetic import read_arithmetic
 from deployments.prepare.formats.tfjs.files import read_model
 from deployments.prepare.formats.tflite.metadata import read_metadata
 from deployments.prepare.labels import read_alphabet, read_labels
+from deployments.prepare.scaling.decision import decide_scale
+from deployments.prepare.scaling.evidence import Behaviour
 from deployments.router.listeners.grpc import Call
+from deployments.sources.code.findings import find
 from deployments.sources.triton_config import read_triton_config
 from tests.support.bytecode import STORED
 from tests.support.echo import Echo
 from tests.support.frames import all_replies, frame
 from tests.support.tflite_metadata import tflite_metadata
+from tests.support.training_code import SCRIPTS, notebook
 
 echo = cache(lambda: Echo(max_body_mb=1))
 _LONG = json.dumps(np.arange(240).reshape(4, 20, 3).tolist())
@@ -135,6 +140,16 @@ def _texts(*texts):
     return [text.encode() for text in texts]
 
 
+def _code(name, data):
+    """What is found must also survive the way to the process that prepares the model."""
+    hints = Hints(findings=find({name: data}, ("model",)))
+    return (
+        hints.findings
+        and Hints.model_validate_json(hints.without_places())
+        and decide_scale([], hints.findings, Behaviour())
+    )
+
+
 _EXAMPLES = {"example_list_with_context": {"examples": [b"\n\0"], "context": b"\n\0"}}
 _TASK = {"model_spec": {"name": "string"}, "method_name": "tensorflow/serving/regress"}
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
@@ -185,6 +200,8 @@ PARSERS = {
     ),
     "TFLite metadata": (partial(_refusable, lambda data: read_metadata(data, _zip())), [tflite_metadata(1, 2)]),
     "bytecode": (lambda data: read_arithmetic(base64.b64encode(data).decode()), list(map(base64.b64decode, STORED.values()))),
+    "Python": (partial(_code, "train.py"), _texts(*SCRIPTS)),
+    "notebook": (partial(_code, "train.ipynb"), _texts(notebook("%time x = 1", (SCRIPTS[0], "['a', 'b']"), "print 'a'"))),
     "Triton config": (read_triton_config, _texts('version_policy { latest { num_versions: 2 } } # a\noutput [{ label_filename: "l" }]')),
     "alphabet": (partial(_refusable, lambda data: read_alphabet(data, "vocab.txt")), _texts("[UNK]\na\n \n")),
     "other inputs": (

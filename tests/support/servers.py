@@ -25,6 +25,7 @@ from serve_app.client.shared_http import SharedHttp
 from serve_app.launch.cluster import free_port
 
 TAGSERVE = [sys.executable, "-m", "serve_app"]
+NO_SCALE = {"TAGSERVE_SCALE": ""}
 
 
 def tagserve(*arguments, check=True, cwd=".", env=None):

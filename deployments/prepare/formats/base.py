@@ -12,7 +12,7 @@ import numpy as np
 
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Manifest
-from deployments.contract.settings import Settings
+from deployments.contract.settings import Activation, Settings
 from deployments.contract.signature import Signature, Tensors
 from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Probe
@@ -55,6 +55,8 @@ class ModelFacts:
     result_size_varies = False
     """Whether what is in an image can decide an output's shape, which probes may never show."""
     layer_names: Collection[str] = ()
+    depth = 0
+    """How many layers with weights it has."""
 
     def is_sequence_length(self, name: str) -> bool:
         return False
@@ -69,6 +71,10 @@ class ModelFacts:
     def first_arithmetic(self, name: str) -> list[Fetch]:
         """Returns a `Fetch` for each step of the arithmetic on an input before the first layer."""
         return []
+
+    def plain_first_layer(self, name: str) -> Fetch | None:
+        """Returns a `Fetch` for a first layer that may have a rescaling folded in, and no batch norm."""
+        return None
 
     def first_batch_norm(self, name: str) -> BatchNorm | None:
         return None
@@ -108,6 +114,8 @@ class Converted:
     """Labels and the like that were inside the model's files, by file name."""
     recipe: dict[str, Any] = field(default_factory=dict)
     """The `image` settings that the model's file states."""
+    activation: Activation | None = None
+    """The activation that its saved loss applies to its outputs, which are then logits."""
     applied: tuple[str, ...] = ()
     """Which of the settings `graph.inputs`, `graph.outputs`, `lambdas` and `trust_code` were heeded."""
     notes: list[str] = field(default_factory=list)

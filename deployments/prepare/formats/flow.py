@@ -57,6 +57,7 @@ class FlowFacts(ModelFacts):
             for tensor in op.inputs:
                 self._readers[tensor].append(op)
         self.layer_names = self._makers.keys()
+        self.depth = sum(bool(_LAYERS.fullmatch(op.kind)) for op in self._makers.values())
         self.works_on_images = any(_ON_IMAGES.fullmatch(op.kind) for op in self._makers.values())
 
     def fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:
@@ -77,6 +78,13 @@ class FlowFacts(ModelFacts):
                 kinds.add(op.kind)
                 waiting += op.inputs
         return kinds
+
+    def first_op(self, name: str) -> Op | None:
+        """Returns the first op on an input that does more than move its pixels."""
+        ops = self._readers[self._signature.inputs[name].graph_name]
+        while len(ops) == 1 and _MOVES_PIXELS.fullmatch(ops[0].kind):
+            ops = self._readers[ops[0].outputs[0]]
+        return ops[0] if len(ops) == 1 else None
 
     def first_arithmetic(self, name: str) -> list[Fetch]:
         reached, results = [self._signature.inputs[name].graph_name], list[Fetch]()

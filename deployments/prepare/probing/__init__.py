@@ -13,7 +13,7 @@ from deployments.prepare.probing.calls import ProbeCalls, changed
 from deployments.prepare.probing.inputs import InputSearch
 from deployments.prepare.readouts import advice_for_raw, plan_readout
 from deployments.prepare.readouts.evidence import OutputSample
-from deployments.prepare.recipes import Clues
+from deployments.prepare.readouts.found import with_findings
 from deployments.prepare.scaling import settle_scale
 from deployments.snapshots.hooks import Hooks
 
@@ -33,16 +33,18 @@ def probe_signature(
     def attempt(reads_text: bool) -> ProbeResult:
         notes: list[str] = []
         search = InputSearch(calls, facts, signature, settings, user)
-        endpoint, has_run = search.find(Clues(facts, companions.recipe, reads_text), notes)
+        endpoint, has_run = search.find(companions.recipe, reads_text, notes)
         if not has_run:
             warning = "No input could be made up for it, so it has never been run, and is not warmed up."
             return ProbeResult(endpoint, notes=notes, warnings=[warning])
-        endpoint, assumed = settle_scale(model, facts, endpoint, settings.image, companions.pictures)
+        endpoint = settle_scale(model, facts, endpoint, settings.image, companions)
         findings = study(calls, facts, endpoint)
-        findings.notes, findings.warnings, readout = notes, assumed, Readout(kind="hook")
+        findings.notes, readout = notes, Readout(kind="hook")
         if not user.postprocess:
             evidence = _evidence(calls, facts, findings)
-            readout, warnings = plan_readout(evidence, output, folder, companions.labels)
+            readout, warnings = plan_readout(
+                evidence, with_findings(evidence, settings, companions), folder, companions.labels
+            )
             findings.warnings += warnings
             if readout.kind == "raw" and endpoint.recipe and not output.kind:
                 findings.notes += advice_for_raw(evidence)

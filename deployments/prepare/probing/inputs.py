@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -37,20 +38,24 @@ class InputSearch:
         self._lengths = [name for name in self._signature.required if facts.is_sequence_length(name)]
         self._failure: TagserveError | None = None
 
-    def find(self, clues: recipes.Clues, notes: list[str]) -> tuple[Endpoint, bool]:
+    def find(self, metadata: dict[str, Any], reads_text: bool, notes: list[str]) -> tuple[Endpoint, bool]:
         """Returns an endpoint with the input that works, and whether any did. Adds to `notes`."""
         name = recipes.image_input(self._signature, self._settings.image, self._lengths)
-        found = self._first_that_runs(name, clues, notes) or self._without_images()
+        found = self._first_that_runs(name, metadata, reads_text, notes) or self._without_images()
         if found is None or found.recipe is None:
             notes += self._explain_no_images()
         return found or Endpoint(signature=self._signature), found is not None
 
-    def _first_that_runs(self, name: str | None, clues: recipes.Clues, notes: list[str]) -> Endpoint | None:
+    def _first_that_runs(
+        self, name: str | None, metadata: dict[str, Any], reads_text: bool, notes: list[str]
+    ) -> Endpoint | None:
         image = self._settings.image
         if self._user.preprocess and self._signature.required:
             options = [recipes.hook_recipe(name or next(iter(self._signature.required)), image)]
         elif name:
-            options = recipes.candidates(name, self._signature.inputs[name], image, clues)
+            options = recipes.candidates(
+                name, self._signature.inputs[name], image, self._facts, metadata, reads_text
+            )
         else:
             return None
         for side, recipe in product(_SIDES, options):

@@ -1,145 +1,138 @@
-"""What pictures show of the scale that a model was trained on. `benchmarks.scales` measures how well."""
+"""What a model shows of the scale that it was trained on. It can rule one out, but seldom proves one."""
 
-from dataclasses import dataclass
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Recipe
-from deployments.prepare.scaling.meter import Meter, distances
-from deployments.prepare.scaling.options import RecipeOption
+from deployments.contract.question import in_words
+from deployments.prepare.formats.base import Fetch, ModelFacts
+from deployments.prepare.scaling.meter import Meter
+from deployments.prepare.scaling.options import CAFFE, MNIST, TORCH, Candidate, applied, are_alike
 
 Pictures = dict[str, list[np.ndarray]]
 
-BY_BATCH_NORM, BY_SCORES = "its first batch norm", "its scores on sample pictures"
+OWN_RESCALING, BATCH_NORM = "the model's own rescaling", "its first batch norm"
 
 # Distances from a batch norm's statistics. Our pictures are not those of training, so none is 0.
-_CLOSE, _PLAUSIBLE = 0.6, 1.2
-_CLEARLY_FARTHER, _NOISE = 1.3, 0.08
+_CLOSE, _PLAUSIBLE, _FAR, _NOISE = 0.6, 1.2, 4, 0.08
+# Published backbones take these scales. Their batch norms stay frozen in fine-tuning, whatever is fed.
+_OF_BACKBONES: list[Candidate] = [{"scale": "-1..1"}, TORCH, CAFFE]
+_LEAST_BACKBONE_DEPTH = 10
+_BACKBONE_STEM = re.compile(r"(?i)conv1_bn|bn_conv1|stem_bn")  # for a backbone that was cut short
 # How much logits vary from photo to photo.
 _BLIND, _SEEING = 0.15, 0.4
-# Fitted on other models than those that the benchmark trains by default.
-_MOST_GROWTH, _LEAST_SIGHT = 2.3, {"dark drawings": 0.97, "light drawings": 0.83}
 _LEAST_CHANCE = 1e-38
+# A first layer passes on 0.1 to 2 times the size of its input, or 1/255 of that with a rescaling folded in.
+_FOLDED_GAIN = 0.015
 
 
-@dataclass(frozen=True)
-class ScaleEstimate:
-    option: RecipeOption | None
-    """The option that fits; None when the evidence is not clear."""
-    origin: str
-    reason: str
-    is_sure: bool = False
+@dataclass
+class Behaviour:
+    known: dict[str, Candidate] = field(default_factory=dict)
+    """The scale that each source in the model gives."""
+    ruled_out: list[Candidate] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+
+def own_scale(meter: Meter, facts: ModelFacts, recipe: Recipe, size: tuple[int, int]) -> Candidate | None:
+    """Finds the range of pixels that the model's first operations imply."""
+    if np.dtype(recipe.dtype).kind != "f":
+        return None
+    plain, shape = applied({"scale": "0..255", "invert": False}, recipe), (*size, recipe.channels)
+
+    def response(fetch: Fetch, pixels: np.ndarray) -> np.ndarray:
+        return fetch(meter.inputs(pixels.astype(np.uint8), plain))
+
+    for fetch in facts.first_arithmetic(recipe.input):
+        with suppress(TagserveError):
+            low, high = (float(np.median(response(fetch, np.full(shape, level)))) for level in (0, 1))
+            if gain := abs(high - low):
+                centre = -low / (high - low)  # the pixel that it turns into 0
+                if 50 <= 1 / gain <= 300 or 16 <= abs(centre) <= 256:
+                    return {"scale": "0..255"}
+                if 0.05 < centre < 0.95 or np.isclose(gain, (2, 255)).any():
+                    return {"scale": "0..1"}
+    if first := facts.plain_first_layer(recipe.input):
+        with suppress(TagserveError):
+            noise = np.random.default_rng(0).integers(0, 256, shape)
+            if 0 < _size(response(first, noise) - response(first, 0 * noise)) < _FOLDED_GAIN * _size(noise):
+                return {"scale": "0..255"}
+    return None
 
 
 def by_batch_norm(
-    meter: Meter, recipe: Recipe, options: list[RecipeOption], present: RecipeOption, sets: Pictures
-) -> ScaleEstimate:
-    """Estimates the scale from the mean and the variance that the first batch norm saw in training."""
-    norm = meter.batch_norm
-    assert norm is not None
+    meter: Meter, facts: ModelFacts, recipe: Recipe, candidates: list[Candidate], sets: Pictures
+) -> Behaviour:
+    """Compares what pictures cause at the first batch norm with what it saw in training."""
 
-    def distance(option: RecipeOption, pictures: list[np.ndarray]) -> float:
-        moments = np.array([meter.moments(each, option.applied(recipe)) for each in pictures])
-        evenly = np.full((1, len(pictures)), 1 / len(pictures))
-        return float(distances(moments, evenly, norm.mean, norm.variance)[0])
+    def distance(candidate: Candidate) -> tuple[float, str]:
+        # A dataset's own mean goes only with its sort of picture.
+        unfit = "photos" if candidate == MNIST else "drawings" if "mean" in candidate else "?"
+        trying = applied(candidate, recipe)
+        return min((meter.distance(sets[name], trying), name) for name in sets if unfit not in name)
 
-    # ImageNet's numbers go only with photos.
-    fits = [
-        min(
-            distance(each, sets[name])
-            for name in sets
-            if "mean" not in each.settings or "drawings" not in name
-        )
-        for each in options
-    ]
-    best = min(fits)
-    near = [each for each, fit in zip(options, fits, strict=True) if fit <= best * _CLEARLY_FARTHER + _NOISE]
-    names = " and ".join(each.scaling for each in near)
-    if best > _PLAUSIBLE:
-        return ScaleEstimate(
-            None, BY_BATCH_NORM, "No usual scale fits what its first batch norm saw in training."
-        )
-    if len(near) > 1:
-        reason = f"What its first batch norm saw in training fits {names} about equally."
-        return ScaleEstimate(None if present in near else near[0], BY_BATCH_NORM, reason)
-    runner_up = sorted(fits)[1]
-    reason = (
-        f"What its first batch norm saw in training fits {names} "
-        f"(a distance of {best:.2f}, against {runner_up:.2f} for the next)."
+    fits = sorted(((*distance(each), each) for each in candidates), key=lambda fit: fit[0])
+    (least, sort, best), runner_up = fits[0], fits[1][0]
+    may_be_borrowed = recipe.channels == 3 and (
+        facts.depth >= _LEAST_BACKBONE_DEPTH or any(map(_BACKBONE_STEM.search, facts.layer_names))
     )
-    if not recipe.invert and distance(near[0], sets["light drawings"]) == best:
-        reason += " It learned from light on dark, so for dark on light set `image: {invert: true}`."
-    return ScaleEstimate(
-        near[0], BY_BATCH_NORM, reason, is_sure=best < _CLOSE and runner_up > 2 * best + _NOISE
-    )
+    if least > _PLAUSIBLE or (may_be_borrowed and any(are_alike(best, each) for each in _OF_BACKBONES)):
+        return Behaviour()
+    found = Behaviour(ruled_out=[each for fit, _, each in fits if fit > _FAR])
+    is_swapped = recipe.color == "rgb" and distance(best | {"color": "bgr"})[0] < least
+    if least < _CLOSE and runner_up > 2 * least + _NOISE and not is_swapped:
+        found.known[BATCH_NORM] = best
+        found.remarks.append(
+            f"Its first batch norm fits `{in_words(best)}`, "
+            f"at a distance of {least:.2f} against {runner_up:.2f} for the next."
+        )
+    if sort == "light drawings" and not recipe.invert:
+        found.remarks.append("It learned from light on dark, so for dark on light set `invert: true` too.")
+    return found
 
 
 def by_scores(
-    meter: Meter,
-    recipe: Recipe,
-    options: list[RecipeOption],
-    present: RecipeOption,
-    sets: Pictures,
-    output: str,
-) -> ScaleEstimate | None:
-    """Estimates the scale from scores: too small a scale makes them alike, and too large saturates them."""
-    named = {each.scaling: each for each in options}
+    meter: Meter, recipe: Recipe, candidates: list[Candidate], sets: Pictures, output: str
+) -> Behaviour:
+    """Rules out scales by the scores: too small a scale makes them alike, and too large saturates them."""
+    photos = sets["photos"] + sets.get("its own pictures", [])
 
-    def logits(trying: Recipe, pictures: list[np.ndarray]) -> np.ndarray:
+    def logits(candidate: Candidate, pictures: list[np.ndarray]) -> np.ndarray:
+        trying = applied(candidate, recipe)
         chances = np.array([meter.outputs(each, trying)[output] for each in pictures], np.float64)
         if meter.last_op(output) == "sigmoid":
             chances = np.stack([chances, 1 - chances], axis=-1)
         logs = np.log(np.maximum(chances, _LEAST_CHANCE))
         return np.asarray(logs - logs.mean(axis=-1, keepdims=True))
 
-    small, large = (named[name].applied(recipe) for name in ("0..1", "0..255"))
-    photos = sets["photos"] + sets.get("its own pictures", [])
     # A model that was never trained has no biases, so it has no scale of its own.
-    if _size(logits(large.model_copy(update={"std": (1e12,)}), photos[:1])) < 1e-4:
-        return None
-    at_present = logits(present.applied(recipe), photos)
-    if _spread(at_present) < _BLIND and present.settings["scale"] != "0..255":
-        at_large = logits(large, photos)
-        if _spread(at_large) > max(_SEEING, 20 * _spread(at_present)) and not _is_saturated(at_large):
-            reason = (
-                f"It tells photos apart at 0..255, and gives them all the same scores at {present.scaling}."
-            )
-            return ScaleEstimate(named["0..255"], BY_SCORES, reason)
-    if _is_saturated(at_present) and present.settings["scale"] == "0..255":
-        at_small = logits(small, photos)
-        if _spread(at_small) > 2 * _SEEING and not _is_saturated(at_small):
-            reason = f"It tells photos apart at 0..1, and its scores are only 0 or 1 at {present.scaling}."
-            return ScaleEstimate(named["0..1"], BY_SCORES, reason)
-    is_classifier = meter.last_op(output) == "softmax" and set(at_present.shape[1:-1]) <= {1}
-    if _is_saturated(at_present):
-        return ScaleEstimate(
-            None,
-            BY_SCORES,
-            "Its scores on sample photos are only 0 or 1, which is a sign of too large a scale.",
-        )
-    if recipe.confidence != "guessed" or not is_classifier or _spread(at_present) < _SEEING:
-        return None
-
-    # A classifier that never met a negative pixel either ignores those or is thrown by them. One that
-    # did tells drawings apart as well at -1..1 as at 0..2, and its logits grow only with the contrast.
-    centred, shifted = named["-1..1"].applied(recipe), small.model_copy(update={"std": (0.5,)})
-    is_at_home = _size(logits(centred, photos)) < _MOST_GROWTH * _size(at_present)
-    for name, least in _LEAST_SIGHT.items():
-        own = logits(centred, sets[name])
-        is_at_home &= 2 < _size(own) < 16 and _spread(own) > least * _spread(logits(shifted, sets[name]))
-    if is_at_home:
-        return ScaleEstimate(
-            named["-1..1"], BY_SCORES, "It treats negative pixels as if it had met them in training."
-        )
-    return ScaleEstimate(None, BY_SCORES, "Its scores on sample pictures fit that, but don't rule out -1..1.")
+    if _size(logits({"scale": "0..255", "std": [1e12]}, photos[:1])) < 1e-4:
+        return Behaviour()
+    small, large = (logits({"scale": scale}, photos) for scale in ("0..1", "0..255"))
+    spans = [255 / np.mean(each.get("std", 1)) if each["scale"] == "0..255" else 1 for each in candidates]
+    if (
+        _spread(small) < _BLIND
+        and _spread(large) > max(_SEEING, 20 * _spread(small))
+        and not _is_saturated(large)
+    ):
+        too_small = [each for each, span in zip(candidates, spans, strict=True) if span < 20]
+        return Behaviour({}, too_small, ["With pixels of 0..1 it gives all photos the same scores."])
+    if _is_saturated(large) and _spread(small) > _SEEING and not _is_saturated(small):
+        too_large = [each for each, span in zip(candidates, spans, strict=True) if span >= 20]
+        return Behaviour({}, too_large, ["With pixels of 0..255 its scores are only 0 and 1."])
+    return Behaviour()
 
 
 def _spread(logits: np.ndarray) -> float:
     return float(np.sqrt(logits.var(axis=0).mean()))
 
 
-def _size(logits: np.ndarray) -> float:
-    return float(np.sqrt((logits**2).mean()))
+def _size(values: np.ndarray) -> float:
+    return float(np.sqrt((values**2.0).mean()))
 
 
 def _is_saturated(logits: np.ndarray) -> bool:

@@ -33,7 +33,17 @@ class Meter:
             row_of(self._model.run(signature, self.inputs(pixels, recipe)), signature, 0), signature
         )
 
-    def moments(self, pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
+    def distance(self, pictures: list[np.ndarray], recipe: Recipe) -> float:
+        """Measures how far these pictures are from what the first batch norm saw in training."""
+        assert self.batch_norm is not None
+        mean, variance = self.batch_norm.mean, self.batch_norm.variance
+        live = variance > 1e-4 * variance.max()  # training kills some channels
+        seen_mean, seen_square = np.mean([self._moments(each, recipe) for each in pictures], axis=0)[:, live]
+        shift = np.abs(seen_mean - mean[live]) / np.sqrt(variance[live])
+        spread = np.abs(np.log(np.maximum(seen_square - seen_mean**2, 1e-12) / variance[live])) / 2
+        return float(np.nan_to_num((shift + spread).mean(), nan=np.inf))
+
+    def _moments(self, pixels: np.ndarray, recipe: Recipe) -> np.ndarray:
         """Returns the moments of the first batch norm's input, as [(mean, mean square), channel]."""
         assert self.batch_norm is not None
         values, channels = self.batch_norm.input_for(self.inputs(pixels, recipe)), len(self.batch_norm.mean)
@@ -42,16 +52,3 @@ class Meter:
         )
         flat = np.moveaxis(values, -1 if is_last else 1, -1).reshape(-1, channels).astype(np.float64)
         return np.array([flat.mean(axis=0), (flat**2).mean(axis=0)])
-
-
-def distances(moments: np.ndarray, weights: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Measures how far each mixture of pictures is from what a batch norm saw in training.
-
-    `moments` are stacked by picture, and `weights` are [mixture, picture].
-    """
-    live = variance > 1e-4 * variance.max()  # training kills some channels
-    seen_mean = (weights @ moments[:, 0])[:, live]
-    seen_variance = np.maximum((weights @ moments[:, 1])[:, live] - seen_mean**2, 1e-12)
-    shift = np.abs(seen_mean - mean[live]) / np.sqrt(variance[live])
-    spread = np.abs(np.log(seen_variance / variance[live])) / 2
-    return np.asarray(np.nan_to_num((shift + spread).mean(axis=1), nan=np.inf))

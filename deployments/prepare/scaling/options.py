@@ -1,42 +1,61 @@
-"""The recipes that models are usually trained with."""
+"""The scales that models are usually trained with."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from deployments.contract.manifest import Recipe
+from deployments.images.scale import gain_and_offset
 from deployments.prepare.presets import CONVENTIONS
 
+Candidate = dict[str, Any]
+"""`image` settings that give a scale, and perhaps a colour order or an inversion."""
 
-@dataclass(frozen=True)
-class RecipeOption:
-    scaling: str
-    """The name of the scale with its mean and deviation. Options that share it differ in colour."""
-    name: str
-    settings: dict[str, Any]
-    is_usual: bool = True
-    """Whether its colours are those that this scaling mostly goes with."""
-
-    def applied(self, recipe: Recipe) -> Recipe:
-        return recipe.model_copy(update={"mean": (0.0,), "std": (1.0,)} | self.settings)
+SCALE_KEYS = ("scale", "mean", "std")
+TORCH, CAFFE = (
+    {key: list(value) if isinstance(value, tuple) else value for key, value in CONVENTIONS[name].items()}
+    for name in ("torch", "caffe")
+)
+MNIST = {"scale": "0..1", "mean": [0.1307], "std": [0.3081]}
+# x / 127 - 1 and (x - 128) / 128 are -1..1 for any purpose.
+_ALIKE = 0.02
 
 
-def recipe_options(recipe: Recipe) -> Iterator[RecipeOption]:
-    scalings: dict[str, dict[str, Any]] = {"0..255": {"scale": "0..255"}}
-    if np.dtype(recipe.dtype).kind == "f":
-        scalings |= {scale: {"scale": scale} for scale in ("0..1", "-1..1")}
-        if recipe.channels == 3:
-            caffe = CONVENTIONS["caffe"]
-            scalings["0..1, ImageNet mean and std"] = CONVENTIONS["torch"]
-            scalings["0..255 less ImageNet mean"] = {"scale": caffe["scale"], "mean": caffe["mean"][::-1]}
-    for scaling, values in scalings.items():
-        if recipe.channels != 3:
-            yield RecipeOption(scaling, scaling, values | {"invert": False})
-            yield RecipeOption(scaling, f"{scaling}, inverted", values | {"invert": True}, False)
-            continue
-        is_caffe = values.keys() == {"scale", "mean"}
-        reversed_values = {key: value[::-1] for key, value in values.items() if key != "scale"}
-        yield RecipeOption(scaling, f"rgb, {scaling}", values | {"color": "rgb"}, not is_caffe)
-        yield RecipeOption(scaling, f"bgr, {scaling}", values | reversed_values | {"color": "bgr"}, is_caffe)
+def usual_scales(recipe: Recipe) -> list[Candidate]:
+    """Returns them with the commonest first."""
+    if np.dtype(recipe.dtype).kind != "f" and not recipe.quantization:
+        return [{"scale": "0..255"}]
+    plain: list[Candidate] = [{"scale": scale} for scale in ("0..1", "0..255", "-1..1")]
+    return plain + {1: [MNIST], 3: [TORCH, CAFFE]}.get(recipe.channels, [])
+
+
+def applied(candidate: Candidate, recipe: Recipe) -> Recipe:
+    plain = {"mean": [0.0], "std": [1.0]} if "scale" in candidate else {}
+    values = {
+        key: tuple(each) if isinstance(each, list) else each for key, each in (plain | candidate).items()
+    }
+    return recipe.model_copy(update=values)
+
+
+def scale_of(recipe: Recipe) -> Candidate:
+    centring = {"mean": list(recipe.mean)} if any(recipe.mean) else {}
+    return {"scale": recipe.scale} | centring | ({"std": list(recipe.std)} if set(recipe.std) != {1} else {})
+
+
+def are_alike(a: Candidate, b: Candidate) -> bool:
+    """Whether two candidates scale pixels to about the same range."""
+
+    def ends(candidate: Candidate) -> np.ndarray:
+        numbers = {key: candidate[key] for key in SCALE_KEYS if key in candidate}
+        gain, offset = gain_and_offset(applied(numbers, Recipe(input="")))
+        return np.array([offset, offset + 255 * gain])
+
+    return bool(np.abs(ends(a) - ends(b)).max() <= _ALIKE * np.ptp(ends(a)))
+
+
+def distinct(candidates: list[Candidate]) -> list[Candidate]:
+    """Keeps the first of those that are alike."""
+    kept: list[Candidate] = []
+    for candidate in candidates:
+        kept += [] if any(are_alike(candidate, each) for each in kept) else [candidate]
+    return kept

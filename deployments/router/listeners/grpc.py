@@ -23,6 +23,7 @@ STATUS = {
     "forbidden": "PERMISSION_DENIED",
     "unknown_model": "NOT_FOUND",
     "unknown_version": "NOT_FOUND",
+    "unknown_preprocessing": "FAILED_PRECONDITION",
     "unsupported": "UNIMPLEMENTED",
     "overloaded": "UNAVAILABLE",
     "not_ready": "UNAVAILABLE",

@@ -70,11 +70,13 @@ def test_a_quantized_file_takes_images_and_gives_chances(tmp_path, source, integ
 
 
 @pytest.mark.parametrize("integers", [tf.int8, tf.int16])
-def test_an_unusual_quantized_range_is_fed_true_numbers_and_called_a_guess(tmp_path, source, integers):
+def test_an_unusual_quantized_range_is_fed_true_numbers_and_its_scale_is_not_known(
+    tmp_path, source, integers
+):
     loaded = Loaded(put(tmp_path / "m.tflite", downloads.tflite(source, integers, high=0.6)))
     dark = pixels(1) // 2
     np.testing.assert_allclose(scores(loaded.predict(encoded(dark))), source(dark[None] / 255)[0], atol=0.02)
-    assert "guessed" in loaded.warnings
+    assert loaded.recipe.origin == "--scale"
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import base64
 import json
 import marshal
+import re
 import shutil
 import zipfile
 
@@ -17,6 +18,7 @@ from deployments.prepare.formats.keras.arithmetic import read_arithmetic
 from tests.support import bytecode, models
 from tests.support.images import pixels, png
 from tests.support.inprocess import Loaded, refusal
+from tests.support.training_code import GENERATOR, notebook
 
 
 def assert_answers_as(path, model):
@@ -27,6 +29,13 @@ def assert_answers_as(path, model):
 
 
 def edit_config(path, edit):
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, data in files.items():
+                archive.writestr(name, edit(data.decode()) if name == "config.json" else data)
+        return
     with h5py.File(path, "r+") as file:
         file.attrs["model_config"] = edit(file.attrs["model_config"])
 
@@ -275,3 +284,46 @@ def test_an_archive_is_left_as_it_was(tmp_path):
     Loaded(path)
     assert path.read_bytes() == before and [each.name for each in tmp_path.iterdir()] == ["m.keras"]
     assert json.loads(zipfile.ZipFile(path).read("metadata.json"))["keras_version"] == "2.13.1"
+
+
+@pytest.mark.parametrize(("library", "suffix"), [(keras, "keras"), (keras, "h5"), (tf_keras, "h5")])
+def test_layers_that_only_act_in_training_never_stop_a_load(tmp_path, library, suffix):
+    layers = library.layers
+    first = [
+        layers.RandomRotation(0.3),
+        *[layers.RandomCrop(12, 12)] * (library is tf_keras),  # Keras 3.16 can't run its own
+        layers.GaussianNoise(0.7),
+        layers.Dropout(0.5),
+    ]
+    path = models.save(model := models.classifier(library=library, first=first), tmp_path / f"m.{suffix}")
+    edit_config(
+        path, lambda text: re.sub(r'"(factor|height|stddev|rate)"', r'"value_range": [0, 255], \g<0>', text)
+    )
+    assert_answers_as(path, model)
+
+
+@pytest.mark.parametrize(("library", "suffix"), [(keras, "keras"), (tf_keras, "h5")])
+@pytest.mark.parametrize(
+    ("loss", "activate"), [("CategoricalCrossentropy", tf.nn.softmax), ("BinaryCrossentropy", tf.sigmoid)]
+)
+def test_a_saved_loss_tells_that_outputs_are_logits(tmp_path, library, suffix, loss, activate):
+    model = models.classifier(library=library, activation=None)
+    model.compile(loss=getattr(library.losses, loss)(from_logits=True))
+    best = Loaded(models.save(model, tmp_path / f"m.{suffix}")).predict(png(1))["classes"][0]
+    assert best["score"] == pytest.approx(np.max(activate(model(pixels(1)[None] / 255))), abs=1e-5)
+
+
+def test_training_code_names_the_classes_and_tells_logits_but_not_of_a_model_cut_short(tmp_path):
+    model = models.classifier(activation=None, classes=2)
+    models.save(model, tmp_path / "m.keras")
+    loss = "loss = losses.SparseCategoricalCrossentropy(from_logits=True)"
+    models.write(tmp_path / "a.ipynb", notebook((GENERATOR, "{'dog': 1, 'cat': 0}"), loss))
+    scores = {each["label"]: each["score"] for each in Loaded(tmp_path).predict(png(1))["classes"]}
+    np.testing.assert_allclose(
+        [scores["cat"], scores["dog"]], tf.nn.softmax(model(pixels(1)[None] / 255))[0], atol=1e-5
+    )
+    models.save(
+        keras.Model(model.input, keras.layers.GlobalAveragePooling2D()(model.layers[2].output)),
+        tmp_path / "m.keras",
+    )
+    assert Loaded(tmp_path).manifest.default.readout.kind == "raw"

@@ -51,14 +51,18 @@ def test_tensors_are_fed_untouched(tmp_path):
     np.testing.assert_array_equal(loaded.raw({"x": RGB[None]}), RGB[None])
 
 
-def test_a_guess_is_never_silent(tmp_path):
-    loaded = Loaded(models.save(models.classifier(), tmp_path / "m.keras", "image: {resize: crop}"))
-    assert (
-        loaded.recipe.origin == "guessed" and "guessed" in loaded.warnings and "calibrate" in loaded.warnings
+def test_with_an_unknown_scale_examples_wait_and_tensors_are_answered(tmp_path, no_scale):
+    (tmp_path / "a.png").write_bytes(png(0))
+    loaded = Loaded(
+        models.save(model := models.classifier(), tmp_path / "m.keras", "examples: {a.png: none}")
+    )
+    assert not loaded.manifest.answers_photos
+    np.testing.assert_allclose(
+        loaded.raw({"image": pixels(1)[None]}), model(np.float32([pixels(1)])), atol=1e-5
     )
 
 
-def test_a_uint8_input_needs_no_guess(tmp_path):
+def test_a_uint8_input_takes_pixels(tmp_path, no_scale):
     loaded = Loaded(models.echo(tmp_path, [None, 10, 12, 3], dtype=tf.uint8))
     np.testing.assert_array_equal(loaded.raw(encoded(RGB)), RGB)
     assert not loaded.warnings
@@ -91,15 +95,6 @@ def test_a_model_that_rescales_for_itself_is_not_scaled_twice(tmp_path, exported
 def test_settings_that_scale_again_get_a_warning(tmp_path):
     model = models.classifier(first=[keras.layers.Rescaling(1 / 255)])
     assert "twice" in Loaded(models.save(model, tmp_path / "m.keras", "image: {scale: 0..1}")).warnings
-
-
-@pytest.mark.slow
-def test_a_known_architecture_gives_its_recipe(tmp_path):
-    backbone = keras.applications.MobileNet(
-        (32, 32, 3), alpha=0.25, include_top=False, weights=None, pooling="avg"
-    )
-    loaded = Loaded(models.save(keras.Sequential([keras.Input((32, 32, 3)), backbone]), tmp_path / "m.keras"))
-    assert (loaded.recipe.scale, loaded.recipe.origin) == ("-1..1", "the architecture, mobilenet")
 
 
 @pytest.mark.parametrize("family", sorted(PRESETS.keys() & dir(keras.applications)))

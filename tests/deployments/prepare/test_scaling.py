@@ -1,17 +1,21 @@
-"""The scale of a model's pixels is found from evidence, and whatever is only assumed is said."""
+"""The scale of a model's pixels is known from evidence, or else unknown."""
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 from PIL import Image
 
 from deployments.images.scale import RANGES
 from serve_app.demo.digits import draw_digit
-from tests.support import models
+from tests.support import downloads, models
 from tests.support.data import ROOT
 from tests.support.images import pixels, png
 from tests.support.inprocess import Loaded
+from tests.support.training_code import GENERATOR, OPENCV
+
+pytestmark = pytest.mark.usefixtures("no_scale")
 
 _CAT = Image.open(ROOT / "serve_app/demo/cat.jpg")
 PHOTOS = np.stack([_CAT.rotate(angle).resize((32, 32)) for angle in range(0, 360, 45)])
@@ -44,39 +48,91 @@ def test_a_batch_norm_gives_the_scale_away(tmp_path, scale):
         (0,),
         "its first batch norm",
     )
-    assert (
-        not loaded.warnings
-        and "batch norm" in loaded.said
-        and "order of the colours is assumed" in loaded.said
+    assert loaded.manifest.answers_photos and "`bilinear`" in " ".join(loaded.manifest.notes)
+
+
+def test_mnist_s_mean_and_deviation_are_a_candidate(tmp_path):
+    random = np.random.default_rng(0)
+    digits = 255 - np.stack([draw_digit(each % 10, random) for each in range(40)])[..., None]
+    first = [keras.layers.Conv2D(8, 3), keras.layers.BatchNormalization()]
+    model = with_statistics(
+        models.classifier(shape=(28, 28, 1), first=first), (digits / 255 - 0.1307) / 0.3081
     )
-    assert "`bilinear`" in " ".join(loaded.manifest.notes)
+    recipe = Loaded(models.save(model, tmp_path / "m.keras")).recipe
+    assert (recipe.confidence, recipe.mean, recipe.std) == ("known", (0.1307,), (0.3081,))
 
 
-def test_a_model_with_its_own_rescaling_whose_author_also_divided(tmp_path):
+def test_a_model_with_its_own_rescaling_whose_author_also_divided_asks(tmp_path):
     model = with_statistics(normed(keras.layers.Rescaling(1 / 255)), scaled(PHOTOS, "0..1"))
-    loaded = Loaded(models.save(model, tmp_path / "m.keras"))
-    assert loaded.recipe.scale == "0..1" and "batch norm" in loaded.said
+    endpoint = Loaded(models.save(model, tmp_path / "m.keras")).manifest.default
+    assert endpoint.candidates[0] == {"scale": "0..1"} and "conflicts" in endpoint.recipe.evidence
 
 
 def test_pictures_in_the_model_s_folder_are_evidence_too(tmp_path):
     night = pixels(0, 8 * 32, 32).reshape(8, 32, 32, 3) // 40
     models.save(with_statistics(normed(), np.float32(night)), tmp_path / "m.keras")
-    assert Loaded(tmp_path).recipe.scale != "0..255"
+    assert Loaded(tmp_path).recipe.confidence == "unknown"
     for number, each in enumerate(night):
         Image.fromarray(each).save(tmp_path / f"{number}.png")
-    assert Loaded(tmp_path).recipe.scale == "0..255"
+    assert (Loaded(tmp_path).recipe.scale, Loaded(tmp_path).recipe.confidence) == ("0..255", "known")
+
+
+def test_neither_a_backbone_s_name_nor_its_batch_norm_is_knowledge_but_the_training_code_is(tmp_path):
+    model = keras.applications.MobileNet((32, 32, 3), alpha=0.25, include_top=False, weights=None)
+    model = keras.Model(model.input, model.get_layer("conv_pw_1_relu").output)
+    models.save(with_statistics(model, scaled(PHOTOS, "-1..1")), tmp_path / "m.keras")
+    assert len(Loaded(tmp_path).manifest.default.candidates) == 5
+    models.write(tmp_path / "train.py", GENERATOR.replace("16", "32"))
+    recipe = Loaded(tmp_path).recipe
+    assert (recipe.scale, recipe.filter, recipe.origin) == ("0..1", "nearest", "the training code")
+
+
+def test_a_model_answers_as_its_training_code_fed_it_and_keeps_none_of_that_code(tmp_path):
+    models.save(model := models.classifier(), tmp_path / "m.keras")
+    models.write(tmp_path / "train.py", f"KEY = 'SECRET'\n{OPENCV}")
+    models.write(tmp_path / "detector.py", GENERATOR.replace("16", "300"))
+    loaded = Loaded(tmp_path)
+    np.testing.assert_allclose(
+        loaded.raw(png(1)), model(pixels(1)[None, ..., ::-1] / 127.5 - 1)[0], atol=1e-5
+    )
+    kept = (each.read_bytes() for each in loaded.snapshot.folder.rglob("*") if each.is_file())
+    assert loaded.manifest.answers_photos and not any(b"SECRET" in each or b"imread" in each for each in kept)
+    models.write(tmp_path / "model.yaml", "image: {scale: 0..255, color: rgb}")
+    np.testing.assert_allclose(Loaded(tmp_path).raw(png(1)), model(np.float32([pixels(1)]))[0], atol=1e-5)
 
 
 @pytest.mark.parametrize(
-    ("fed", "origin", "said"),
-    [("-1..1", "the architecture", "is assumed"), ("0..255", "its first", "is inferred")],
+    ("first", "candidates"), [([keras.layers.Rescaling(1 / 255)], 0), ([], 5)], ids=["folded", "plain"]
 )
-def test_a_family_s_recipe_is_an_assumption_that_evidence_can_overturn(tmp_path, fed, origin, said):
-    model = keras.applications.MobileNet((32, 32, 3), alpha=0.25, include_top=False, weights=None)
-    model = keras.Model(model.input, model.get_layer("conv_pw_1_relu").output)
-    loaded = Loaded(models.save(with_statistics(model, scaled(PHOTOS, fed)), tmp_path / "m.keras"))
-    assert loaded.recipe.scale == fed and loaded.recipe.origin.startswith(origin)
-    assert said in loaded.said and "`image: {scale: -1..1}`" in loaded.said
+def test_a_rescaling_that_the_tflite_converter_folded_into_a_convolution(tmp_path, first, candidates):
+    (tmp_path / "m.tflite").write_bytes(downloads.tflite(models.classifier(first=first)))
+    endpoint = Loaded(tmp_path / "m.tflite").manifest.default
+    assert len(endpoint.candidates) == candidates and (candidates or endpoint.recipe.scale == "0..255")
+
+
+@pytest.mark.parametrize(
+    ("convolution", "integers", "origin"),
+    [
+        ("Conv1", None, "Teachable Machine"),
+        ("Conv1", tf.uint8, "Teachable Machine"),
+        ("conv2d_Conv2D1", None, "unknown"),
+    ],
+)
+def test_teachable_machine_s_later_exports_are_told_from_other_tfjs_models(
+    tmp_path, convolution, integers, origin
+):
+    layers = tf_keras.layers
+    model = tf_keras.Sequential(
+        [
+            layers.Conv2D(2, 3, name=convolution, input_shape=(16, 16, 3)),
+            layers.Flatten(),
+            layers.Dense(5, "relu", name="dense_Dense15"),
+            layers.Dense(2, "softmax", name="dense_Dense16"),
+        ]
+    )
+    (tmp_path / "m.tflite").write_bytes(downloads.tflite(model, integers, low=-1))
+    recipe = Loaded(tmp_path / "m.tflite").recipe
+    assert (recipe.origin, recipe.resize) == (origin, "stretch" if origin == "unknown" else "crop")
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
@@ -88,8 +144,7 @@ def test_resnet_s_preprocessing_inside_a_model_is_not_done_twice(tmp_path, libra
     np.testing.assert_allclose(loaded.raw(png(1)), model(np.float32([pixels(1)]))[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("scale", ["0..255", pytest.param("0..1", marks=pytest.mark.slow)])
-def test_without_a_batch_norm_its_scores_tell_and_callers_are_warned(tmp_path, scale):
+def test_scores_only_rule_out_and_a_flag_against_them_is_warned_of(tmp_path, monkeypatch):
     keras.utils.set_random_seed(0)
     random, layers = np.random.default_rng(0), keras.layers
     digits = random.integers(0, 10, 600)
@@ -103,17 +158,22 @@ def test_without_a_batch_norm_its_scores_tell_and_callers_are_warned(tmp_path, s
         ]
     )
     model.compile(keras.optimizers.Adam(3e-3), "sparse_categorical_crossentropy")
-    model.fit(scaled(images, scale), digits, epochs=8, verbose=0)
-    loaded = Loaded(models.save(model, tmp_path / "m.keras"))
-    assert loaded.recipe.scale == scale and "scores" in loaded.warnings
+    model.fit(np.float32(images), digits, epochs=8, verbose=0)
+    path = models.save(model, tmp_path / "m.keras")
+    assert Loaded(path).manifest.default.candidates == ({"scale": "0..255"},)
+    monkeypatch.setenv("TAGSERVE_SCALE", "0..1")
+    loaded = Loaded(path)
+    assert (loaded.recipe.scale, loaded.recipe.origin) == (
+        "0..1",
+        "--scale",
+    ) and "seems wrong" in loaded.warnings
 
 
-def test_an_untrained_model_shows_nothing_and_keeps_the_guess(tmp_path):
+def test_an_untrained_model_shows_nothing(tmp_path):
     layers = [
         keras.layers.Conv2D(4, 3),
         keras.layers.GlobalAveragePooling2D(),
         keras.layers.BatchNormalization(),
     ]
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers, keras.layers.Dense(3, "softmax")])
-    recipe = Loaded(models.save(model, tmp_path / "m.keras")).recipe
-    assert (recipe.scale, recipe.origin, recipe.evidence) == ("0..1", "guessed", None)
+    assert len(Loaded(models.save(model, tmp_path / "m.keras")).manifest.default.candidates) == 5

@@ -54,6 +54,7 @@ def convert_file(
     return Converted(
         f"Keras {file.major} {file.form}",
         file.saved_by,
+        activation=file.activation,
         notes=notes,
         applied=("graph.outputs", "lambdas", "trust_code"),
     )

@@ -15,6 +15,7 @@ from typing import Any, Literal
 import h5py
 
 from deployments.contract.errors import LoadError
+from deployments.contract.settings import Activation
 from deployments.contract.text_file import decode_text
 from deployments.prepare.formats.base import Incomplete, head_of, only
 from deployments.prepare.formats.names import is_archive
@@ -33,6 +34,16 @@ class KerasFile:
     version: str | None
     set_weights: Callable[[Any], Any] | None = None
     """A function that gives a model its weights, where Keras can't read them itself."""
+    training: dict[str, Any] | None = None
+    """What it was compiled with, where that is not in `config`."""
+
+    @property
+    def activation(self) -> Activation | None:
+        """The activation that its loss applies to its outputs, if that takes logits."""
+        match (self.training or self.config.get("compile_config") or {}).get("loss"):
+            case {"class_name": str(name), "config": {"from_logits": True}} if "Crossentropy" in name:
+                return "sigmoid" if "Binary" in name else "softmax"
+        return None
 
     @property
     def saved_by(self) -> str:
@@ -88,7 +99,8 @@ def _read_hdf5(path: Path) -> KerasFile:
     with _open_hdf5(path) as file:
         config = _parse(_text(file.attrs["model_config"]), path.name)
         version = _text(file.attrs.get("keras_version", "")) or None
-    return KerasFile(path.name, "HDF5", _renamed(path, "model.h5"), config, version)
+        training = _parse(_text(file.attrs.get("training_config", "{}")), path.name)
+    return KerasFile(path.name, "HDF5", _renamed(path, "model.h5"), config, version, training=training)
 
 
 def _read_pair(architecture: Path, weights: Path) -> KerasFile:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -13,6 +13,10 @@ from deployments.prepare.formats.keras.arithmetic import read_arithmetic
 from deployments.prepare.formats.keras.files import holds_code, layers
 
 _LOSS = re.compile(r"CTC|[Cc]tc|Loss|loss")
+# Keras's layers that only act in training. RandomCrop goes on to crop the centre.
+_IDLE = re.compile(
+    r"Random[A-Z]\w+|RandAugment|AugMix|CutMix|MixUp|\w*Dropout(\dD)?|GaussianNoise|ActivityRegularization"
+)
 
 
 class StandIns:
@@ -69,7 +73,10 @@ class StandIns:
         losses = {name: self._loss_layer(keras, name) for name in self._loss_classes}
         # Keras has no other way to build a Lambda layer without unmarshalling its code.
         replaced = patch.object(keras.layers.Lambda, "from_config", from_config)
-        with replaced, keras.utils.custom_object_scope(losses | self._custom):
+        with replaced, keras.utils.custom_object_scope(losses | self._custom), ExitStack() as stack:
+            idle = [getattr(keras.layers, name) for name in dir(keras.layers) if _IDLE.fullmatch(name)]
+            for layer, lenient in [(each, _leniently(keras, each)) for each in dict.fromkeys(idle)]:
+                stack.enter_context(patch.object(layer, "from_config", lenient))
             yield
 
     def _loss_layer(self, keras: Any, name: str) -> type:
@@ -90,3 +97,22 @@ class StandIns:
             return cls(name=own.get("name"))
 
         return type(name, (keras.layers.Layer,), {"call": call, "from_config": classmethod(from_config)})
+
+
+def _leniently(keras: Any, layer: Any) -> Callable[..., Any]:
+    """Returns a `from_config` that survives arguments of another Keras, which serving has no use for."""
+    original = layer.from_config
+
+    def call(self: Any, inputs: Any) -> Any:
+        return tensorflow().cast(inputs, self.compute_dtype)
+
+    def from_config(own: dict[str, Any]) -> Any:
+        try:
+            return original(dict(own))
+        except (TypeError, ValueError):
+            kept = {key: own[key] for key in ("name", "batch_input_shape") if own.get(key)}
+            if layer.__name__ == "RandomCrop":
+                return layer(own["height"], own["width"], **kept)
+            return type(layer.__name__, (keras.layers.Layer,), {"call": call})(**kept)
+
+    return from_config

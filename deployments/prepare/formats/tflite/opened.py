@@ -1,7 +1,8 @@
 """Checks a TFLite file, and opens it for probing."""
 
+import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from deployments.contract.errors import LoadError, listing
 from deployments.contract.signature import Signature, Tensors, TensorSpec
 from deployments.engines.litert import TFLITE_FILE, invoke, new_interpreter
 from deployments.machine.libraries import first_line
-from deployments.prepare.formats.base import Converted, ModelFacts, OpenModel, damaged
+from deployments.prepare.formats.base import Converted, Fetch, ModelFacts, OpenModel, damaged
 from deployments.prepare.formats.flow import FlowFacts, Op
 from deployments.prepare.formats.tflite.metadata import read_metadata
 
@@ -90,6 +91,16 @@ class _TfliteFacts(FlowFacts):
         self.has_state = "ASSIGN_VARIABLE" in used
         self.is_quantized = "QUANTIZE" in used or any(spec.quantization for spec in signature.inputs.values())
         self.classes_skip_background = _DETECTION_OP in used
+        self.layer_names = names
+
+    def plain_first_layer(self, name: str) -> Fetch | None:
+        # The converter names a tensor after all the layers that it has folded into it.
+        op = self.first_op(name)
+        layers = " ".join([*op.inputs[1:], *op.outputs]) if op else ""
+        is_plain = re.search(r"(?i)/(conv2d|convolution|matmul)\b", layers) and not re.search(
+            "(?i)norm|_fold", layers
+        )
+        return partial(self.fetch, op.outputs[0]) if op and is_plain else None
 
     def fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:
         invoke(self._interpreter, self._signature, inputs)

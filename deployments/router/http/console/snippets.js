@@ -29,23 +29,9 @@ export function showSnippets({ tag, version }) {
   );
 }
 
-// For a version whose preprocessing nobody has stated.
-export function showAdvice({ preprocessing, settings_file } = {}) {
-  const { confidence, scale, color, mean, std, invert } = preprocessing ?? {};
-  fill(byId("advice"), [preprocessing, settings_file], () => {
-    if (!scale || !["guessed", "assumed"].includes(confidence)) return [];
-    const lines = [
-      "image:",
-      `  scale: ${scale}  # as in training: 0..1, -1..1 or 0..255`,
-      ...(["rgb", "bgr"].includes(color) ? [`  color: ${color}  # bgr if OpenCV read the training images`] : []),
-      ...(mean.some(Boolean) ? [`  mean: [${mean.join(", ")}]`, `  std: [${std.join(", ")}]`] : []),
-      ...(invert ? ["  invert: true"] : []),
-    ];
-    const file = element("code", {}, settings_file);
-    const how = [" in the models folder. Create that file, or add them under its ", element("code", {}, "image:"), " line if it has one."];
-    return [
-      element("p", {}, `This model's preprocessing is ${confidence}. Correct these lines, and put them in `, file, ...how),
-      snippet("settings", lines.join("\n")),
-    ];
-  });
+// For a version whose preprocessing is unknown.
+export function showAdvice({ preprocessing, question } = {}) {
+  fill(byId("advice"), [question], () =>
+    question ? [element("p", {}, question), ...(preprocessing.candidates ?? []).map((line) => snippet("settings", line))] : [],
+  );
 }

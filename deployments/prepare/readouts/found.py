@@ -1,0 +1,49 @@
+"""What a saved loss and the training code say of a classifier's output."""
+
+from typing import Any
+
+from deployments.contract.findings import agreed, said
+from deployments.contract.settings import OutputSettings, Settings
+from deployments.prepare.companions import Companions
+from deployments.prepare.readouts.evidence import OutputSample, is_vector
+
+# Features that were cut from a classifier end in one of these.
+_POOLING = {
+    "mean",
+    "reducemean",
+    "globalaveragepool",
+    "avgpool",
+    "averagepool",
+    "averagepool2d",
+    "max",
+    "reducemax",
+}
+
+
+def with_findings(evidence: OutputSample, settings: Settings, companions: Companions) -> OutputSettings:
+    """Returns the `output` settings, with the activation and the labels that are known without them."""
+    output, ((name, values), *others) = settings.output, evidence.row.items()
+    if (
+        others
+        or not is_vector(values)
+        or settings.graph.outputs
+        or evidence.why_no_scores(name)
+        or output.kind not in (None, "classes")
+    ):
+        return output
+    findings = companions.hints.about(evidence.recipe) if evidence.recipe else []
+    found: dict[str, Any] = {}
+    is_activated = evidence.activation(name) != "none"
+    if not (is_activated or output.activation or evidence.head_ops[name] & _POOLING):
+        activation = companions.activation or agreed(findings, "activation").get("activation")
+        found |= {"activation": activation} if values.size > 1 or activation == "sigmoid" else {}
+    names = [
+        each for each in said(findings, "labels", "training") if len(each["labels"]) == max(values.size, 2)
+    ]
+    if (
+        len(names) == 1
+        and not (output.labels or companions.labels)
+        and (is_activated or output.kind or found.get("activation"))
+    ):
+        found |= names[0]
+    return output.model_copy(update=found)

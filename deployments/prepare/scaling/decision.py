@@ -1,0 +1,73 @@
+"""Decides from the evidence whether a scale and a colour order are known. No model, no I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from deployments.contract.findings import Finding, agreed, said
+from deployments.contract.question import in_words
+from deployments.prepare.scaling.evidence import Behaviour
+from deployments.prepare.scaling.options import Candidate, are_alike, distinct
+
+TRAINING_CODE = "the training code"
+
+
+@dataclass(frozen=True)
+class Decision:
+    candidates: list[Candidate]
+    """What may be right, likeliest first."""
+    origin: str | None
+    """What makes the first candidate known, or None if nothing does."""
+    why_unknown: str = ""
+
+
+def scales_in(findings: Sequence[Finding]) -> list[Candidate]:
+    """Returns the scales that the code shows, with training's first."""
+    return [
+        each
+        for role in ("training", "application", "other")
+        for each in said(findings, "scale", role)
+        if each
+    ]
+
+
+def decide_scale(usual: list[Candidate], findings: Sequence[Finding], model: Behaviour) -> Decision:
+    def stands(candidate: Candidate) -> bool:
+        return bool(candidate) and not any(are_alike(candidate, each) for each in model.ruled_out)
+
+    trained = said(findings, "scale", "training")
+    claims = [*model.known.items(), *((TRAINING_CODE, each) for each in trained if each)]
+    # An application often forgets to scale, which the model's behaviour then shows.
+    doubts = [
+        ("other code", each) for each in said(findings, "scale", "application", "other") if stands(each)
+    ]
+    doubts = [] if len({origin for origin, _ in claims}) > 1 else doubts
+    heard = [candidate for _, candidate in claims + doubts]
+    left = distinct([*heard, *filter(stands, [*scales_in(findings), *usual])])
+    left = [*filter(stands, left), *(each for each in left if not stands(each))]
+    if said(findings, "step", "training"):
+        why = "The training code also changes pixels in a way that no setting can."
+    elif len(distinct(heard)) > 1 or sum(map(bool, trained)) > 1:
+        sides = dict.fromkeys(f"{origin} gives `{in_words(each)}`" for origin, each in claims + doubts)
+        why = f"The evidence conflicts: {', but '.join(list(sides)[:3])}."
+    elif {} in trained and not model.known:
+        why = "The training code could not be followed far enough to tell how pixels were scaled."
+    elif not claims:
+        why = "Nothing in its files or in training code beside it says how pixels were scaled."
+    elif not stands(claims[0][1]):
+        why = f"Its behaviour rules out `{in_words(claims[0][1])}`, which {claims[0][0]} gives."
+    else:
+        return Decision([claims[-1][1]], claims[-1][0])
+    return Decision(left, None, why)
+
+
+def decide_color(findings: Sequence[Finding]) -> Decision:
+    """With no sign of BGR, the candidate is empty, and the convention holds."""
+    trained = agreed(findings, "color")
+    if trained and all(each == trained for each in said(findings, "color", "application")):
+        return Decision([trained], TRAINING_CODE)
+    if {"color": "bgr"} not in said(findings, "color", "training", "application", "other"):
+        return Decision([{}], "the convention")
+    why = (
+        "Its code has images in BGR order, as OpenCV reads them, and does not settle which order it learned."
+    )
+    return Decision([{"color": "rgb"}, {"color": "bgr"}], None, why)

@@ -1,0 +1,92 @@
+"""Reads the Python files and notebooks that come with a model, to learn how it was trained."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from deployments.contract.findings import Finding, Hints
+from deployments.contract.source import Source
+from deployments.machine.store import Entry, Store
+from deployments.prepare.formats.names import stem_of
+from deployments.sources.code.cells import MOST_CODE_BYTES
+from deployments.sources.code.findings import find, unread
+from deployments.sources.finder import Finder
+
+_MOST_FILES = 200
+_MOST_BYTES = {".py": MOST_CODE_BYTES, ".ipynb": 32 * 2**20}
+_MOST_BYTES_IN_ALL = 256 * 2**20
+# A server lists these at each scan. Other folders beside a model may hold a million photos.
+_CODE_FOLDERS = re.compile(r"(?i)src|source|code|scripts?|notebooks?|training|utils?")
+_OTHER_PEOPLES = re.compile(r"(?i)v?env|site-packages|node_modules")
+
+
+class CodeReader:
+    def __init__(self, store: Store, finder: Finder) -> None:
+        self._store, self._finder = store, finder
+
+    def added(self, source: Source, folder: str, entries: list[Entry]) -> Source:
+        """Adds to a source the findings that could tell what its settings don't, as a change reloads it."""
+        if not (files := self.files(entries)):
+            return source
+        image, output = source.settings.image, source.settings.output
+        stated = {
+            "scale": image.states_scale,
+            "step": image.states_scale,
+            "color": image.color or image.preset,
+            "resize": image.filter,
+            "activation": output.activation or output.kind == "raw",
+            "labels": output.labels or output.alphabet,
+        }
+        found = (each for each in self.findings(folder, files, source) if not stated[each.topic])
+        used = tuple(each for each in found if each.role == "training" or each.topic != "labels")
+        return replace(source, code=tuple(each.path for each in files), hints=Hints(findings=used))
+
+    def files(self, entries: Iterable[Entry], everywhere: bool = False) -> list[Entry]:
+        """Returns the code among these entries and in their folders of code, or in all of their folders."""
+
+        def wanted(listed: Iterable[Entry]) -> Iterable[Entry]:
+            for each in listed:
+                if not each.is_folder:
+                    yield from [each] if each.name.endswith(tuple(_MOST_BYTES)) else []
+                elif _CODE_FOLDERS.fullmatch(each.name) or (
+                    everywhere and not _OTHER_PEOPLES.fullmatch(each.name)
+                ):
+                    yield from wanted(self._finder.entries(each.path))
+
+        return list(islice(wanted(entries), _MOST_FILES + 1))
+
+    def findings(self, root: str, files: list[Entry], source: Source) -> tuple[Finding, ...]:
+        """Returns what the files say of a model. They are read again only when one of them has changed."""
+        if len(files) > _MOST_FILES:
+            return (unread(f"There are over {_MOST_FILES} files of code, so none is read."),)
+        stems = [stem_of(name.removeprefix("model/")) for name in source.files if name.startswith("model/")]
+
+        def read() -> list[Finding]:
+            contents, left = {}, _MOST_BYTES_IN_ALL
+            for file in files:
+                most = _MOST_BYTES[posixpath.splitext(file.name)[1]]
+                if len(data := self._store.read(file.path, most + 1)) <= most:
+                    contents[posixpath.relpath(file.path, root)] = data
+                if (left := left - len(data)) < 0:
+                    return [
+                        unread(f"The code takes over {_MOST_BYTES_IN_ALL // 2**20} MiB, so none is read.")
+                    ]
+            return find(contents, stems)
+
+        found = self._finder.once(("code", *files, *stems), read) if files else []
+        return tuple(filter(None, (self._with_names(root, each) for each in found)))
+
+    def _with_names(self, root: str, finding: Finding) -> Finding | None:
+        """Turns a dataset's folder into the names of its classes, if it lies within `root`."""
+        if (folder := finding.settings.get("folder")) is None:
+            return finding
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+            if not folder.startswith(("/", "..")) and ":" not in folder:
+                names = sorted(
+                    each.name for each in self._finder.entries(f"{root}/{folder}") if each.is_folder
+                )
+                return finding.model_copy(update={"settings": {"labels": names}}) if len(names) > 1 else None
+        return None
