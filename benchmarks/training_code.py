@@ -12,10 +12,10 @@ import numpy as np
 
 from benchmarks import harness
 from deployments.contract.errors import LoadError
+from deployments.contract.findings import agreed
 from deployments.contract.manifest import Recipe
 from deployments.images.scale import gain_and_offset
 from deployments.prepare.scaling.options import applied
-from deployments.sources.code.findings import find
 from serve_app import offline
 from serve_app.calibration.run import calibrate
 
@@ -34,19 +34,27 @@ model.fit(x_{n}, y, epochs={n})
 
 
 def _reading_ratio(more_files: int, longer_files: int) -> float:
-    """Times a usual folder, which has 8 files of 300 lines, against a larger one, in turns."""
+    """Times the scan of a usual folder, which has 8 files of 300 lines, against a larger one, in turns."""
 
-    def folder(count: int, length: int) -> dict[str, bytes]:
+    def written(folder: Path, count: int, length: int) -> Path:
         code = "import cv2, numpy as np" + "".join(_SCRIPT.format(n=n) for n in range(30 * length))
-        return {f"{at}.py": code.encode() for at in range(_USUAL_FILES * count)}
+        folder.mkdir()
+        (folder / "model.keras").touch()
+        for at in range(_USUAL_FILES * count):
+            (folder / f"{at}.py").write_text(code)
+        return folder
 
-    def seconds(files: dict[str, bytes]) -> float:
+    def seconds(folder: Path) -> float:
         start = time.process_time()
-        assert find(files, ())
+        assert agreed(offline.find_source(str(folder)).hints.findings, "scale")
         return time.process_time() - start
 
-    usual, large = folder(1, 1), folder(more_files, longer_files)
-    times = np.median([(seconds(usual), seconds(large)) for _ in range(_ROUNDS)], axis=0)
+    with tempfile.TemporaryDirectory() as scratch:
+        usual, large = (
+            written(Path(scratch, "a"), 1, 1),
+            written(Path(scratch, "b"), more_files, longer_files),
+        )
+        times = np.median([(seconds(usual), seconds(large)) for _ in range(_ROUNDS)], axis=0)
     print(f"A usual folder takes {times[0] * 1000:.0f} ms, and the larger one {times[1] * 1000:.0f} ms.")
     return float(times[1] / times[0])
 

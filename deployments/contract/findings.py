@@ -33,6 +33,11 @@ class Finding(Frozen):
         parts = (self.file, self.cell and f"cell {self.cell}", self.line and f"line {self.line}")
         return ", ".join(str(each) for each in parts if each)
 
+    @property
+    def meaning(self) -> str:
+        """What it says, as JSON without its place."""
+        return json.dumps(self.model_dump(exclude=_PLACE), sort_keys=True)
+
     def is_about(self, recipe: Recipe) -> bool:
         """Whether its images would fit this input. If not, they are for another model."""
         sides = [side for side in recipe.size if side]
@@ -54,7 +59,7 @@ class Hints(Frozen):
         """Returns JSON that stays the same when code only moves, and no bytes if there are no hints."""
         if not (self.findings or self.scale):
             return b""
-        said = {json.dumps(each.model_dump(exclude=_PLACE), sort_keys=True) for each in self.findings}
+        said = {each.meaning for each in self.findings}
         return json.dumps({"findings": list(map(json.loads, sorted(said))), "scale": self.scale}).encode()
 
 

@@ -142,7 +142,7 @@ def _texts(*texts):
 
 def _code(name, data):
     """What is found must also survive the way to the process that prepares the model."""
-    hints = Hints(findings=find({name: data}, ("model",)))
+    hints = Hints(findings=find([(name, data)], ("model",)))
     return (
         hints.findings
         and Hints.model_validate_json(hints.without_places())

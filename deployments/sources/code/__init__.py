@@ -1,8 +1,9 @@
 """Reads the Python files and notebooks that come with a model, to learn how it was trained."""
 
+import gc
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -17,7 +18,6 @@ from deployments.sources.finder import Finder
 
 _MOST_FILES = 200
 _MOST_BYTES = {".py": MOST_CODE_BYTES, ".ipynb": 32 * 2**20}
-_MOST_BYTES_IN_ALL = 256 * 2**20
 # A server lists these at each scan. Other folders beside a model may hold a million photos.
 _CODE_FOLDERS = re.compile(r"(?i)src|source|code|scripts?|notebooks?|training|utils?")
 _OTHER_PEOPLES = re.compile(r"(?i)v?env|site-packages|node_modules")
@@ -64,17 +64,22 @@ class CodeReader:
             return (unread(f"There are over {_MOST_FILES} files of code, so none is read."),)
         stems = [stem_of(name.removeprefix("model/")) for name in source.files if name.startswith("model/")]
 
-        def read() -> list[Finding]:
-            contents, left = {}, _MOST_BYTES_IN_ALL
+        def contents() -> Iterator[tuple[str, bytes]]:
             for file in files:
                 most = _MOST_BYTES[posixpath.splitext(file.name)[1]]
                 if len(data := self._store.read(file.path, most + 1)) <= most:
-                    contents[posixpath.relpath(file.path, root)] = data
-                if (left := left - len(data)) < 0:
-                    return [
-                        unread(f"The code takes over {_MOST_BYTES_IN_ALL // 2**20} MiB, so none is read.")
-                    ]
-            return find(contents, stems)
+                    yield posixpath.relpath(file.path, root), data
+
+        def read() -> list[Finding]:
+            gc.disable()  # or it would go through all the syntax trees again and again as they grow
+            try:
+                return find(contents(), stems)
+            except OSError:
+                raise
+            except Exception as error:  # one model's code must not stop the scan of the others
+                return [unread(f"Reading the code failed with {type(error).__name__}.")]
+            finally:
+                gc.enable()
 
         found = self._finder.once(("code", *files, *stems), read) if files else []
         return tuple(filter(None, (self._with_names(root, each) for each in found)))

@@ -4,7 +4,8 @@ import ast
 import math
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, get_args
 
 from deployments.contract.findings import Finding, Role, Topic
@@ -14,6 +15,9 @@ from deployments.sources.code.interpreter import Interpreter
 from deployments.sources.code.uses import Use, Uses
 from deployments.sources.code.values import Pixels, TooIntricate
 
+_MOST_CODE_IN_ALL = 2 * 2**20
+_MOST_FINDINGS = 100
+_ANY = Pixels()
 _MODEL_FILE = re.compile(r"([\w-]{1,100})\.(?:h5|hdf5|keras|tflite|onnx)['\"]")
 _BY_HAND = re.compile(r"\.backward\(|GradientTape")
 _STORES = re.compile(r"\b(np|numpy)\.save\(|\.dump\(")
@@ -24,24 +28,41 @@ _PRINTED_NAME = re.compile(r"""(?:'([^'\n]*)'|"([^"\n]*)")(?::\s*(?:np\.int64\()
 _NAMED_SCALES = {"0..255": (1, 0), "0..1": (1 / 255, 0), "-1..1": (2 / 255, -1)}
 
 
-def find(files: dict[str, bytes], model_names: Collection[str]) -> list[Finding]:
-    """Returns what these files say of the model whose files have these stems.
+Seen = tuple[Finding, Place | None]
+"""A finding, and the code whose expression it still lacks."""
+
+
+def find(files: Iterable[tuple[str, bytes]], model_names: Collection[str]) -> list[Finding]:
+    """Returns what these files say of the model whose files have these stems, each thing once.
 
     A finding on `labels` may hold the `folder` of a dataset, whose subfolders are the names.
     """
-    parsed = {name: cells for name, data in files.items() if (cells := read_cells(name, data))}
-    texts = {name: "\n".join(cell.text for cell in cells) for name, cells in parsed.items()}
+    parsed, texts, size = {}, {}, 0
+    for name, data in files:
+        parsed[name] = read_cells(name, data)
+        texts[name] = "\n".join(cell.text for cell in parsed[name])
+        if (size := size + len(texts[name])) > _MOST_CODE_IN_ALL:
+            return [unread(f"There is over {_MOST_CODE_IN_ALL // 2**20} MiB of code, so none is used.")]
     uses = Uses({name for name in parsed if _BY_HAND.search(texts[name])})
     # A file that stores arrays runs before the one that trains on them.
     ordered = dict(sorted(parsed.items(), key=lambda file: not _STORES.search(texts[file[0]])))
-    try:
+    first: dict[str, Seen] = {}
+    with suppress(TooIntricate, RecursionError):
         Interpreter(ordered, uses).follow()
-        found = list(_findings(uses, parsed, _for_other_models(uses, texts, model_names)))
-    except (TooIntricate, RecursionError):
-        return [unread("The code is too intricate to follow.")]
-    # That nothing shows of a colour order or an activation matters only against code that shows one.
-    heard = {"scale", "step", *(each.topic for each in found if each.settings)}
-    return list({each.model_dump_json(): each for each in found if each.topic in heard}.values())
+        for seen in _findings(uses, parsed, _for_other_models(uses, texts, model_names)):
+            first.setdefault(seen[0].meaning, seen)
+        # That nothing shows of a colour order or an activation matters only against code that shows one.
+        heard = {"scale", "step", *(each.topic for each, _ in first.values() if each.settings)}
+        if len(first) <= _MOST_FINDINGS:
+            return [_placed(*each) for each in first.values() if each[0].topic in heard]
+    return [unread("The code is too intricate to follow.")]
+
+
+def _placed(finding: Finding, at: Place | None) -> Finding:
+    if at is None:
+        return finding
+    place = {"file": at.cell.file, "cell": at.cell.number, "line": at.node.lineno}
+    return finding.model_copy(update=place | {"expression": at.expression})
 
 
 def unread(why: str) -> Finding:
@@ -58,7 +79,7 @@ def _for_other_models(uses: Uses, texts: dict[str, str], model_names: Collection
     return set()
 
 
-def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> Iterator[Finding]:
+def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> Iterator[Seen]:
     own = [each for each in uses.found if each.at.cell.file not in others]
     # Scaling that seems to lead nowhere may be done in place, or by a path that was not followed.
     strays = {at.cell.file: at for at in uses.scaled if at not in uses.followed}
@@ -72,13 +93,16 @@ def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> It
     for cell in (cell for name in parsed if name not in others for cell in parsed[name]):
         if cell in uses.printing and (names := _printed_names(cell.printed)):
             role: Role = "training" if cell.file in training else "other"
-            yield Finding(
-                topic="labels",
-                role=role,
-                settings={"labels": names},
-                file=cell.file,
-                cell=cell.number,
-                expression="its printed output",
+            yield (
+                Finding(
+                    topic="labels",
+                    role=role,
+                    settings={"labels": names},
+                    file=cell.file,
+                    cell=cell.number,
+                    expression="its printed output",
+                ),
+                None,
             )
         for node in ast.walk(cell.tree):
             if isinstance(node, ast.Assign) and (names := _typed_names(node)):
@@ -87,27 +111,16 @@ def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> It
                 yield from _of_loss(cell, node)
 
 
-def _finding(
-    topic: Topic, role: Role, at: Place, settings: dict[str, Any], of: Pixels | None = None
-) -> Finding:
-    return Finding(
-        topic=topic,
-        role=role,
-        settings=settings,
-        size=of.size if of else None,
-        channels={"gray": 1, "rgb": 3, "bgr": 3}.get(of.color or "") if of else None,
-        file=at.cell.file,
-        cell=at.cell.number,
-        line=at.node.lineno,
-        expression=at.expression,
-    )
+def _finding(topic: Topic, role: Role, at: Place, settings: dict[str, Any], of: Pixels = _ANY) -> Seen:
+    channels = {"gray": 1, "rgb": 3, "bgr": 3}.get(of.color or "")
+    return Finding(topic=topic, role=role, settings=settings, size=of.size, channels=channels), at
 
 
-def _of_images(use: Use) -> Iterator[Finding]:
+def _of_images(use: Use) -> Iterator[Seen]:
     pixels, role, places = use.pixels, use.role, use.pixels.places
     read, scale = places.get("read", use.at), _scale(pixels)
 
-    def finding(topic: Topic, settings: dict[str, Any], role: Role = role) -> Finding:
+    def finding(topic: Topic, settings: dict[str, Any], role: Role = role) -> Seen:
         return _finding(topic, role, places.get(topic, read), settings, pixels)
 
     # An application that converts nothing shows only which library it reads with.
@@ -156,7 +169,7 @@ def _scale(pixels: Pixels) -> dict[str, Any]:
     return {"scale": name, "mean": mean, "std": [float(f"{1 / a / top:.6g}") for a, _ in pairs]} | inverted
 
 
-def _of_loss(cell: Cell, call: ast.Call) -> Iterator[Finding]:
+def _of_loss(cell: Cell, call: ast.Call) -> Iterator[Seen]:
     """Yields the activation that a loss applies itself, or that it applies none."""
     named = {each.arg: each for each in call.keywords}
     name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")

@@ -25,7 +25,7 @@ from deployments.sources.code.values import (
     join_all,
 )
 
-_STEPS_PER_CHARACTER, _LEAST_STEPS = 3, 20_000
+_STEPS_PER_CHARACTER, _LEAST_STEPS = 1, 50_000
 _DEEPEST_CALL = 12
 _LONGEST_TUPLE = 16
 _LONGEST_NAME = 200

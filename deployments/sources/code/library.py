@@ -71,6 +71,8 @@ def arithmetic(call: Call, op: type) -> Value:
         return left + right if len(left + right) < _LONGEST_PATH else UNKNOWN
     if op is ast.Add and isinstance(left, Items | tuple) and isinstance(right, Items | tuple):
         return Items(join_all([item_of(left), item_of(right)]))
+    if op is ast.Mult and isinstance(left, tuple) and len(left) == 1:  # [0.5] * 3 repeats
+        return left if right == 3 else UNKNOWN
     if a and b:
         with suppress(KeyError, ZeroDivisionError):
             result = tuple(map(_OPERATORS[op], a, b))
@@ -412,7 +414,7 @@ def _chain(made: Call) -> Value:
 @rule(
     r"reshape|view|expand_dims|(un)?squeeze_?|flatten|ravel|transpose|permute|(move|swap|roll)axis?e?s?|copy|deepcopy"
     r"|clone|list|tuple|sorted|iter|tqdm|tolist|to_numpy|from_numpy|numpy|to|cuda|cpu|detach|contiguous|Variable"
-    r"|fromarray|keys|shuffle|batch|unbatch|cache|prefetch|repeat|take|skip|filter|as_numpy_iterator|Subset"
+    r"|fromarray|keys|shuffle|batch|unbatch|cache|prefetch|repeat|take|skip|filter|as_numpy_iterator|Subset|with_options"
     r"|exif_transpose|flip(lr|ud|_left_right|_up_down)|(stateless_)?random_(flip\w+|brightness|contrast|hue|saturation)"
     r"|rot90|rotate|warpAffine|clip(_by_value)?|ensure_shape|(functools\.)?lru_cache|Path|str|open"
 )

@@ -18,7 +18,7 @@ FIT = "\nmodel.fit(x, y, epochs=1)\n"
 
 def found(code="", model="model", **files):
     files = {name.replace("_", "."): text for name, text in files.items()} | {"train.py": code}
-    return find({name: text.encode() for name, text in files.items()}, [model])
+    return find([(name, text.encode()) for name, text in files.items()], [model])
 
 
 @pytest.mark.parametrize(
