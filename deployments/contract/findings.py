@@ -36,7 +36,7 @@ class Finding(Frozen):
     @property
     def meaning(self) -> str:
         """What it says, as JSON without its place."""
-        return json.dumps(self.model_dump(exclude=_PLACE), sort_keys=True)
+        return self.model_dump_json(exclude=_PLACE)
 
     def is_about(self, recipe: Recipe) -> bool:
         """Whether its images would fit this input. If not, they are for another model."""

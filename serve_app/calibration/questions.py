@@ -29,12 +29,19 @@ _SCALES: list[tuple[Candidate, str]] = [
     (CAFFE, "call the `preprocess_input` of VGG or ResNet50?"),
     (MNIST, "use MNIST's mean and deviation, 0.1307 and 0.3081?"),
 ]
+_STEP = (
+    "{step.place} also changes the pixels, with `{step.expression}`, which tagserve will not do. "
+    "Is that fine, because it only adds variety in training or because callers do it themselves?"
+)
 _BGR = "Did your training code read the photos with OpenCV (`cv2.imread`), and never convert them to RGB?"
 _INVERTED = "Must your callers' pictures be inverted, with dark made light, to look like those in training?"
 
 
 def ask_about_recipe(result: Calibration, ask: Ask) -> None:
     left = result.left
+    steps = {each.place: each for each in result.findings if each.topic == "step"}
+    if not all(ask(_STEP.format(step=each)) for each in steps.values()):
+        return
     if not result.lacks_only_color:
         chosen = next(
             (each for each in distinct(left) if ask(f"Did your training code {_in_plain_words(each)}")), None

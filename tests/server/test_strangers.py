@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import shutil
 
 import numpy as np
@@ -10,6 +9,8 @@ import pytest
 import tensorflow as tf
 
 from deployments.contract.errors import TagserveError
+from deployments.images.scale import RANGES
+from deployments.prepare.scaling.options import applied
 from tests.support import downloads, models
 from tests.support.data import DATA, needs_data
 from tests.support.images import opened, pixels, png
@@ -130,20 +131,22 @@ def test_inspect_fails_for_a_model_that_would_fail_every_request(tmp_path):
     assert result.returncode == 1 and "hooks.py, line 2: KeyError" in result.stderr
 
 
-# The lines that a model needs, because nothing in its files tells.
-NEEDS = {
-    "onnx-faces": "image: {filter: opencv-bilinear}",
-    "onnx-logits": "image: {scale: -1..1}\noutput: {kind: classes}",
-    "tfjs-graph": "image: {filter: tf1-bilinear}",
-    "tfjs-layers": "image: {filter: tf1-bilinear}",
-}
+# The filters that nothing in these models' files tells.
+FILTERS = {"onnx-faces": "opencv-bilinear", "tfjs-graph": "tf1-bilinear", "tfjs-layers": "tf1-bilinear"}
+
+
+def is_author_s(recipe, about):
+    """Whether black and white become the numbers that they do in its author's code."""
+    ends = (np.array([0, 255]) * about["scale"] - about["mean"]) / about["std"]
+    ours = (np.array(RANGES[recipe.scale]) - recipe.mean[0]) / recipe.std[0]
+    return recipe.color != "bgr" and np.allclose(ours, ends, atol=0.02)
 
 
 @needs_data
 @pytest.mark.parametrize(
     "case", sorted(DATA.glob("strangers/*/case.json")), ids=lambda path: path.parent.name
 )
-def test_a_public_model_gives_its_author_s_answers(tmp_path, case):
+def test_a_public_model_gives_its_author_s_answers_or_asks(tmp_path, case, no_scale):
     about, folder = json.loads(case.read_text()), tmp_path / "model"
     shutil.copytree(case.parent / "model", folder, copy_function=shutil.copyfile)
     folder.chmod(0o755)
@@ -155,13 +158,16 @@ def test_a_public_model_gives_its_author_s_answers(tmp_path, case):
         for array in outputs.values():
             np.testing.assert_allclose(array, by_shape.pop(array.shape), atol=2e-4)
         assert not by_shape
-    if case.parent.name in NEEDS:
-        said = " ".join([loaded.warnings, loaded.said, *loaded.manifest.notes])
-        assert all(
-            f"{key}:" in said or f"{key}`" in said for key in re.findall(r"{(\w+)", NEEDS[case.parent.name])
-        )
-        models.write(folder / "model.yaml", NEEDS[case.parent.name])
-        loaded = Loaded(folder)
+    settings = {"image": {"filter": FILTERS.get(case.parent.name)}}
+    if candidates := loaded.manifest.default.candidates:
+        (right,) = (each for each in candidates if is_author_s(applied(each, loaded.recipe), about["recipe"]))
+        settings["image"] |= right
+    if case.parent.name == "onnx-logits":
+        assert "`output: {kind: classes}`" in " ".join(loaded.manifest.notes)
+        settings["output"] = {"kind": "classes"}
+    models.write(folder / "model.yaml", json.dumps(settings))
+    loaded = Loaded(folder)
+    assert loaded.recipe.quantization or is_author_s(loaded.recipe, about["recipe"])
     assert loaded.manifest.default.readout.kind == about["answer"]
     for sample in about["samples"]:
         prediction, expected = (

@@ -43,12 +43,13 @@ def decide_scale(usual: list[Candidate], findings: Sequence[Finding], model: Beh
     doubts = [] if len({origin for origin, _ in claims}) > 1 else doubts
     heard = [candidate for _, candidate in claims + doubts]
     left = distinct([*heard, *filter(stands, [*scales_in(findings), *usual])])
-    left = [*filter(stands, left), *(each for each in left if not stands(each))]
+    left = sorted(left, key=lambda each: not stands(each))
+    against = [(origin, each) for origin, each in claims + doubts if not are_alike(heard[0], each)]
     if said(findings, "step", "training"):
         why = "The training code also changes pixels in a way that no setting can."
-    elif len(distinct(heard)) > 1 or sum(map(bool, trained)) > 1:
-        sides = dict.fromkeys(f"{origin} gives `{in_words(each)}`" for origin, each in claims + doubts)
-        why = f"The evidence conflicts: {', but '.join(list(sides)[:3])}."
+    elif against:
+        sides = (f"{origin} gives `{in_words(each)}`" for origin, each in ((claims + doubts)[0], against[0]))
+        why = f"The evidence conflicts: {', but '.join(sides)}."
     elif {} in trained and not model.known:
         why = "The training code could not be followed far enough to tell how pixels were scaled."
     elif not claims:
