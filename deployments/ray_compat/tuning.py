@@ -80,6 +80,10 @@ def start_ray(**options: Any) -> Any:
             script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
             modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
             command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]
+        if process_type == ray_constants.PROCESS_TYPE_RAYLET:
+            # If another Ray on this machine has its agent's usual port, the dashboard shows no logs.
+            usual = f"--listen-port={ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT}"
+            command = [word.replace(usual, "--listen-port=0") for word in command]
         return start(command, process_type, *rest, **more)
 
     services.start_ray_process = start_lighter

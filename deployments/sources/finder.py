@@ -79,6 +79,11 @@ class Finder:
             return files | self.parts(list(files.values()), entries)
         return {entry.name: entry for entry in entries if not entry.is_folder and may_be_a_model(entry.name)}
 
+    def may_hold_a_model(self, folder: Entry) -> bool:
+        with suppress(OSError):
+            return bool(self.versions(entries := self.entries(folder.path)) or self.model(entries))
+        return True
+
     def parts(self, files: list[Entry], beside: list[Entry]) -> dict[str, Entry]:
         """Returns the entries of `beside` in which these model files may keep their weights."""
         formats = (self._identify(entry)[0] for entry in files)

@@ -133,11 +133,15 @@ class Scanner:
             stem = stem_of(files[0].name)
             model = {entry.name: entry for entry in files} | self._finder.parts(files, parts)
             near = beside if is_flat and stems <= {stem} else own[stem]
-            tags[tag] = self._loose_model(tag, stem, folder, model, near)
+            # A repository has folders of data too, so its code need only have no other model to belong to.
+            others = (each for each in beside if each.is_folder and each.name != stem)
+            has_code = stems <= {stem} and self._code.may_be_among(beside)
+            is_alone = has_code and not any(map(self._finder.may_hold_a_model, others))
+            tags[tag] = self._loose_model(tag, stem, folder, model, near, beside if is_alone else own[stem])
         return tags
 
     def _loose_model(
-        self, tag: str, stem: str, folder: str, model: dict[str, Entry], near: list[Entry]
+        self, tag: str, stem: str, folder: str, model: dict[str, Entry], near: list[Entry], code: list[Entry]
     ) -> TagSources:
         try:
             settings = merge_settings(values := self._settings(file := self._settings_file(near, stem)))
@@ -145,7 +149,7 @@ class Scanner:
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error))
         source = self._with_code(
-            _with_companions(self._source(tag, 1, model, [values], [folder]), near), folder, near
+            _with_companions(self._source(tag, 1, model, [values], [folder]), near), folder, code
         )
         return TagSources(
             {1: self._editable_in(source, folder, near, stem)},

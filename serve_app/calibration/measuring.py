@@ -17,7 +17,7 @@ from deployments.outputs.classes import class_scores
 from deployments.prepare.formats import find_format
 from deployments.prepare.readouts.evidence import is_vector
 from deployments.prepare.scaling.meter import Meter
-from deployments.prepare.scaling.options import Candidate, applied
+from deployments.prepare.scaling.options import RecipeCandidate, applied
 from deployments.snapshots.snapshot import Snapshot
 from serve_app.calibration.ruling import RecipeScore
 
@@ -77,7 +77,7 @@ class Measurer:
             raise LoadError(f"Only {len(self._pixels)} labelled photos can be read. {notes[-1]}")
         self.truth = np.array([truth[each] for each in self._pixels])
 
-    def measure(self, candidate: Candidate) -> RecipeScore:
+    def measure(self, candidate: RecipeCandidate) -> RecipeScore:
         recipe = applied(candidate, self._recipe)
         pixels = self._load(list(self._pixels), recipe) if "filter" in candidate else self._pixels
         table = np.nan_to_num(

@@ -6,7 +6,7 @@ from typing import Any
 
 from deployments.contract.findings import Finding
 from deployments.contract.manifest import Recipe
-from deployments.prepare.scaling.options import Candidate, applied, are_alike, distinct
+from deployments.prepare.scaling.options import RecipeCandidate, applied, are_alike, distinct
 from serve_app.calibration.ruling import RecipeScore
 
 
@@ -15,7 +15,7 @@ class Calibration:
     recipe: Recipe
     """What the candidates are applied to."""
     findings: list[Finding]
-    left: list[Candidate]
+    left: list[RecipeCandidate]
     origin: str | None
     """What has settled on the only candidate that is left, or None if nothing has."""
     evidence: str
@@ -33,9 +33,9 @@ class Calibration:
     def lacks_only_color(self) -> bool:
         return len(distinct(self.left)) == 1 < len(self.left)
 
-    def are_same(self, a: Candidate, b: Candidate) -> bool:
+    def are_same(self, a: RecipeCandidate, b: RecipeCandidate) -> bool:
         ours, theirs = applied(a, self.recipe), applied(b, self.recipe)
         return are_alike(a, b) and (ours.color, ours.invert) == (theirs.color, theirs.invert)
 
-    def without_repeats(self, candidates: list[Candidate]) -> list[Candidate]:
+    def without_repeats(self, candidates: list[RecipeCandidate]) -> list[RecipeCandidate]:
         return [a for at, a in enumerate(candidates) if not any(self.are_same(a, b) for b in candidates[:at])]

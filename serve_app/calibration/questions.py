@@ -3,13 +3,21 @@
 from collections.abc import Callable
 
 from deployments.contract.errors import listing
-from deployments.prepare.scaling.options import CAFFE, MNIST, TORCH, Candidate, applied, are_alike, distinct
+from deployments.prepare.scaling.options import (
+    CAFFE,
+    MNIST,
+    TORCH,
+    RecipeCandidate,
+    applied,
+    are_alike,
+    distinct,
+)
 from serve_app.calibration.outcome import Calibration
 
 Ask = Callable[[str], bool | None]
 """Puts a question, and returns None for "I don't know"."""
 
-_SCALES: list[tuple[Candidate, str]] = [
+_SCALES: list[tuple[RecipeCandidate, str]] = [
     (
         {"scale": "0..1"},
         "divide the pixels by 255, and do nothing more? `rescale=1./255` and `ToTensor()` do that.",
@@ -74,7 +82,7 @@ def ask_about_classes(result: Calibration, ask: Ask) -> None:
         result.output = {"kind": "classes"}
 
 
-def _in_plain_words(candidate: Candidate) -> str:
+def _in_plain_words(candidate: RecipeCandidate) -> str:
     mean, std = candidate.get("mean", [0]), candidate.get("std", [1])
     own = f"scale the pixels to {candidate['scale']}, subtract {listing(mean)} and divide by {listing(std)}?"
     return next((words for usual, words in _SCALES if are_alike(usual, candidate)), own)

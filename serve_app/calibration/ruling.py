@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deployments.prepare.scaling.options import Candidate
+from deployments.prepare.scaling.options import RecipeCandidate
 
 _STANDARD_ERRORS = 2.5
 _LEAST_GAP = 0.1
@@ -15,7 +15,7 @@ _LEAST_GAP = 0.1
 
 @dataclass(frozen=True)
 class RecipeScore:
-    candidate: Candidate
+    candidate: RecipeCandidate
     right: np.ndarray
     """For each photo, whether it got its own class."""
 
@@ -24,7 +24,7 @@ class RecipeScore:
         return float(self.right.mean())
 
 
-def standing(scores: list[RecipeScore]) -> list[Candidate]:
+def standing(scores: list[RecipeScore]) -> list[RecipeCandidate]:
     """Returns the candidates that are not clearly worse than the best."""
     best = max(scores, key=lambda each: each.accuracy)
 

@@ -15,7 +15,7 @@ from deployments.contract.source import Source, SourceFile
 from deployments.evaluation.truth import Classes
 from deployments.machine.store import is_within, open_store
 from deployments.prepare import companions
-from deployments.prepare.scaling.options import SCALE_KEYS, Candidate, applied, scale_of, usual_scales
+from deployments.prepare.scaling.options import SCALE_KEYS, RecipeCandidate, applied, scale_of, usual_scales
 from deployments.sources.code import CodeReader
 from deployments.sources.finder import Finder
 from serve_app import offline
@@ -31,7 +31,7 @@ _MOST_FOR_BATCH_NORM = 32
 # Pillow's, Keras's `load_img`, TensorFlow's and OpenCV's default, and two that shrink well.
 _FILTERS = ("bilinear", "nearest", "tf-bilinear", "bicubic", "opencv-area")
 
-Progress = Callable[[list[Candidate]], Iterable[Candidate]]
+Progress = Callable[[list[RecipeCandidate]], Iterable[RecipeCandidate]]
 
 
 def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -> Source:
@@ -126,7 +126,7 @@ def _as_companions(source: Source, photos: list[Path]) -> dict[str, SourceFile]:
     return found
 
 
-def _whole(recipe: Recipe) -> Candidate:
+def _whole(recipe: Recipe) -> RecipeCandidate:
     order = {"color": "bgr"} if recipe.color == "bgr" else {}
     return scale_of(recipe) | order | ({"invert": True} if recipe.invert else {})
 
@@ -159,7 +159,7 @@ def _note_output(result: Calibration, source: Source, readout: Readout, classes:
 
 
 def _rule_out(result: Calibration, measurer: Measurer, progress: Progress) -> None:
-    def twin(candidate: Candidate) -> Candidate:
+    def twin(candidate: RecipeCandidate) -> RecipeCandidate:
         recipe = applied(candidate, result.recipe)
         if recipe.channels != 3:
             return candidate | {"invert": not recipe.invert}

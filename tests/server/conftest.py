@@ -37,7 +37,7 @@ def zoo_models(tmp_path_factory):
     models.echo(
         folder / "patient", [None, 16, 16, 3], "image: {scale: 0..1}\nbatch: {max_size: 3, wait_ms: 10000}"
     )
-    models.echo(folder / "unscaled", [None, 16, 16, 3])
+    models.export(folder / "unscaled", lambda image: {"output_0": image + 0}, image=[None, 16, 16, 3])
     models.export(
         folder / "planes",
         lambda x: {"y": tf.reduce_mean(x, [2, 3])},

@@ -71,7 +71,7 @@ def test_an_unknown_scale_refuses_photos_on_every_protocol_and_answers_tensors(z
         {"code": "unknown_preprocessing", "message": question},
     )
     for protocol, outcome in zoo.ask_each_protocol("unscaled", png(0)).items():
-        assert str(outcome) in ("409", "FAILED_PRECONDITION"), protocol
+        assert outcome.args[0] in (409, "FAILED_PRECONDITION") and question in outcome.args[1], protocol
     np.testing.assert_array_equal(
-        zoo.client["unscaled"].predict_tensors(pixels(1)[None])["y"], pixels(1)[None]
+        zoo.client["unscaled"].predict_tensors(pixels(1)[None])["output_0"], pixels(1)[None]
     )

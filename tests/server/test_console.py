@@ -155,9 +155,8 @@ def test_a_key_and_a_keyboard_are_enough(guarded, page):
     page.route("**/models", lambda route: route.abort(), times=1)  # the page must try again by itself
     page.keyboard.type(f"{KEY}\n")
     expect(page.get_by_label("Tag", exact=True)).to_be_focused()
-    for name in ("Copy the settings lines", "Pick images"):
-        page.keyboard.press("Tab")
-        expect(page.get_by_role("button", name=name)).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Pick images")).to_be_focused()
     with page.expect_file_chooser() as choosing:
         page.keyboard.press("Enter")
     choosing.value.set_files({"name": "a.png", "mimeType": "image/png", "buffer": png(0)})
@@ -190,6 +189,8 @@ def test_a_late_refusal_harms_neither_typing_nor_a_newer_key(guarded, page):
 
 
 def test_ray_s_dashboard_takes_its_token_and_shows_each_model_with_its_logs(zoo, page):
+    # Whichever Ray came second to its agent's usual port would show no logs.
+    assert 52365 not in {each.laddr.port for process in zoo.family() for each in process.net_connections()}
     page.goto(f"{zoo.printed('Dashboard')}/#/serve")
     page.get_by_role("dialog").locator("input").first.fill(ray_token())
     page.get_by_role("button", name="Submit").click()

@@ -13,14 +13,14 @@ WEBCAM = script("model.predict(cv2.imread(path))")
 
 
 def test_code_beside_a_model_raises_a_question_and_settles_it(changing):
-    folder, server = changing.folder / "asks", changing
+    folder, server = changing.models / "asks", changing
 
     def status(tag):
         return server.http.post(f"/predict/{tag}", content=png(1)).status_code
 
     models.write(folder / "1/app.py", WEBCAM)
     toy.write(folder / "1", 1)
-    models.write(pipeline := server.folder / "needs.yaml", "steps: [{model: asks}]")
+    models.write(pipeline := server.models / "needs.yaml", "steps: [{model: asks}]")
     wait_until(lambda: status("asks") == status("needs") == 409)
     assert "asks/1/model.yaml: `image: {scale: 0..1, color: rgb}` or" in server.model("needs")["question"]
 

@@ -14,7 +14,7 @@ from deployments.prepare.scaling.decision import Decision, decide_color, decide_
 from deployments.prepare.scaling.evidence import OWN_RESCALING, Behaviour, by_batch_norm, by_scores, own_scale
 from deployments.prepare.scaling.meter import Meter
 from deployments.prepare.scaling.options import (
-    Candidate,
+    RecipeCandidate,
     applied,
     are_alike,
     distinct,
@@ -83,7 +83,7 @@ def settle_scale(
     return endpoint.model_copy(update={"recipe": recipe.model_copy(update=about)} | changes)
 
 
-def _both(scale: Candidate, color: Candidate, given: dict[str, Any]) -> Candidate:
+def _both(scale: RecipeCandidate, color: RecipeCandidate, given: dict[str, Any]) -> RecipeCandidate:
     return {key: value for key, value in (scale | color).items() if key not in given}
 
 
@@ -92,7 +92,7 @@ def _behaviour(
     facts: ModelFacts,
     endpoint: Endpoint,
     recipe: Recipe,
-    candidates: list[Candidate],
+    candidates: list[RecipeCandidate],
     companions: Companions,
 ) -> Behaviour:
     found = Behaviour()

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from deployments.contract.findings import Finding, agreed, said
 from deployments.contract.question import in_words
 from deployments.prepare.scaling.evidence import Behaviour
-from deployments.prepare.scaling.options import Candidate, are_alike, distinct
+from deployments.prepare.scaling.options import RecipeCandidate, are_alike, distinct
 
 TRAINING_CODE = "the training code"
 
 
 @dataclass(frozen=True)
 class Decision:
-    candidates: list[Candidate]
+    candidates: list[RecipeCandidate]
     """What may be right, likeliest first."""
     origin: str | None
     """What makes the first candidate known, or None if nothing does."""
     why_unknown: str = ""
 
 
-def scales_in(findings: Sequence[Finding]) -> list[Candidate]:
+def scales_in(findings: Sequence[Finding]) -> list[RecipeCandidate]:
     """Returns the scales that the code shows, with training's first."""
     return [
         each
@@ -30,8 +30,8 @@ def scales_in(findings: Sequence[Finding]) -> list[Candidate]:
     ]
 
 
-def decide_scale(usual: list[Candidate], findings: Sequence[Finding], model: Behaviour) -> Decision:
-    def stands(candidate: Candidate) -> bool:
+def decide_scale(usual: list[RecipeCandidate], findings: Sequence[Finding], model: Behaviour) -> Decision:
+    def stands(candidate: RecipeCandidate) -> bool:
         return bool(candidate) and not any(are_alike(candidate, each) for each in model.ruled_out)
 
     trained = said(findings, "scale", "training")

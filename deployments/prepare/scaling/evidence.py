@@ -11,7 +11,7 @@ from deployments.contract.manifest import Recipe
 from deployments.contract.question import in_words
 from deployments.prepare.formats.base import Fetch, ModelFacts
 from deployments.prepare.scaling.meter import Meter
-from deployments.prepare.scaling.options import CAFFE, MNIST, TORCH, Candidate, applied, are_alike
+from deployments.prepare.scaling.options import CAFFE, MNIST, TORCH, RecipeCandidate, applied, are_alike
 
 Pictures = dict[str, list[np.ndarray]]
 
@@ -20,7 +20,7 @@ OWN_RESCALING, BATCH_NORM = "the model's own rescaling", "its first batch norm"
 # Distances from a batch norm's statistics. Our pictures are not those of training, so none is 0.
 _CLOSE, _PLAUSIBLE, _FAR, _NOISE = 0.6, 1.2, 4, 0.08
 # Published backbones take these scales. Their batch norms stay frozen in fine-tuning, whatever is fed.
-_OF_BACKBONES: list[Candidate] = [{"scale": "-1..1"}, TORCH, CAFFE]
+_OF_BACKBONES: list[RecipeCandidate] = [{"scale": "-1..1"}, TORCH, CAFFE]
 _LEAST_BACKBONE_DEPTH = 10
 _BACKBONE_STEM = re.compile(r"(?i)conv1_bn|bn_conv1|stem_bn")  # for a backbone that was cut short
 # How much logits vary from photo to photo.
@@ -32,13 +32,15 @@ _FOLDED_GAIN = 0.015
 
 @dataclass
 class Behaviour:
-    known: dict[str, Candidate] = field(default_factory=dict)
+    known: dict[str, RecipeCandidate] = field(default_factory=dict)
     """The scale that each source in the model gives."""
-    ruled_out: list[Candidate] = field(default_factory=list)
+    ruled_out: list[RecipeCandidate] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
 
-def own_scale(meter: Meter, facts: ModelFacts, recipe: Recipe, size: tuple[int, int]) -> Candidate | None:
+def own_scale(
+    meter: Meter, facts: ModelFacts, recipe: Recipe, size: tuple[int, int]
+) -> RecipeCandidate | None:
     """Finds the range of pixels that the model's first operations imply."""
     if np.dtype(recipe.dtype).kind != "f":
         return None
@@ -65,11 +67,11 @@ def own_scale(meter: Meter, facts: ModelFacts, recipe: Recipe, size: tuple[int, 
 
 
 def by_batch_norm(
-    meter: Meter, facts: ModelFacts, recipe: Recipe, candidates: list[Candidate], sets: Pictures
+    meter: Meter, facts: ModelFacts, recipe: Recipe, candidates: list[RecipeCandidate], sets: Pictures
 ) -> Behaviour:
     """Compares what pictures cause at the first batch norm with what it saw in training."""
 
-    def distance(candidate: Candidate) -> tuple[float, str]:
+    def distance(candidate: RecipeCandidate) -> tuple[float, str]:
         # A dataset's own mean goes only with its sort of picture.
         unfit = "photos" if candidate == MNIST else "drawings" if "mean" in candidate else "?"
         trying = applied(candidate, recipe)
@@ -96,12 +98,12 @@ def by_batch_norm(
 
 
 def by_scores(
-    meter: Meter, recipe: Recipe, candidates: list[Candidate], sets: Pictures, output: str
+    meter: Meter, recipe: Recipe, candidates: list[RecipeCandidate], sets: Pictures, output: str
 ) -> Behaviour:
     """Rules out scales by the scores: too small a scale makes them alike, and too large saturates them."""
     photos = sets["photos"] + sets.get("its own pictures", [])
 
-    def logits(candidate: Candidate, pictures: list[np.ndarray]) -> np.ndarray:
+    def logits(candidate: RecipeCandidate, pictures: list[np.ndarray]) -> np.ndarray:
         trying = applied(candidate, recipe)
         chances = np.array([meter.outputs(each, trying)[output] for each in pictures], np.float64)
         if meter.last_op(output) == "sigmoid":

@@ -8,7 +8,7 @@ from deployments.contract.manifest import Recipe
 from deployments.images.scale import gain_and_offset
 from deployments.prepare.presets import CONVENTIONS
 
-Candidate = dict[str, Any]
+RecipeCandidate = dict[str, Any]
 """`image` settings that give a scale, and perhaps a colour order or an inversion."""
 
 SCALE_KEYS = ("scale", "mean", "std")
@@ -21,15 +21,15 @@ MNIST = {"scale": "0..1", "mean": [0.1307], "std": [0.3081]}
 _ALIKE = 0.02
 
 
-def usual_scales(recipe: Recipe) -> list[Candidate]:
+def usual_scales(recipe: Recipe) -> list[RecipeCandidate]:
     """Returns them with the commonest first."""
     if np.dtype(recipe.dtype).kind != "f" and not recipe.quantization:
         return [{"scale": "0..255"}]
-    plain: list[Candidate] = [{"scale": scale} for scale in ("0..1", "0..255", "-1..1")]
+    plain: list[RecipeCandidate] = [{"scale": scale} for scale in ("0..1", "0..255", "-1..1")]
     return plain + {1: [MNIST], 3: [TORCH, CAFFE]}.get(recipe.channels, [])
 
 
-def applied(candidate: Candidate, recipe: Recipe) -> Recipe:
+def applied(candidate: RecipeCandidate, recipe: Recipe) -> Recipe:
     plain = {"mean": [0.0], "std": [1.0]} if "scale" in candidate else {}
     values = {
         key: tuple(each) if isinstance(each, list) else each for key, each in (plain | candidate).items()
@@ -37,15 +37,15 @@ def applied(candidate: Candidate, recipe: Recipe) -> Recipe:
     return recipe.model_copy(update=values)
 
 
-def scale_of(recipe: Recipe) -> Candidate:
+def scale_of(recipe: Recipe) -> RecipeCandidate:
     centring = {"mean": list(recipe.mean)} if any(recipe.mean) else {}
     return {"scale": recipe.scale} | centring | ({"std": list(recipe.std)} if set(recipe.std) != {1} else {})
 
 
-def are_alike(a: Candidate, b: Candidate) -> bool:
+def are_alike(a: RecipeCandidate, b: RecipeCandidate) -> bool:
     """Whether two candidates scale pixels to about the same range."""
 
-    def ends(candidate: Candidate) -> np.ndarray:
+    def ends(candidate: RecipeCandidate) -> np.ndarray:
         numbers = {key: candidate[key] for key in SCALE_KEYS if key in candidate}
         gain, offset = gain_and_offset(applied(numbers, Recipe(input="")))
         return np.array([offset, offset + 255 * gain])
@@ -53,9 +53,9 @@ def are_alike(a: Candidate, b: Candidate) -> bool:
     return bool(np.abs(ends(a) - ends(b)).max() <= _ALIKE * np.ptp(ends(a)))
 
 
-def distinct(candidates: list[Candidate]) -> list[Candidate]:
+def distinct(candidates: list[RecipeCandidate]) -> list[RecipeCandidate]:
     """Keeps the first of those that are alike."""
-    kept: list[Candidate] = []
+    kept: list[RecipeCandidate] = []
     for candidate in candidates:
         kept += [] if any(are_alike(candidate, each) for each in kept) else [candidate]
     return kept

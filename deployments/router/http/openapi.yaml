@@ -55,6 +55,7 @@ paths:
         "400": {description: "bad_request, bad_image, bad_tensor or unknown_signature.", content: &error {application/json: {schema: {$ref: "#/components/schemas/Failure"}}}}
         "401": {description: unauthenticated. The server needs an API key., content: *error}
         "404": {description: "unknown_model, unknown_version or unknown_label. The message lists those that exist.", content: *error}
+        "409": {description: unknown_preprocessing. The message says how to settle it., content: *error}
         "413": {description: too_large. The message names the limit., content: *error}
         "429": {description: overloaded. Try again after Retry-After seconds., content: *error}
         "500": {description: model_error or internal., content: *error}

@@ -44,17 +44,20 @@ class CodeReader:
         used = tuple(each for each in found if each.role == "training" or each.topic != "labels")
         return replace(source, code=tuple(each.path for each in files), hints=Hints(findings=used))
 
+    def may_be_among(self, entries: list[Entry]) -> bool:
+        return any(map(_is_code, entries))
+
     def files(self, entries: Iterable[Entry], everywhere: bool = False) -> list[Entry]:
         """Returns the code among these entries and in their folders of code, or in all of their folders."""
 
-        def wanted(listed: Iterable[Entry]) -> Iterable[Entry]:
+        def wanted(listed: Iterable[Entry]) -> Iterator[Entry]:
             for each in listed:
-                if not each.is_folder:
-                    yield from [each] if each.name.endswith(tuple(_MOST_BYTES)) else []
-                elif _CODE_FOLDERS.fullmatch(each.name) or (
-                    everywhere and not _OTHER_PEOPLES.fullmatch(each.name)
+                if each.is_folder and (
+                    _is_code(each) or (everywhere and not _OTHER_PEOPLES.fullmatch(each.name))
                 ):
                     yield from wanted(self._finder.entries(each.path))
+                elif _is_code(each):
+                    yield each
 
         return list(islice(wanted(entries), _MOST_FILES + 1))
 
@@ -74,8 +77,12 @@ class CodeReader:
             gc.disable()  # or it would go through all the syntax trees again and again as they grow
             try:
                 return find(contents(), stems)
+            except PermissionError as error:
+                return [
+                    unread(f"{posixpath.basename(str(error.filename))} may not be read, so no code is used.")
+                ]
             except OSError:
-                raise
+                raise  # it may pass, and the scan then keeps what it knew
             except Exception as error:  # one model's code must not stop the scan of the others
                 return [unread(f"Reading the code failed with {type(error).__name__}.")]
             finally:
@@ -88,10 +95,18 @@ class CodeReader:
         """Turns a dataset's folder into the names of its classes, if it lies within `root`."""
         if (folder := finding.settings.get("folder")) is None:
             return finding
-        with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
             if not folder.startswith(("/", "..")) and ":" not in folder:
                 names = sorted(
                     each.name for each in self._finder.entries(f"{root}/{folder}") if each.is_folder
                 )
                 return finding.model_copy(update={"settings": {"labels": names}}) if len(names) > 1 else None
         return None
+
+
+def _is_code(entry: Entry) -> bool:
+    return (
+        bool(_CODE_FOLDERS.fullmatch(entry.name))
+        if entry.is_folder
+        else entry.name.endswith(tuple(_MOST_BYTES))
+    )

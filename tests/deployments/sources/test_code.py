@@ -256,3 +256,21 @@ def test_too_many_files_are_not_read_in_part_and_a_version_has_only_its_own_code
     assert not finding.settings and "over 200 files" in finding.expression
     models.write(folder / "1/model.keras", "PK")
     assert not offline.find_source(str(folder)).hints.findings
+
+
+def test_code_beside_a_single_file_counts_unless_it_may_be_another_model_s(tmp_path):
+    def has_findings():
+        found = [
+            offline.scan(str(tmp_path))["pets"].versions[1],
+            offline.find_source(str(tmp_path / "pets.h5")),
+        ]
+        assert found[0].revision == found[1].revision
+        return bool(found[0].hints.findings)
+
+    for name, text in {"pets.h5": "", "train.py": GENERATOR, "data/a.jpg": ""}.items():
+        models.write(tmp_path / name, text)
+    assert has_findings()
+    models.write(tmp_path / "cars/model.h5", "")
+    assert not has_findings()
+    (tmp_path / "train.py").rename(tmp_path / "pets_train.py")
+    assert has_findings()
