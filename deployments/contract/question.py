@@ -12,13 +12,15 @@ def with_questions(manifest: Manifest, source: Source, for_callers: bool = True)
     """Words each endpoint's question. Callers are given only paths within the models folder."""
     if not any(each.candidates for each in manifest.endpoints.values()):
         return manifest
-    folder, name = posixpath.split(source.settings_file)
-    own = (file.path for key, file in source.files.items() if key.startswith("model/"))
-    model, file = folder if name.startswith("model.") else next(own), source.settings_file
+    model, file = source.location, source.settings_file
+    has_folder = model == posixpath.dirname(file)
     if for_callers:
         file = source.settings_name
-        model = posixpath.dirname(file) or "." if model == folder else source.within_store(model)
-    command = f"`tagserve calibrate {shlex.quote(model)} --write`" + " in the models folder" * for_callers
+        model = posixpath.dirname(file) or "." if has_folder else source.within_store(model)
+    steps = f"run `tagserve calibrate {shlex.quote(model)} --write`" + " in the models folder" * for_callers
+    # Where models share a folder, code counts only under the model's own name.
+    script = f"{model}/train.py" if has_folder else f"{posixpath.splitext(file)[0]}_train.py"
+    steps += "" if source.code else f", or copy its training code to {script}"
 
     def asking(endpoint: Endpoint) -> Endpoint:
         if not (endpoint.candidates and endpoint.recipe):
@@ -27,7 +29,7 @@ def with_questions(manifest: Manifest, source: Source, for_callers: bool = True)
         question = (
             f"{source.tag} answers no photos, because its preprocessing is unknown. "
             f"{endpoint.recipe.evidence} "
-            f"To settle it, run {command}. Or put the line that matches its training in {file}: {lines}."
+            f"To settle it, {steps}. Or put the line that matches its training in {file}: {lines}."
         )
         return endpoint.model_copy(update={"question": question})
 

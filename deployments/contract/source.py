@@ -37,6 +37,8 @@ class Source:
     """What is wrong with the version, if the scan could already tell."""
     settings_file: str = ""
     """The settings file that overrides all others for this version, whether or not it exists yet."""
+    location: str = ""
+    """The path by which a command names this version: its folder, or its file if it has no folder."""
     inherits_settings: bool = False
     store: str = ""
     """The folder or URI that its paths belong to."""

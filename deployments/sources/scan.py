@@ -152,7 +152,11 @@ class Scanner:
             _with_companions(self._source(tag, 1, model, [values], [folder]), near), folder, code
         )
         return TagSources(
-            {1: self._editable_in(source, folder, near, stem)},
+            {
+                1: replace(
+                    self._editable_in(source, folder, near, stem), location=next(iter(model.values())).path
+                )
+            },
             settings.versions,
             gate=settings.evaluation and gates.located(self._store, folder, settings.evaluation),
             verdicts=verdicts,
@@ -276,7 +280,9 @@ class Scanner:
 
     def _editable_in(self, source: Source, folder: str, entries: list[Entry], stem: str = "model") -> Source:
         found = self._settings_file(entries, stem)
-        return replace(source, settings_file=found.path if found else f"{folder}/{stem}.yaml")
+        return replace(
+            source, settings_file=found.path if found else f"{folder}/{stem}.yaml", location=folder
+        )
 
     def _source(
         self,

@@ -12,7 +12,7 @@ from deployments.supervisor.lifecycle import UNDER_REVIEW
 from deployments.supervisor.revisions import Records, Revision
 
 _NO_PHOTOS = (
-    "It takes no traffic, because it can't answer a photo alone, and version {old} can. {question}"
+    "It takes no traffic, because it can't answer a photo alone, and {old} can. {question}"
     "If no caller sends photos, set `versions: {{serve: [{new}]}}`."
 )
 
@@ -82,7 +82,8 @@ def _fitness(
         for old, theirs in ((each.source, each.manifest) for each in others if each.manifest):
             if lacks_photos and old.version <= source.version and theirs.answers_photos:
                 question = f"{manifest.default.question} " if manifest.default.question else ""
-                return "unfit", _NO_PHOTOS.format(old=old.version, new=source.version, question=question)
+                able = "its earlier revision" if old.version == source.version else f"version {old.version}"
+                return "unfit", _NO_PHOTOS.format(old=able, new=source.version, question=question)
             if breaks := what_breaks(own, misfits((old, theirs), alive, records.table), old.tag, old.version):
                 return "unfit", f"It takes no traffic, because {breaks}"
     except NotYet as error:

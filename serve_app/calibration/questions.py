@@ -38,8 +38,8 @@ _SCALES: list[tuple[RecipeCandidate, str]] = [
     (MNIST, "use MNIST's mean and deviation, 0.1307 and 0.3081?"),
 ]
 _STEP = (
-    "{step.place} also changes the pixels, with `{step.expression}`, which tagserve will not do. "
-    "Is that fine, because it only adds variety in training or because callers do it themselves?"
+    "{step.place} also changes the pixels, with `{step.expression}`, which tagserve can't follow. "
+    "Does that only scale the pixels or add variety in training, or will callers do it themselves?"
 )
 _BGR = "Did your training code read the photos with OpenCV (`cv2.imread`), and never convert them to RGB?"
 _INVERTED = "Must your callers' pictures be inverted, with dark made light, to look like those in training?"

@@ -75,6 +75,13 @@ def calibrate(
             }
         _weigh_settings(result, source)
         classifier = None if source.settings.output.kind == "raw" else as_classifier(snapshot)
+        # A list of another length names no classes, and might hold anything.
+        count = classifier[1].count if classifier else 0
+        result.findings = [
+            each
+            for each in result.findings
+            if each.topic != "labels" or len(each.settings["labels"]) == count
+        ]
         if classifier:
             _note_output(result, source, endpoint.readout, classifier[1])
         if (
@@ -174,7 +181,8 @@ def _rule_out(result: Calibration, measurer: Measurer, progress: Progress) -> No
     left = next(filter(None, ([each for each in group if each in kept] for group in (known, usual, kept))))
     if left != result.left or not result.origin:
         result.left, result.origin = left, "the labelled photos" if len(left) == 1 else None
-        result.evidence += "" if result.origin else f" On the photos, {len(left)} recipes do about as well."
+        tie = f"{result.evidence} On the photos, {len(left)} recipes do about as well."
+        result.evidence = "" if result.origin else tie
     if result.recipe.resize != "none":
         names = dict.fromkeys([result.recipe.filter, *_FILTERS])
         result.filters = [measurer.measure(left[0] | {"filter": name}) for name in names]

@@ -85,11 +85,14 @@ def command(
         report.show_shortcuts(measured)
     if write and any(settings.values()):
         _write(Path(source.settings_file), settings, REPLACED if result.origin else ())
-        say(f"Written to {source.settings_file}", error=as_json)
+        say(
+            f"Written to {source.settings_file}" + ("" if result.origin else ", but with no scale."),
+            error=as_json,
+        )
     if write and not result.origin:
+        asking = "" if sys.stdin.isatty() else " On a terminal, this command also asks you about it."
         raise LoadError(
-            "No scale was written, because it is still unknown. Give the training code with --code, give "
-            "labelled PHOTOS, or run this on a terminal and answer its questions."
+            f"The scale is still unknown. Give the training code with --code, or labelled PHOTOS.{asking}"
         )
 
 

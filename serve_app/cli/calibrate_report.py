@@ -13,7 +13,7 @@ from serve_app.calibration.shortcuts import Shortcut
 from serve_app.cli.terminal import say, table, warn
 from serve_app.offline.editing import as_yaml
 
-_UNSEEN = {"step": "a step that no setting stands for"}
+_UNSEEN = {"step": "a step that tagserve can't follow or repeat"}
 
 
 def as_json(result: Calibration, shortcuts: list[Shortcut]) -> dict[str, Any]:

@@ -81,7 +81,11 @@ def _rows(about: dict[str, Any]) -> list[tuple[str, str]]:
             else []
         )
         for each in map(Finding.model_validate, recipe.get("findings", ())):
-            rows += [(f"  {each.role} code", f"{each.place}: {each.expression}")] if each.settings else []
+            rows += (
+                [(f"  {each.role} code", f"{each.topic}, from {each.place}: {each.expression}")]
+                if each.settings
+                else []
+            )
     output = about["output"]
     rows.append(
         ("Answers with", output["kind"] + (f", {output['labels']} labels" if output["labels"] else ""))

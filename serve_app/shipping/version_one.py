@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -119,6 +120,11 @@ def _check_is_whole(before: Source, folder: TagFolder) -> None:
     had, has = ({posixpath.basename(file.path) for file in each.files.values()} for each in (before, after))
     if after.problem or had - has:
         raise _refusal(folder, after.problem or f"It would lose {min(had - has)}.")
+    if {each.meaning for each in before.hints.findings} != {each.meaning for each in after.hints.findings}:
+        raise LoadError(
+            f"{folder.tag} takes its classes from a dataset that can't move with it into version 1. "
+            f"Save them first, and deploy again: tagserve calibrate {shlex.quote(before.location)} --write"
+        )
 
 
 def _refusal(folder: TagFolder, cause: str) -> LoadError:

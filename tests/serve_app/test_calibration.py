@@ -65,13 +65,14 @@ def test_code_from_elsewhere_settles_it_in_one_command(tmp_path):
 
 def test_a_conflict_shows_both_sides_and_with_no_terminal_no_scale_is_written(tmp_path):
     models.save(models.classifier(), tmp_path / "model.keras")
-    models.write(tmp_path / "train.py", GENERATOR + "classes = ['a', 'b', 'c', 'd']")
+    models.write(tmp_path / "train.py", GENERATOR + "classes = ['a', 'b', 'c', 'd']\nlabels = 'me', 'SECRET'")
     models.write(tmp_path / "app.py", script("model.predict(np.array(Image.open(p)) / 127.5 - 1)"))
     result = tagserve("calibrate", tmp_path, "--write", check=False)
     assert result.returncode == 1 and "still unknown" in result.stderr
     assert all(
         each in result.stdout for each in ("train.py, line 2", "app.py, line 5", "image: {scale: -1..1")
     )
+    assert "SECRET" not in result.stdout
     assert written(tmp_path) == {"image": {"filter": "nearest"}, "output": {"kind": "classes"}}
 
 
@@ -126,6 +127,7 @@ def test_labelled_photos_rule_out_but_never_pick_among_equals(tmp_path, least, k
 
 
 def test_unlabelled_photos_are_compared_with_the_batch_norm(tmp_path):
+    keras.utils.set_random_seed(0)
     night = pixels(0, 8 * 16, 16).reshape(8, 16, 16, 3) // 40
     (tmp_path / "photos").mkdir()
     for number, photo in enumerate(night):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from s3fs import S3FileSystem
 
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.prepare.digest import digest_of
 from serve_app import offline
@@ -19,6 +19,7 @@ from tests.support import models, toy
 from tests.support.buckets import bucket
 from tests.support.data import ROOT
 from tests.support.servers import tagserve
+from tests.support.training_code import GENERATOR, OPENCV
 
 
 @pytest.fixture(params=["folder", "bucket"])
@@ -138,6 +139,8 @@ def test_a_deploy_that_is_refused_changes_no_file(tmp_path, export, files, tag, 
             "pets/hooks.py": "",
             "pets/helper.py": "a",
         },
+        {"pets.h5": "weights", "train.py": OPENCV},
+        {"pets/m.h5": "weights", "pets/src/train.py": OPENCV},
         {"pets/saved_model.pb": "graph", "pets/variables/variables.index": "weights"},
     ],
 )
@@ -153,6 +156,16 @@ def test_a_model_with_no_versions_becomes_version_1_with_all_that_it_had(place, 
     assert (digest_of(after.versions[1]), after.gate, after.versions[1].warnings) == (digest, before.gate, ())
     assert len(before.verdicts) == 1 and after.verdicts == before.verdicts
     assert list(after.versions) == [1, 2] and not after.versions[2].problem
+
+
+def test_the_move_to_version_1_does_not_part_a_model_from_its_classes(tmp_path, export):
+    for name in ("m.h5", "data/train/cat/a.png", "data/train/dog/a.png"):
+        models.write(tmp_path / "models/pets" / name, "weights")
+    models.write(tmp_path / "models/pets/train.py", GENERATOR)
+    before = contents(tmp_path / "models")
+    with pytest.raises(LoadError, match=f"tagserve calibrate {tmp_path}/models/pets --write"):
+        deploy([export], TagFolder(str(tmp_path / "models"), "pets"))
+    assert contents(tmp_path / "models") == before
 
 
 def test_the_move_to_version_1_spares_what_links_lead_to(tmp_path, export):

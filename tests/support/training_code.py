@@ -38,6 +38,7 @@ class Pets(torch.utils.data.Dataset):
 steps = {"a": T.Compose([T.Resize(20), T.CenterCrop(16), T.ToTensor(), T.Normalize([.1, .2, .3], [.5] * 3)])}
 for step, (images, labels) in enumerate(torch.utils.data.DataLoader(Pets(steps["a"]))):
     torch.nn.CrossEntropyLoss()(net(images.to(device)), labels).backward()
+    optimizer.step()
 """
 SCRIPTS = [GENERATOR, OPENCV, TORCH]
 

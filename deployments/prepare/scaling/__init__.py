@@ -16,14 +16,12 @@ from deployments.prepare.scaling.meter import Meter
 from deployments.prepare.scaling.options import (
     RecipeCandidate,
     applied,
-    are_alike,
     distinct,
     scale_of,
     usual_scales,
 )
 from deployments.prepare.scaling.pictures import picture_sets
 
-_FLAG = "--scale"
 _MOST_SCALES = 8
 _TWICE = (
     "The model rescales pixels itself, and the settings scale them too, so it happens "
@@ -47,7 +45,7 @@ def settle_scale(
     findings = [] if is_described else hints.about(recipe)
     has_order = recipe.channels != 3 or settings.color or settings.preset or "color" in companions.recipe
     color = decide_color([] if has_order else findings)
-    remarks, warnings = [], [_TWICE] if settings.states_scale and is_twice else []
+    remarks: list[str] = []
     # A file beside the model may describe the one that it was made from, so its own rescaling wins.
     if settings.states_scale or (recipe.confidence == "known" and not is_twice):
         scale = Decision([present], recipe.origin)
@@ -58,13 +56,7 @@ def settle_scale(
             meter, facts, endpoint, applied(color.candidates[0], recipe), tried, companions
         )
         behaviour.known = ({OWN_RESCALING: own} if own else {}) | behaviour.known
-        scale, remarks = decide_scale(usual, findings, behaviour), behaviour.remarks
-        if hints.scale and not scale.origin:
-            if not any(are_alike({"scale": hints.scale}, each) for each in scale.candidates):
-                warnings.append(
-                    f"{_FLAG} {hints.scale} seems wrong for this model. Set its own `image.scale`."
-                )
-            scale = Decision([{"scale": hints.scale}], _FLAG)
+        scale, remarks = decide_scale(usual, findings, behaviour, hints.scale), behaviour.remarks
 
     given = settings.model_dump(
         exclude_none=True, include={"color", "invert", "filter", "resize", "crop_fraction"}
@@ -79,7 +71,10 @@ def settle_scale(
         "evidence": " ".join(filter(None, [scale.why_unknown, *remarks, color.why_unknown])) or None,
         "quantization": quantization_for(endpoint.signature.inputs[recipe.input], recipe),
     }
-    changes = {"warnings": tuple(warnings), "candidates": () if is_known else tuple(candidates)}
+    changes = {
+        "warnings": (_TWICE,) if settings.states_scale and is_twice else (),
+        "candidates": () if is_known else tuple(candidates),
+    }
     return endpoint.model_copy(update={"recipe": recipe.model_copy(update=about)} | changes)
 
 

@@ -30,7 +30,11 @@ def scales_in(findings: Sequence[Finding]) -> list[RecipeCandidate]:
     ]
 
 
-def decide_scale(usual: list[RecipeCandidate], findings: Sequence[Finding], model: Behaviour) -> Decision:
+def decide_scale(
+    usual: list[RecipeCandidate], findings: Sequence[Finding], model: Behaviour, flag: str | None = None
+) -> Decision:
+    """`flag` is `--scale`. It speaks for many models, so evidence about this one can overrule it."""
+
     def stands(candidate: RecipeCandidate) -> bool:
         return bool(candidate) and not any(are_alike(candidate, each) for each in model.ruled_out)
 
@@ -45,20 +49,25 @@ def decide_scale(usual: list[RecipeCandidate], findings: Sequence[Finding], mode
     left = distinct([*heard, *filter(stands, [*scales_in(findings), *usual])])
     left = sorted(left, key=lambda each: not stands(each))
     against = [(origin, each) for origin, each in claims + doubts if not are_alike(heard[0], each)]
-    if said(findings, "step", "training"):
-        why = "The training code also changes pixels in a way that no setting can."
-    elif against:
+    if has_step := said(findings, "step", "training"):
+        why = "The training code also changes pixels in a way that tagserve can't follow or repeat."
+    elif claims and against:
         sides = (f"{origin} gives `{in_words(each)}`" for origin, each in ((claims + doubts)[0], against[0]))
         why = f"The evidence conflicts: {', but '.join(sides)}."
     elif {} in trained and not model.known:
         why = "The training code could not be followed far enough to tell how pixels were scaled."
     elif not claims:
-        why = "Nothing in its files or in training code beside it says how pixels were scaled."
+        why = "Nothing in its files or its training code says how pixels were scaled."
     elif not stands(claims[0][1]):
         why = f"Its behaviour rules out `{in_words(claims[0][1])}`, which {claims[0][0]} gives."
     else:
         return Decision([claims[-1][1]], claims[-1][0])
-    return Decision(left, None, why)
+    if not flag:
+        return Decision(left, None, why)
+    stated = {"scale": flag}
+    if stands(stated) and not has_step and (not claims or any(are_alike(stated, each) for _, each in claims)):
+        return Decision([stated], "--scale")
+    return Decision(left, None, f"`--scale {flag}` is not used, since the evidence is against it. {why}")
 
 
 def decide_color(findings: Sequence[Finding]) -> Decision:

@@ -122,10 +122,12 @@ def by_scores(
         and not _is_saturated(large)
     ):
         too_small = [each for each, span in zip(candidates, spans, strict=True) if span < 20]
-        return Behaviour({}, too_small, ["With pixels of 0..1 it gives all photos the same scores."])
+        return Behaviour(
+            {}, too_small, ["Small scales are ruled out: at 0..1, all photos get the same scores."]
+        )
     if _is_saturated(large) and _spread(small) > _SEEING and not _is_saturated(small):
         too_large = [each for each, span in zip(candidates, spans, strict=True) if span >= 20]
-        return Behaviour({}, too_large, ["With pixels of 0..255 its scores are only 0 and 1."])
+        return Behaviour({}, too_large, ["0..255 is ruled out: its scores are then only 0 and 1."])
     return Behaviour()
 
 

@@ -14,7 +14,8 @@ _MOST_PRINTED = 100_000
 _LONGEST_EXPRESSION = 100
 
 # IPython's magics and shell lines, and Python 2's print. None of them changes pixels.
-_NOT_PYTHON_3 = re.compile(r"(?m)^([ \t]*)(?:(?:\w+ ?= ?)?[%!](?!=).*|print[ \t]+[^(\s].*|print)$")
+_NOT_PYTHON_3 = re.compile(r"(?m)^([ \t]*)(?:(?:\w+ ?= ?)?[%!](?!=)|print[ \t]+[^(\s]|print$)(?:.*\\\n)*.*")
+_TIMED = re.compile(r"(?m)^([ \t]*)%time[ \t]+")
 _OLD_EXCEPT = re.compile(r"(?m)^([ \t]*except [\w.]+), ?(\w+:)")
 _MAY_CHANGE_PIXELS = re.compile(r"(?i)\b(255|256|127|128)\b|scale|normal|preprocess|cvtColor|::-1")
 _HARMLESS_TEXT = re.compile(r"(?i)float\d{0,2}|rgb|l|grayscale|nearest|bilinear|bicubic|area|lanczos\d?")
@@ -84,7 +85,8 @@ def _notebook(notebook: Any) -> Iterator[tuple[int | None, str, str]]:
 
 
 def _as_python_3(code: str) -> str:
-    return _OLD_EXCEPT.sub(r"\1 as \2", _NOT_PYTHON_3.sub(r"\1pass", code.expandtabs()))
+    code = _OLD_EXCEPT.sub(r"\1 as \2", _TIMED.sub(r"\1", code.expandtabs()))
+    return _NOT_PYTHON_3.sub(lambda found: f"{found[1]}pass" + "\n" * found[0].count("\n"), code)
 
 
 def _parse(code: str) -> ast.Module | None:

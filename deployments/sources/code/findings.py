@@ -19,10 +19,14 @@ _MOST_CODE_IN_ALL = 2 * 2**20
 _MOST_FINDINGS = 100
 _ANY = Pixels()
 _MODEL_FILE = re.compile(r"([\w-]{1,100})\.(?:h5|hdf5|keras|tflite|onnx)['\"]")
-_BY_HAND = re.compile(r"\.backward\(|GradientTape")
+# Gradients alone may be for a heat map.
+_BY_HAND = re.compile(
+    r"(?i)apply_gradients|opt\w*\.(step|apply|minimize)\(|\.zero_grad\(\)(?s:.{0,2000}?)\.step\("
+)
+_PREPARING = ("transform", "transforms", "rescale", "preprocessing_function", "loader")
 _STORES = re.compile(r"\b(np|numpy)\.save\(|\.dump\(")
 _LOSS = re.compile(r"(?i).*(cross_?entropy|BCE|NLL_?Loss|MSELoss|MeanSquared|mean_squared).*|mse|mae")
-_NAMES_CLASSES = re.compile(r"(?i)class|label|categor")
+_NAMES_CLASSES = re.compile(r"(?i)(class(es)?|labels?|categor(y|ies))(_?(names?|list|map|dict))?$")
 _PRINTED = re.compile(r"[\[{]\s*u?['\"][^\[\]{}]*[\]}]")
 _PRINTED_NAME = re.compile(r"""(?:'([^'\n]*)'|"([^"\n]*)")(?::\s*(?:np\.int64\()?(\d{1,6}))?""")
 _NAMED_SCALES = {"0..255": (1, 0), "0..1": (1 / 255, 0), "-1..1": (2 / 255, -1)}
@@ -83,9 +87,16 @@ def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> It
     own = [each for each in uses.found if each.at.cell.file not in others]
     # Scaling that seems to lead nowhere may be done in place, or by a path that was not followed.
     strays = {at.cell.file: at for at in uses.scaled if at not in uses.followed}
+    in_place = next(
+        (at for at in uses.scaled if at not in uses.followed and isinstance(at.node, ast.AugAssign)), None
+    )
     for use in own:
         yield from _of_images(use)
-        if (at := strays.get(use.at.cell.file)) and use.role == "training" and not use.pixels.is_scaled:
+        if (
+            (at := strays.get(use.at.cell.file, in_place))
+            and use.role == "training"
+            and not use.pixels.is_scaled
+        ):
             yield _finding("scale", "other", at, _scale(uses.scaled[at]), use.pixels)
     for at in (at for at in uses.read_as_bgr if at not in uses.followed and at.cell.file not in others):
         yield _finding("color", "other", at, {"color": "bgr"})
@@ -109,6 +120,19 @@ def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> It
                 yield _finding("labels", "other", Place(cell, node.targets[0]), {"labels": names})
             elif cell.file in training and isinstance(node, ast.Call):
                 yield from _of_loss(cell, node)
+            elif cell.file in training and isinstance(node, ast.Attribute) and _changes_a_loader(node):
+                yield _finding("step", "training", Place(cell, node), {})
+
+
+def _changes_a_loader(node: ast.Attribute) -> bool:
+    """Whether it sets or adds to the transforms of a dataset that was already made, which is not followed."""
+    if node.attr in ("append", "insert", "extend"):
+        return getattr(node.value, "attr", None) in _PREPARING
+    return (
+        node.attr in _PREPARING
+        and isinstance(node.ctx, ast.Store)
+        and getattr(node.value, "id", "") != "self"
+    )
 
 
 def _finding(topic: Topic, role: Role, at: Place, settings: dict[str, Any], of: Pixels = _ANY) -> Seen:

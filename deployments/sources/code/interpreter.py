@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from deployments.sources.code.cells import Cell, Place
-from deployments.sources.code.library import arithmetic, rule_for
+from deployments.sources.code.library import arithmetic, indexed, rule_for
 from deployments.sources.code.uses import Uses
 from deployments.sources.code.values import (
     UNKNOWN,
@@ -129,7 +129,9 @@ class Interpreter:
         self._spend()
         match node:
             case ast.Expr(value):
-                self._uses.shown(frame.cell, self._value(value, frame))
+                result = self._value(value, frame)
+                if node is frame.cell.tree.body[-1]:  # a notebook shows its cell's last value
+                    self._uses.shown(frame.cell, result)
             case ast.Assign(targets, value):
                 result = self._value(value, frame)
                 for target in targets:
@@ -314,6 +316,8 @@ class Interpreter:
             return owner.attributes.get(name, Name(f"?.{name}"))
         if isinstance(owner, frozenset | Items | dict) and name in ("values", "data", "images", "T"):
             return owner
+        if isinstance(owner, frozenset | Items):
+            return Name(f"?.dataset.{name[:_LONGEST_NAME]}")
         dotted = owner.dotted if isinstance(owner, Name) and len(owner.dotted) < _LONGEST_NAME else "?"
         return Name(f"{dotted}.{name[:_LONGEST_NAME]}")
 
@@ -325,26 +329,13 @@ class Interpreter:
             return owner[int(key)]
         if isinstance(owner, tuple) and isinstance(index, ast.Slice):
             return Items(item_of(owner))
-        if not isinstance(index, ast.Tuple):
-            is_one = isinstance(owner, tuple) or (
-                isinstance(owner, Items) and not isinstance(owner.item, frozenset)
-            )
-            return (
-                item_of(owner)
-                if is_one and not isinstance(index, ast.Slice)
-                else UNKNOWN
-                if isinstance(owner, Name | str)
-                else owner
-            )
-        at, axes = Place(frame.cell, node), [ast.unparse(each) for each in index.elts]
-        images = self._calling(at, "?", [], {}).images(owner)
-        reaches_channels = len(axes) > 2 or axes[:1] == ["..."]
-        if reaches_channels and axes[-1] in ("::-1", "[2, 1, 0]", "(2, 1, 0)"):
-            return frozenset(each.swapped(at) for each in images)
-        is_one_channel = reaches_channels and axes[-1].isdecimal()
-        return frozenset(
-            replace(each, size=None, color=None if is_one_channel else each.color) for each in images
+        is_list = isinstance(owner, tuple) or (
+            isinstance(owner, Items) and not isinstance(owner.item, frozenset)
         )
+        if not isinstance(index, ast.Tuple) and (is_list or not isinstance(owner, frozenset | Items)):
+            return owner if isinstance(index, ast.Slice) else item_of(owner)
+        axes = index.elts if isinstance(index, ast.Tuple) else [index]
+        return indexed(self._calling(Place(frame.cell, node), "?", [owner], {}), list(map(ast.unparse, axes)))
 
     def _call(self, node: ast.Call, frame: Frame) -> Value:
         arguments, named = [self._value(each, frame) for each in node.args], dict[str, Value]()

@@ -38,7 +38,7 @@ _OPERATORS: dict[type, Callable[[float, float], float]] = {
     ast.FloorDiv: operator.floordiv,
 }
 _FILTERS = {"linear": "bilinear", "cubic": "bicubic", "lanczos4": "lanczos", "antialias": "lanczos"}
-_AUGMENTS = r"Random(?!Crop|Resized)\w+|ColorJitter|Gaussian(Noise|Blur)|ToPILImage|Input(Layer)?"
+_AUGMENTS = r"Random(?!Crop|Resized)\w+|ColorJitter|Gaussian(Noise|Blur)|To(PIL)?Image|Input(Layer)?"
 _LONGEST_PATH = 300
 
 
@@ -127,6 +127,10 @@ def _decoded(call: Call, color: str | None, **more: Any) -> Pixels:
     return Pixels(is_decoded=True, color=color, places={"read": call.at}, **more)
 
 
+def _with(call: Call, *arguments: Value) -> Call:
+    return replace(call, arguments=list(arguments))
+
+
 def _one(pixels: Pixels) -> Value:
     return frozenset([pixels])
 
@@ -203,7 +207,7 @@ def _generator(made: Call) -> Value:
         for name, value in made.named.items():
             if re.match(r"featurewise|samplewise|zca_w|\*\*", name) and value is not False:
                 images = _step(replace(call, at=made.place_of(name), arguments=[images]))
-        return _step(replace(made, arguments=[images])) if made.arguments else images
+        return _step(_with(made, images)) if made.arguments else images
 
     def from_files(call: Call) -> Value:
         is_folder = call.name.endswith("directory")
@@ -224,6 +228,8 @@ def _torch_dataset(call: Call) -> Value:
     folder = call.get(0, "root") if is_folder else None
     color = "gray" if "MNIST" in call.name else "rgb"
     images = _one(_decoded(call, color, dataset=folder if isinstance(folder, str) else None))
+    if "loader" in call.named:
+        return _step(_with(call, images))
     transform = call.get(1 if is_folder else 2, "transform")
     return call.images(call.apply(transform, images) if transform else images)
 
@@ -232,8 +238,8 @@ def _torch_dataset(call: Call) -> Value:
 
 
 def _normalized(call: Call, mean: Value, std: Value) -> Value:
-    centred = arithmetic(replace(call, arguments=[call.first, mean]), ast.Sub)
-    return arithmetic(replace(call, arguments=[centred, std]), ast.Div)
+    centred = arithmetic(_with(call, call.first, mean), ast.Sub)
+    return arithmetic(_with(call, centred, std), ast.Div)
 
 
 @rule("preprocess_input")
@@ -246,8 +252,8 @@ def _preprocess_input(call: Call) -> Value:
         return _step(call)
     images = call.each(lambda each: each.swapped(call.at) if "color" in preset else each)
     mean, std = {"0..255": (0, 1), "0..1": (0, 255), "-1..1": (127.5, 127.5)}[preset["scale"]]
-    images = _normalized(replace(call, arguments=[images]), mean, std)
-    return _normalized(replace(call, arguments=[images]), preset.get("mean", 0), preset.get("std", 1))
+    images = _normalized(_with(call, images), mean, std)
+    return _normalized(_with(call, images), preset.get("mean", 0), preset.get("std", 1))
 
 
 @rule("convert_image_dtype|to_tensor|img_as_float(32|64)?")
@@ -276,7 +282,7 @@ def _converted(call: Call) -> Value:
 
 @rule("bitwise_not|invert")
 def _inverted(call: Call) -> Value:
-    return arithmetic(replace(call, arguments=[255, call.first]), ast.Sub)
+    return arithmetic(_with(call, 255, call.first), ast.Sub)
 
 
 @rule("blobFromImages?")
@@ -284,8 +290,8 @@ def _blob(call: Call) -> Value:
     images = call.each(lambda each: _resized(each, call.at, call.get(2, "size"), "opencv-", "linear"))
     if call.get(4, "swapRB"):
         images = frozenset(each.swapped(call.at) for each in images)
-    centred = _normalized(replace(call, arguments=[images]), call.get(3, "mean", default=0), 1)
-    return arithmetic(replace(call, arguments=[centred, call.get(1, "scalefactor", default=1)]), ast.Mult)
+    centred = _normalized(_with(call, images), call.get(3, "mean", default=0), 1)
+    return arithmetic(_with(call, centred, call.get(1, "scalefactor", default=1)), ast.Mult)
 
 
 # Colours and sizes
@@ -301,6 +307,21 @@ def _opencv_color(call: Call) -> Value:
     return _step(call)
 
 
+def indexed(call: Call, axes: list[str]) -> Value:
+    """Applies an index, given as the text of each axis."""
+    last = axes[-1] if len(axes) > 2 or axes[:1] == ["..."] else ""
+
+    def picked(pixels: Pixels) -> Pixels:
+        if pixels.is_transposed and "::-1" in axes and pixels.color != "gray":  # its channels may be anywhere
+            return pixels.changed("color", call.at, color="bgr?")
+        if last == "::-1" or {"[2, 1, 0]", "(2, 1, 0)"} & set(axes):
+            return pixels.swapped(call.at)
+        cut = replace(pixels, size=None) if len(axes) > 1 else pixels
+        return replace(cut, color=None) if last.isdecimal() else cut
+
+    return call.each(picked)
+
+
 @rule("rgb_to_grayscale|grayscale")
 def _gray(call: Call) -> Value:
     return call.each(lambda each: replace(each, color="gray"))
@@ -314,9 +335,9 @@ def _pillow_color(call: Call) -> Value:
     return _gray(call) if mode == "l" else _unlisted(call)
 
 
-@rule("mean")
-def _mean(call: Call) -> Value:
-    return _gray(call) if call.get(1, "axis") in (-1, 3) else UNKNOWN
+@rule("mean|std")
+def _statistic(call: Call) -> Value:
+    return _gray(call) if call.name.endswith("mean") and call.get(1, "axis") in (-1, 3) else _step(call)
 
 
 @rule(r"(cv2|image|Image\.Image)\.resize|^\.resize")
@@ -348,8 +369,8 @@ def _layer(pattern: str, effect: Callable[[Call, Call], Value]) -> None:
 
 
 def _rescaling(made: Call, call: Call) -> Value:
-    scaled = arithmetic(replace(call, arguments=[call.first, made.get(0, "scale")]), ast.Mult)
-    return arithmetic(replace(call, arguments=[scaled, made.get(1, "offset", default=0)]), ast.Add)
+    scaled = arithmetic(_with(call, call.first, made.get(0, "scale")), ast.Mult)
+    return arithmetic(_with(call, scaled, made.get(1, "offset", default=0)), ast.Add)
 
 
 def _torch_resize(made: Call, call: Call) -> Value:
@@ -382,7 +403,8 @@ def _resizing(made: Call, call: Call) -> Value:
 
 _layer("Rescaling", _rescaling)
 _layer("Resizing", _resizing)
-_layer(r"(transforms|v2)\.ToTensor", lambda made, call: _to_fractions(call))
+_layer(r"(transforms|v2)\.ToTensor", lambda made, call: _to_fractions(_with(call, _transposed(call))))
+_layer("ToDtype", lambda made, call: _to_fractions(call) if made.get(1, "scale") is True else _step(call))
 _layer(
     r"(transforms|v2)\.Normalize",
     lambda made, call: _normalized(call, made.get(0, "mean"), made.get(1, "std")),
@@ -412,11 +434,11 @@ def _chain(made: Call) -> Value:
 
 
 @rule(
-    r"reshape|view|expand_dims|(un)?squeeze_?|flatten|ravel|transpose|permute|(move|swap|roll)axis?e?s?|copy|deepcopy"
-    r"|clone|list|tuple|sorted|iter|tqdm|tolist|to_numpy|from_numpy|numpy|to|cuda|cpu|detach|contiguous|Variable"
-    r"|fromarray|keys|shuffle|batch|unbatch|cache|prefetch|repeat|take|skip|filter|as_numpy_iterator|Subset|with_options"
-    r"|exif_transpose|flip(lr|ud|_left_right|_up_down)|(stateless_)?random_(flip\w+|brightness|contrast|hue|saturation)"
-    r"|rot90|rotate|warpAffine|clip(_by_value)?|ensure_shape|(functools\.)?lru_cache|Path|str|open"
+    r"reshape|view|expand_dims|(un)?squeeze_?|flatten|ravel|copy|deepcopy|clone|contiguous|ensure_shape"
+    r"|list|tuple|sorted|iter|tqdm|keys|tolist|(to_|from_)?numpy|to|cuda|cpu|detach|Variable|fromarray"
+    r"|shuffle|(un)?batch|cache|prefetch|repeat|take|skip|filter|with_options|as_numpy_iterator|Subset"
+    r"|exif_transpose|flip(lr|ud|_left_right|_up_down)|rot90|rotate|warpAffine|clip(_by_value)?"
+    r"|(stateless_)?random_(flip\w+|brightness|contrast|hue|saturation)|Path|str|open"
 )
 def _same(call: Call) -> Value:
     if call.name.endswith("shuffle") and "sklearn" in call.name and len(call.arguments) > 1:
@@ -424,9 +446,14 @@ def _same(call: Call) -> Value:
     return call.first
 
 
+@rule("transpose|permute|moveaxis|rollaxis|swapaxes")
+def _transposed(call: Call) -> Value:
+    return call.each(lambda each: replace(each, is_transposed=True))
+
+
 @rule("flip")
 def _flip(call: Call) -> Value:
-    return call.first if "cv2" in call.name or call.get(1, "axis") in (0, 1) else _step(call)
+    return indexed(call, ["::-1"]) if "cv2" in call.name or call.get(1, "axis") in (0, 1) else _step(call)
 
 
 @rule("concatenate|concat|cat|[v]?stack|ConcatDataset|numpy.append")
@@ -495,11 +522,14 @@ def _joined_path(call: Call) -> Value:
     return UNKNOWN
 
 
-@rule("len|range|int|print|min|max|std|argmax|shape|size|cardinality")
+@rule("len|range|int|print|min|max|argmax|shape|size|cardinality")
 def _nothing(call: Call) -> Value:
     return UNKNOWN
 
 
-@rule(r"cv2\.(?!Video|Cascade|dnn)\w+|normalize|per_image_standardization|(fit_)?transform|equalize\w*")
+@rule(
+    r"cv2\.(?!Video|Cascade|dnn)\w+|normalize|per_image_standardization|(fit_)?transform|equalize\w*"
+    r"|skimage\.(transform|color)\.\w+"
+)
 def _step(call: Call) -> Value:
     return call.each(lambda each: each.after_step(call.at))

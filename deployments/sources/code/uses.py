@@ -12,10 +12,11 @@ from deployments.sources.code.values import UNKNOWN, Call, Images, Name, Pixels,
 _TRAINS = re.compile(r"\.(fit|fit_generator|train_on_batch)$")
 _KERAS_ARGUMENTS = {"epochs", "nb_epoch", "steps_per_epoch", "batch_size", "validation_data", "callbacks"}
 _ANSWERS = re.compile(r"\.(predict(_classes|_proba|_generator|_on_batch)?|setInput|set_tensor|run)$")
+_NO_NETWORKS = ("sklearn.", "xgboost.", "PIL.", "ImageOps.")
 _A_MODEL = re.compile(r"(?i)\w*(model|net|network|cnn|classifier|infer)[\d_]*")
 _SAVES = re.compile(r"(numpy\.save|(pickle|joblib)\.dump)$")
 _LOADS = re.compile(r"(numpy|pickle|joblib)\.load$")
-_CLASSES = re.compile(r"\.(class_names|class_indices|class_to_idx|classes_?)$")
+_CLASSES = re.compile(r"\.(dataset\.(class_names|classes)|class_indices|class_to_idx|classes_)$")
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,19 @@ class Uses:
     def uses(self, call: Call) -> bool:
         """Notes the call if it is one of those that this class is for, and says whether it is."""
         name, node = call.name, call.at.node
+        if name.startswith(_NO_NETWORKS):
+            return False
         if name == "print":
             for each in call.arguments:
                 self.shown(call.at.cell, each)
         elif _TRAINS.search(name):
             is_keras = call.named.keys() & _KERAS_ARGUMENTS or len(call.arguments) > 2
-            if not name.startswith(("sklearn", "xgboost")):
-                self._note("training", call, call.first, even_unseen=bool(is_keras))
-                self._follow(call.images(call.get(1, "y")))  # masks are scaled too
+            self._note("training", call, call.first, even_unseen=bool(is_keras))
+            self._follow(call.images(call.get(1, "y")))  # masks are scaled too
         elif answers := _ANSWERS.search(name):
-            if not name.startswith(("sklearn", "xgboost")):
-                self._note(
-                    "application", call, call.get(1) if answers[1] in ("set_tensor", "run") else call.first
-                )
+            self._note(
+                "application", call, call.get(1) if answers[1] in ("set_tensor", "run") else call.first
+            )
         elif _SAVES.search(name):
             file, images = (call.get(0), call.get(1))[:: 1 if "numpy" in name else -1]
             self._note("other", call, images)

@@ -56,7 +56,9 @@ class Pixels:
     gain: Numbers = (1, 1, 1)
     offset: Numbers = (0, 0, 0)
     is_float: bool = False
+    is_transposed: bool = False
     color: str | None = None
+    """`rgb`, `bgr` or `gray`. `rgb?` is as many channels as the file has, and `bgr?` is either order."""
     size: tuple[int, int] | None = None
     filter: str | None = None
     crop_fraction: float | None = None
@@ -84,7 +86,7 @@ class Pixels:
         return self.changed("scale", at, gain=gains, offset=offsets, is_float=True)
 
     def swapped(self, at: Place, if_unknown: str = "bgr?") -> "Pixels":
-        color = {"rgb": "bgr", "bgr": "rgb", "gray": "gray"}.get(self.color or "", if_unknown)
+        color = {"rgb": "bgr", "rgb?": "bgr", "bgr": "rgb", "gray": "gray"}.get(self.color or "", if_unknown)
         return self.changed("color", at, color=color, gain=self.gain[::-1], offset=self.offset[::-1])
 
     def after_step(self, at: Place) -> "Pixels":

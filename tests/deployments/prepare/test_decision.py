@@ -46,7 +46,20 @@ def test_a_scale_is_known_only_if_something_gives_it_and_nothing_is_against_it(c
 
 def test_a_step_that_no_setting_stands_for_leaves_it_unknown():
     code = findings("scale", training=[SMALL]) + findings("step", training=[{}])
-    assert not decide_scale(USUAL, code, Behaviour()).origin
+    assert not decide_scale(USUAL, code, Behaviour(), "0..1").origin
+
+
+@pytest.mark.parametrize(
+    ("code", "origin"),
+    [
+        ({}, "--scale"),
+        ({"training": [CENTRED]}, "the training code"),
+        ({"training": [SMALL], "application": [CENTRED]}, "--scale"),
+        ({"training": [CENTRED], "application": [SMALL]}, None),
+    ],
+)
+def test_the_flag_fills_a_gap_but_does_not_overrule_training(code, origin):
+    assert decide_scale(USUAL, findings("scale", **code), Behaviour(), "0..1").origin == origin
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,25 @@ import tensorflow as tf
 import tf_keras
 from PIL import Image
 
+from deployments.contract.question import with_questions
 from deployments.images.scale import RANGES
+from serve_app import offline
 from serve_app.demo.digits import draw_digit
 from tests.support import downloads, models
 from tests.support.data import ROOT
 from tests.support.images import pixels, png
-from tests.support.inprocess import Loaded
+from tests.support.inprocess import Loaded, snapshot_of
 from tests.support.training_code import GENERATOR, OPENCV
 
 pytestmark = pytest.mark.usefixtures("no_scale")
 
 _CAT = Image.open(ROOT / "serve_app/demo/cat.jpg")
 PHOTOS = np.stack([_CAT.rotate(angle).resize((32, 32)) for angle in range(0, 360, 45)])
+
+
+@pytest.fixture(autouse=True)
+def same_weights():
+    keras.utils.set_random_seed(0)
 
 
 def scaled(values, scale):
@@ -144,8 +151,7 @@ def test_resnet_s_preprocessing_inside_a_model_is_not_done_twice(tmp_path, libra
     np.testing.assert_allclose(loaded.raw(png(1)), model(np.float32([pixels(1)]))[0], atol=1e-4)
 
 
-def test_scores_only_rule_out_and_a_flag_against_them_is_warned_of(tmp_path, monkeypatch):
-    keras.utils.set_random_seed(0)
+def test_scores_only_rule_out_and_they_overrule_the_flag(tmp_path, monkeypatch):
     random, layers = np.random.default_rng(0), keras.layers
     digits = random.integers(0, 10, 600)
     images = 255 - np.stack([draw_digit(each, random) for each in digits])[..., None]
@@ -162,11 +168,9 @@ def test_scores_only_rule_out_and_a_flag_against_them_is_warned_of(tmp_path, mon
     path = models.save(model, tmp_path / "m.keras")
     assert Loaded(path).manifest.default.candidates == ({"scale": "0..255"},)
     monkeypatch.setenv("TAGSERVE_SCALE", "0..1")
-    loaded = Loaded(path)
-    assert (loaded.recipe.scale, loaded.recipe.origin) == (
-        "0..1",
-        "--scale",
-    ) and "seems wrong" in loaded.warnings
+    assert "`--scale 0..1` is not used" in Loaded(path).recipe.evidence
+    monkeypatch.setenv("TAGSERVE_SCALE", "0..255")
+    assert (Loaded(path).recipe.scale, Loaded(path).recipe.origin) == ("0..255", "--scale")
 
 
 def test_an_untrained_model_shows_nothing(tmp_path):
@@ -177,3 +181,14 @@ def test_an_untrained_model_shows_nothing(tmp_path):
     ]
     model = keras.Sequential([keras.Input((16, 16, 3)), *layers, keras.layers.Dense(3, "softmax")])
     assert len(Loaded(models.save(model, tmp_path / "m.keras")).manifest.default.candidates) == 5
+
+
+@pytest.mark.parametrize(
+    ("file", "model", "settings"),
+    [("model.keras", "model.keras", "model.yaml"), ("a b/2/m.keras", "'a b/2'", "a b/2/model.yaml")],
+)
+def test_the_question_names_the_model_and_its_settings_file(tmp_path, file, model, settings):
+    models.save(models.classifier(), tmp_path / file)
+    ((source,),) = (each.versions.values() for each in offline.scan(str(tmp_path)).values())
+    question = with_questions(snapshot_of(source, select=False).manifest, source).default.question
+    assert f"`tagserve calibrate {model} --write`" in question and f" in {settings}: " in question

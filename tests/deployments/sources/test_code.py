@@ -66,6 +66,12 @@ def test_the_scale_is_that_of_what_reaches_training(code, scale):
         MNIST + "x = (x - x.mean()) / x.std()",
         MNIST + "x = x / 255 / 255",
         MNIST + "x = x > 127",
+        "x = np.load(f); x = (x - np.mean(x)) / 255",
+        "import skimage; x = skimage.transform.resize(plt.imread(p), s) / 255",
+        "x = datasets.ImageFolder('d', loader=cv2.imread)",
+        "x, rest = random_split(datasets.ImageFolder('d'), sizes); x.dataset.transform = normalizing",
+        "t = transforms.Compose([transforms.ToTensor()]); t.transforms.append(n); x = datasets.MNIST(transform=t)",
+        "maker = ImageDataGenerator(); maker.rescale = 1 / 255; x = maker.flow_from_directory('d')",
         MNIST + "from elsewhere import prepare\nx = prepare(x)",
         "x = np.array([cv2.equalizeHist(each) for each in pickle.load(f)]) / 255",
         "x = cv2.cvtColor(cv2.imread(p), cv2.COLOR_BGR2YUV)",
@@ -101,6 +107,9 @@ def test_code_that_may_do_either_shows_both_sides(code):
         ("x = cv2.imread(p); plt.imshow(cv2.cvtColor(x, cv2.COLOR_BGR2RGB)); x = x[:, ::-1]", "bgr", None),
         ("x = np.array(Image.fromarray(cv2.imread(p), 'RGB').resize((8, 8)))", "bgr", "bicubic"),
         ("x = cv2.imread(p, 0)", None, None),
+        ("x = cv2.imread(p).transpose(2, 0, 1)[::-1]", None, None),
+        ("x = torch.from_numpy(cv2.imread(p)).permute(2, 0, 1)[[2, 1, 0], :, :]", "rgb", None),
+        ("x = cv2.cvtColor(np.array(Image.open(p)), cv2.COLOR_BGR2RGB)", "bgr", None),
         ("x = np.load(p)[..., ::-1]", None, None),
         (FOLDER, "rgb", "tf-bilinear"),
         (
@@ -116,6 +125,22 @@ def test_the_colour_order_and_the_filter(code, color, filter):
         color,
         filter,
     )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from PIL import ImageOps\nmodel.predict(ImageOps.fit(Image.open(p), size))",
+        "with tf.GradientTape() as tape:\n    heat_map = grad_model(cv2.imread(p))",
+    ],
+)
+def test_an_application_is_not_taken_for_training(code):
+    assert {each.role for each in found(script(code)) if each.topic == "scale"} == {"application"}
+
+
+def test_scaling_in_place_in_another_file_is_a_doubt():
+    code = script(f"from utils import scale\n{MNIST}scale(x){FIT}")
+    assert said(found(code, utils_py="def scale(x):\n    x /= 255"), "scale", "other") == [FRACTIONS]
 
 
 def test_a_loop_in_pytorch_with_a_dataset_of_its_own():
@@ -157,6 +182,12 @@ def test_a_script_that_trains_another_model_is_left_out_only_if_one_trains_this(
         ("print(train.class_indices)", "Found 9 images.\n{'dog': 1, 'cat': 0}", "training", ["cat", "dog"]),
         ("names = train.class_names\nnames", "['a b',\n \"it's\"]", "training", ["a b", "it's"]),
         ("print(f'Classes: {encoder.classes_}')", "Classes: ['a' 'b']", "training", ["a", "b"]),
+        (
+            "classes = ['b', 'a']\nprint(config.classes)\ntrain.class_names\npass",
+            "['a', 'b']",
+            "other",
+            ["b", "a"],
+        ),
         ("classes = ['b', 'a']\nprint(classes)", "['b', 'a']", "other", ["b", "a"]),
     ],
 )
@@ -168,10 +199,10 @@ def test_names_count_only_if_a_notebook_printed_them_from_the_dataset(code, prin
 
 def test_an_old_notebook_with_magics_python_2_and_pictures():
     cells = [
-        "%matplotlib inline\n!pip install x",
+        "%matplotlib inline\n!pip install \\\n  scale",
         "pip install y",
         script(MNIST),
-        "print 'a'\nx = x / 255.",
+        "print 'a'\n%time x = x / 255.",
         FIT,
     ]
     outputs = [{"png": "A" * 3_000_000}]
