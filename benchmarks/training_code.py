@@ -34,7 +34,7 @@ model.fit(x_{n}, y, epochs={n})
 
 
 def _reading_ratio(more_files: int, longer_files: int) -> float:
-    """Times the scan of a usual folder, which has 8 files of 300 lines, against a larger one, in turns."""
+    """Times the scan of a usual folder, which has 8 files of 330 lines, against a larger one, in turns."""
 
     def written(folder: Path, count: int, length: int) -> Path:
         code = "import cv2, numpy as np" + "".join(_SCRIPT.format(n=n) for n in range(30 * length))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from deployments.contract.findings import Finding
+from deployments.contract.findings import Finding, Hints
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.question import line_for
 from deployments.contract.signature import TensorSpec
@@ -144,5 +144,5 @@ def _preprocessing(endpoint: Endpoint, findings: Iterable[Finding]) -> dict[str,
     described = recipe.model_dump(mode="json", exclude=inner)
     if endpoint.candidates:  # what it was probed with is nothing to rely on
         described |= dict.fromkeys(key for each in endpoint.candidates for key in ("mean", "std", *each))
-    about = [describe_finding(each) for each in findings if each.is_about(recipe)]
+    about = list(map(describe_finding, Hints(findings=tuple(findings)).about(recipe)))
     return described | {"candidates": list(map(line_for, endpoint.candidates)), "findings": about}

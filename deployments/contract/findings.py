@@ -53,7 +53,13 @@ class Hints(Frozen):
     """The value of `--scale`."""
 
     def about(self, recipe: Recipe) -> list[Finding]:
-        return [each for each in self.findings if each.is_about(recipe)]
+        """Returns the findings that fit this input, each once."""
+        found = (
+            each.model_copy(update={"size": None, "channels": None})
+            for each in self.findings
+            if each.is_about(recipe)
+        )
+        return list({each.model_dump_json(): each for each in found}.values())
 
     def without_places(self) -> bytes:
         """Returns JSON that stays the same when code only moves, and no bytes if there are no hints."""

@@ -84,5 +84,6 @@ def ask_about_classes(result: Calibration, ask: Ask) -> None:
 
 def _in_plain_words(candidate: RecipeCandidate) -> str:
     mean, std = candidate.get("mean", [0]), candidate.get("std", [1])
-    own = f"scale the pixels to {candidate['scale']}, subtract {listing(mean)} and divide by {listing(std)}?"
+    first = "divide the pixels by 255," if candidate["scale"] == "0..1" else "take pixels of 0 to 255,"
+    own = f"{first} then subtract {listing(mean)}, and then divide by {listing(std)}?"
     return next((words for usual, words in _SCALES if are_alike(usual, candidate)), own)

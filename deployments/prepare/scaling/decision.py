@@ -52,8 +52,10 @@ def decide_scale(
     if has_step := said(findings, "step", "training"):
         why = "The training code also changes pixels in a way that tagserve can't follow or repeat."
     elif claims and against:
-        sides = (f"{origin} gives `{in_words(each)}`" for origin, each in ((claims + doubts)[0], against[0]))
-        why = f"The evidence conflicts: {', but '.join(sides)}."
+        (first, ours), (second, theirs) = claims[0], against[0]
+        second = "it also" if second == first else second
+        why = f"The evidence conflicts: {first} gives `{in_words(ours)}`, "
+        why += f"but {second} gives `{in_words(theirs)}`."
     elif {} in trained and not model.known:
         why = "The training code could not be followed far enough to tell how pixels were scaled."
     elif not claims:
