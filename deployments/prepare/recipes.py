@@ -191,19 +191,18 @@ def _numbers(
     """Returns the scale and colours that apply unless the settings say otherwise, with their origin."""
     if settings.preset:
         return preset(settings.preset) | {"origin": f"the preset {settings.preset}"}
-    if settings.scale:
-        return {"origin": "the settings"}
-    if settings.mean or settings.std:
-        # Their size shows which range they were measured in.
-        large = max(map(abs, [*(settings.mean or []), *(settings.std or [])])) > 2
-        return {"scale": "0..255" if large else "0..1", "origin": "the settings"}
     is_taught = is_from_teachable_machine(facts.layer_names)
     taught = preset("teachable_machine") | {"origin": _TEACHABLE_MACHINE} if is_taught else {}
+    described = metadata | {"origin": "the model's metadata"} if "scale" in metadata else metadata | taught
+    # What its files say of colours and resizing holds, whatever gives the scale.
+    rest = {key: value for key, value in described.items() if key not in ("scale", "mean", "std")}
+    if settings.states_scale:
+        # The size of a mean or a deviation shows which range it was measured in.
+        large = any(abs(each) > 2 for each in [*(settings.mean or []), *(settings.std or [])])
+        return rest | {"scale": "0..255" if large else "0..1", "origin": "the settings"}
     if spec.numpy_dtype.kind in "iu":
-        return taught | numbers_for_integers(spec) | ({"origin": _TEACHABLE_MACHINE} if taught else {})
-    if "scale" in metadata:
-        return metadata | {"origin": "the model's metadata"}
-    return taught or metadata | _UNKNOWN
+        return rest | numbers_for_integers(spec) | ({"origin": _TEACHABLE_MACHINE} if taught else {})
+    return described if "scale" in described else described | _UNKNOWN
 
 
 def _size(shape: _Geometry, settings: ImageSettings) -> tuple[int | None, int | None]:

@@ -187,9 +187,8 @@ def _rule_out(result: Calibration, measurer: Measurer, progress: Progress) -> No
         names = dict.fromkeys([result.recipe.filter, *_FILTERS])
         result.filters = [measurer.measure(left[0] | {"filter": name}) for name in names]
         if result.origin and result.filters[0].candidate not in standing(result.filters):
-            result.resizing["filter"] = max(result.filters, key=lambda each: each.accuracy).candidate[
-                "filter"
-            ]
+            best = max(result.filters, key=lambda each: each.accuracy)
+            result.resizing["filter"] = best.candidate["filter"]
 
 
 def _name_by_folders(result: Calibration, measurer: Measurer, readout: Readout, classes: Classes) -> None:

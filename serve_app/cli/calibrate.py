@@ -117,16 +117,12 @@ def _image_settings(result: "Calibration", source: "Source") -> dict[str, Any]:
     if not result.origin:
         return result.resizing
     image, recipe = source.settings.image, applied(result.left[0], result.recipe)
-    values: dict[str, Any] = (
-        {"mean": [0], "std": [1]} if image.preset or source.inherits_settings else {}
-    )  # or theirs would apply
-    # That colours are RGB and not inverted is left unsaid where it is only the convention.
-    if (
-        values
-        or image.color
-        or recipe.color == "bgr"
-        or any(each.topic == "color" for each in result.findings)
-    ):
+    # A preset's or the tag's values would still apply, unless they are set here.
+    overrides = image.preset or source.inherits_settings
+    values: dict[str, Any] = {"mean": [0], "std": [1]} if overrides else {}
+    # RGB is left unsaid where it is only the convention.
+    is_in_code = any(each.topic == "color" for each in result.findings)
+    if overrides or image.color or is_in_code or recipe.color == "bgr":
         values |= {"color": recipe.color}
     values |= {"invert": True} if recipe.invert else {}
     return {"scale": recipe.scale} | values | result.left[0] | result.resizing

@@ -10,6 +10,7 @@ from deployments.contract.settings import ImageSettings
 from deployments.prepare.companions import Companions
 from deployments.prepare.formats.base import ModelFacts, OpenModel
 from deployments.prepare.integers import quantization_for
+from deployments.prepare.presets import is_from_teachable_machine
 from deployments.prepare.scaling.decision import Decision, decide_color, decide_scale, scales_in
 from deployments.prepare.scaling.evidence import OWN_RESCALING, Behaviour, by_batch_norm, by_scores, own_scale
 from deployments.prepare.scaling.meter import Meter
@@ -39,9 +40,8 @@ def settle_scale(
     own, present = own_scale(meter, facts, recipe, endpoint.probe_size), scale_of(recipe)
     is_twice = own == {"scale": "0..255"} and present not in (own, {"scale": "raw"})
     # Metadata that gives a scale is the author's last word, so it is not weighed against code.
-    is_described = recipe.confidence == "known" and not (
-        settings.states_scale or is_twice or recipe.origin.endswith("input")
-    )
+    is_taught = recipe.channels == 3 and is_from_teachable_machine(facts.layer_names)
+    is_described = (is_taught or "scale" in companions.recipe) and not is_twice
     findings = [] if is_described else hints.about(recipe)
     has_order = recipe.channels != 3 or settings.color or settings.preset or "color" in companions.recipe
     color = decide_color([] if has_order else findings)

@@ -105,8 +105,6 @@ class CodeReader:
 
 
 def _is_code(entry: Entry) -> bool:
-    return (
-        bool(_CODE_FOLDERS.fullmatch(entry.name))
-        if entry.is_folder
-        else entry.name.endswith(tuple(_MOST_BYTES))
-    )
+    if entry.is_folder:
+        return bool(_CODE_FOLDERS.fullmatch(entry.name))
+    return entry.name.endswith(tuple(_MOST_BYTES))

@@ -259,20 +259,19 @@ def _preprocess_input(call: Call) -> Value:
 @rule("convert_image_dtype|to_tensor|img_as_float(32|64)?")
 def _to_fractions(call: Call) -> Value:
     """These divide integers by 255, and leave floats as they are."""
-    if "int" in _word(call.get(1, "dtype")) or any(
-        each.is_float or not each.is_decoded for each in call.images(call.first)
-    ):
+    are_bytes = all(each.is_decoded and not each.is_float for each in call.images(call.first))
+    if "int" in _word(call.get(1, "dtype")) or not are_bytes:
         return _step(call)
     return _normalized(call, 0, 255)
 
 
 @rule(
-    "astype|cast|img_to_array|float|double|float(16|32|64)|(as(any|contiguous)?)?array|(Float)?[tT]ensor|convert_to_tensor"
+    "astype|cast|img_to_array|double|float(16|32|64)?"
+    "|(as(any|contiguous)?)?array|(Float)?[tT]ensor|convert_to_tensor"
 )
 def _converted(call: Call) -> Value:
-    kind = _word(
-        call.get(1, "dtype", default="" if re.search(r"\.(as\w*|)array$|\.tensor$", call.name) else "float")
-    )
+    keeps_type = re.search(r"\.(as\w*|)array$|\.tensor$", call.name)
+    kind = _word(call.get(1, "dtype", default="" if keeps_type else "float"))
     if not kind or numbers(call.first):
         return call.first
     if "int" in kind:
@@ -353,7 +352,8 @@ def _resize(call: Call) -> Value:
 
 
 @rule(
-    r"imutils\.resize|resize_with_(crop_or_)?pad|(random|central)_crop|crop|pad|copyMakeBorder|ImageOps\.fit|imresize"
+    r"imutils\.resize|resize_with_(crop_or_)?pad|(random|central)_crop"
+    r"|crop|pad|copyMakeBorder|ImageOps\.fit|imresize"
 )
 def _reframed(call: Call) -> Value:
     return call.each(lambda each: replace(each, size=None, filter=None))
@@ -375,9 +375,8 @@ def _rescaling(made: Call, call: Call) -> Value:
 
 def _torch_resize(made: Call, call: Call) -> Value:
     size = made.get(0, "size")
-    size, fraction = (
-        ((size, size), 1) if isinstance(size, float) else (size, None)
-    )  # one number is the short side
+    # One number is the length of the short side.
+    size, fraction = ((size, size), 1) if isinstance(size, float) else (size, None)
     method = made.get(1, "interpolation", default="bilinear")
     return call.each(lambda each: replace(_resized(each, made.at, size, "", method), crop_fraction=fraction))
 
@@ -394,10 +393,8 @@ def _centre_crop(made: Call, call: Call) -> Value:
 
 
 def _resizing(made: Call, call: Call) -> Value:
-    size, method = (
-        (made.get(0, "height"), made.get(1, "width")),
-        made.get(2, "interpolation", default="bilinear"),
-    )
+    size = made.get(0, "height"), made.get(1, "width")
+    method = made.get(2, "interpolation", default="bilinear")
     return call.each(lambda each: _resized(each, made.at, size, "tf-", method))
 
 

@@ -192,3 +192,12 @@ def test_the_question_names_the_model_and_its_settings_file(tmp_path, file, mode
     ((source,),) = (each.versions.values() for each in offline.scan(str(tmp_path)).values())
     question = with_questions(snapshot_of(source, select=False).manifest, source).default.question
     assert f"`tagserve calibrate {model} --write`" in question and f" in {settings}: " in question
+
+
+def test_stating_the_scale_keeps_the_colour_order_that_the_metadata_gives(tmp_path):
+    downloads.onnx_file(tmp_path / "m.onnx", metadata={"Image.BitmapPixelFormat": "Bgr8"})
+    assert Loaded(tmp_path).manifest.default.candidates[0] == {"scale": "0..1"}
+    models.write(tmp_path / "model.yaml", "image: {scale: 0..1}")
+    np.testing.assert_allclose(
+        Loaded(tmp_path).raw(png(1)), downloads.onnx_scores(pixels(1)[..., ::-1] / 255), atol=1e-5
+    )
