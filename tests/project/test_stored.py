@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.findings import Hints
 from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.contract.source import Source, SourceFile, TagSources
@@ -81,6 +82,13 @@ def test_verdicts_in_the_models_folder(tmp_path, monkeypatch):
         Verdicts(tmp_path).find(tag, each, digest_of(each), holdout.digest) for each in tag.versions.values()
     ]
     assert [(each.passed, each.accuracy) for each in found] == [(True, None), (True, 1), (False, 0.5)]
+
+
+def test_a_verdict_on_a_model_with_findings_and_a_default_scale(monkeypatch):
+    monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
+    tag = offline.scan(str(STORED.parent / "3/with_code"), one_model=True)["with_code"]
+    source, (verdict,) = tag.versions[1], tag.verdicts
+    assert digest_of(source) == verdict.digest != digest_of(replace(source, hints=Hints(scale="0..1")))
 
 
 def test_a_deployed_version_and_one_that_was_cut_off():

@@ -1,0 +1,1 @@
+evaluation: {photos: ../gated/holdout, min_accuracy: 0.9}
