@@ -28,7 +28,7 @@ def test_the_page_stays_true(tmp_path, page):
         pick(page, "m", early=png(0))
         expect(titles).to_have_text(["m v1"])
         expect(page.locator(".problem:visible, #try-note:visible, .stale:visible")).to_have_count(0)
-        (folder / "m/model.yaml").write_text(lines.replace("}", ", filter: nearest}"))
+        (folder / "m/model.yaml").write_text(lines := lines.replace("}", ", filter: nearest}"))
         expect(page.locator(".stale")).to_contain_text("settings of m v1 have changed")
 
         (folder / "m/model.yaml").write_text(lines + "\nversions: {serve: all}")
