@@ -38,8 +38,8 @@ def with_questions(manifest: Manifest, source: Source, for_callers: bool = True)
     )
 
 
-def line_for(settings: dict[str, Any], section: str = "image") -> str:
-    return f"{section}: {{{in_words(settings)}}}"
+def line_for(settings: dict[str, Any]) -> str:
+    return f"image: {{{in_words(settings)}}}"
 
 
 def in_words(settings: dict[str, Any]) -> str:

@@ -136,11 +136,11 @@ def _check_constants(settings: Settings, signatures: dict[str, Signature], conve
             raise LoadError(f"graph.constants: the model needs no value for {name!r}.{advice}")
 
 
-def _check_numbers(findings: ProbeResult) -> None:
+def _check_numbers(probed: ProbeResult) -> None:
     """Refuses an image model that gives only NaN. Others pass, as made-up tensors may be out of range."""
-    if findings.endpoint.recipe is None:
+    if probed.endpoint.recipe is None:
         return
-    if has_no_numbers(array for _, outputs in findings.pairs for array in outputs.values()):
+    if has_no_numbers(array for _, outputs in probed.pairs for array in outputs.values()):
         raise LoadError(
             "The model answers only NaN or infinity. Check `image.scale`. If that is right, its weights "
             "are broken, as after a training run that diverged: use an earlier checkpoint."
@@ -165,8 +165,8 @@ def _default_signature(
     return settings.signature or min(signatures, key=rank)
 
 
-def _has_switch(converted: Converted, findings: ProbeResult) -> bool:
-    constants = findings.endpoint.signature.constants.values()
+def _has_switch(converted: Converted, probed: ProbeResult) -> bool:
+    constants = probed.endpoint.signature.constants.values()
     values = [*converted.fixed.values(), *(constant.value for constant in constants)]
     return any(value is False for value in values)
 
@@ -185,16 +185,16 @@ def _why_unverifiable(
 ) -> str | None:
     if stateful:
         return "the model has state"
-    for name, findings in found.items():
-        if any(spec.dtype == "string" for spec in findings.endpoint.signature.outputs.values()):
+    for name, probed in found.items():
+        if any(spec.dtype == "string" for spec in probed.endpoint.signature.outputs.values()):
             return "the model returns strings"
         if facts[name].is_quantized:
             return "the model is quantized, and each engine rounds in its own way"
-        if findings.random:
+        if probed.random:
             return "the model answers at random"
-        if not findings.pairs:
+        if not probed.pairs:
             return f"no input could be made up for the signature {name!r}"
-        empty = any(not array.size for _, outputs in findings.pairs for array in outputs.values())
+        empty = any(not array.size for _, outputs in probed.pairs for array in outputs.values())
         if empty or facts[name].result_size_varies:
             return "the size of its outputs depends on the image, so probes would prove nothing"
     return None

@@ -14,6 +14,7 @@ from deployments.contract.signature import Shape, Signature, TensorSpec
 from deployments.prepare.formats.base import ModelFacts
 from deployments.prepare.integers import numbers_for_integers, quantization_for
 from deployments.prepare.presets import is_from_teachable_machine, preset
+from deployments.prepare.scaling.options import SCALE_KEYS
 
 _UNKNOWN: dict[str, Any] = {"confidence": "unknown"}
 _CHANNELS = {"gray": 1, "rgb": 3, "bgr": 3, "rgba": 4}
@@ -195,7 +196,7 @@ def _numbers(
     taught = preset("teachable_machine") | {"origin": _TEACHABLE_MACHINE} if is_taught else {}
     described = metadata | {"origin": "the model's metadata"} if "scale" in metadata else metadata | taught
     # What its files say of colours and resizing holds, whatever gives the scale.
-    rest = {key: value for key, value in described.items() if key not in ("scale", "mean", "std")}
+    rest = {key: value for key, value in described.items() if key not in SCALE_KEYS}
     if settings.states_scale:
         # The size of a mean or a deviation shows which range it was measured in.
         large = any(abs(each) > 2 for each in [*(settings.mean or []), *(settings.std or [])])

@@ -3,14 +3,11 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import EvaluationSettings
-from deployments.contract.settings_file import merge_settings, read_settings
+from deployments.contract.settings_file import merge_settings
 from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
 from deployments.evaluation.photos import is_photo
 from deployments.machine.store import Entry, Store
@@ -19,9 +16,9 @@ from deployments.prepare.formats.names import may_be_a_model, stem_of
 from deployments.sources import gates
 from deployments.sources.code import CodeReader
 from deployments.sources.finder import VERSION, Finder
+from deployments.sources.settings_files import SETTINGS_SUFFIXES, SettingsFiles, settings_file_in
 from deployments.sources.triton_config import TRITON_CONFIG, read_triton_config
 
-_SETTINGS_SUFFIXES = (".yaml", ".yml")
 _MOST_CALIBRATION_PHOTOS = 500
 _WORD_END = re.compile(r"[-_.]")
 
@@ -31,7 +28,7 @@ class Scanner:
         self._store = store
         self._finder = Finder(store)
         self._code = CodeReader(store, self._finder)
-        self._were_filled: set[str] = set()
+        self._settings = SettingsFiles(store, self._finder)
         self.root = store.root
 
     @property
@@ -60,11 +57,11 @@ class Scanner:
         if self._finder.layout(loose) or (numbered and not loose):
             return self._one()
 
-        settings = [entry for entry in entries if entry.name.endswith(_SETTINGS_SUFFIXES)]
+        settings = [entry for entry in entries if entry.name.endswith(SETTINGS_SUFFIXES)]
         tags = {
             each.name: found
             for each in folders
-            if (found := self._folder(each.name, each.path, self._settings_file(settings, each.name)))
+            if (found := self._folder(each.name, each.path, settings_file_in(settings, each.name)))
         }
         models: dict[str, list[Entry]] = defaultdict(list)
         for entry in loose:
@@ -96,7 +93,7 @@ class Scanner:
             has_folder = any(
                 entry.name in ("model.yaml", *companions.LABEL_FILES) for entry in beside
             ) and not may_be_a_model(root.name)
-            if has_folder and not self._settings_file(beside, stem) and all(each in files for each in others):
+            if has_folder and not settings_file_in(beside, stem) and all(each in files for each in others):
                 found = self._folder(tag or stem, parent)
             else:
                 found = self._loose_models({tag or stem: files}, parent, beside)[tag or stem]
@@ -144,7 +141,7 @@ class Scanner:
         self, tag: str, stem: str, folder: str, model: dict[str, Entry], near: list[Entry], code: list[Entry]
     ) -> TagSources:
         try:
-            settings = merge_settings(values := self._settings(file := self._settings_file(near, stem)))
+            settings = merge_settings(values := self._settings.read(file := settings_file_in(near, stem)))
             verdicts = self._finder.verdicts(f"{folder}/{tag}")
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error))
@@ -172,7 +169,7 @@ class Scanner:
                 each for each in self._finder.entries(folder) if not self._finder.is_being_deployed(each)
             ]
             versions = self._finder.versions(entries)
-            settings_file = self._settings_file(entries, "model")
+            settings_file = settings_file_in(entries, "model")
             model = {} if versions else self._finder.model(entries)
             served = [f"{entry.path}/" for entry in model.values()]
             others = [
@@ -184,13 +181,13 @@ class Scanner:
             if not (versions or model or settings_file):
                 return None
             verdicts = self._finder.verdicts(folder)
-            values = self._settings(settings_file, holds_back=len(versions) > 1 or bool(verdicts))
+            values = self._settings.read(settings_file, holds_back=len(versions) > 1 or bool(verdicts))
             values = _with_found_labels(values, entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
             policy = merge_settings(values).versions
-            inside = None if tag == "model" else self._settings_file(entries, tag)
-            own = [self._own_settings(versions[number][0]) for number in sorted(versions)]
-            path, gate = next(self._gates([settings_file, inside, beside, *own]), ("", None))
+            inside = None if tag == "model" else settings_file_in(entries, tag)
+            own = [self._settings.of_version(versions[number][0]) for number in sorted(versions)]
+            path, gate = next(self._settings.gates([settings_file, inside, beside, *own]), ("", None))
         except (LoadError, OSError) as error:
             return broken(tag, self._describe(error, folder), *versions, folder=folder)
         if inside and not settings_file:
@@ -208,22 +205,6 @@ class Scanner:
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
         found = TagSources(sources, policy, gate, misplaced, verdicts, folder, bool(settings_file))
         return _warned(found, [*warnings, misplaced] if misplaced else warnings)
-
-    def _own_settings(self, version: Entry) -> Entry | None:
-        with suppress(OSError):  # the version says so itself
-            return self._settings_file(self._finder.entries(version.path), "model")
-        return None
-
-    def _gates(self, files: list[Entry | None]) -> Iterator[tuple[str, EvaluationSettings]]:
-        """Yields the path and the gate of each of these settings files that has one."""
-        for file in filter(None, files):
-            with suppress(OSError):
-                # A file with no gate is not parsed here, so a mistake in it harms no other version.
-                names_one = self._finder.read(
-                    "gate", file, lambda data: b"evaluation" in data.replace(b"\0", b"")
-                )
-                if names_one and "evaluation" in (values := self._settings(file)):
-                    yield file.path, EvaluationSettings.model_validate(values["evaluation"])
 
     def _with_triton_config(
         self, values: dict[str, Any], entries: list[Entry], warnings: list[str]
@@ -250,7 +231,7 @@ class Scanner:
                 raise LoadError(f"The folders {names} are both version {number}. Remove one.")
             entries = self._finder.entries(path)
             values = _with_found_labels(
-                self._settings(self._settings_file(entries, "model")), entries, inherited
+                self._settings.read(settings_file_in(entries, "model")), entries, inherited
             )
             model = self._finder.model(entries)
         except (LoadError, OSError) as error:
@@ -279,7 +260,7 @@ class Scanner:
             return replace(source, problem=self._describe(error, folder))
 
     def _editable_in(self, source: Source, folder: str, entries: list[Entry], stem: str = "model") -> Source:
-        found = self._settings_file(entries, stem)
+        found = settings_file_in(entries, stem)
         return replace(
             source, settings_file=found.path if found else f"{folder}/{stem}.yaml", location=folder
         )
@@ -330,12 +311,12 @@ class Scanner:
                 if not (
                     entry.is_folder
                     or entry in model.values()
-                    or entry.name.endswith((*_SETTINGS_SUFFIXES, ".ipynb"))
+                    or entry.name.endswith((*SETTINGS_SUFFIXES, ".ipynb"))
                 ):
                     take("module", entry.name, "module")
-            if settings.steps and (own := [name for name in model if not name.endswith(_SETTINGS_SUFFIXES)]):
+            if settings.steps and (own := [name for name in model if not name.endswith(SETTINGS_SUFFIXES)]):
                 raise LoadError(f"A pipeline has no model file, but {own[0]} has its tag. Give that another.")
-            if not settings.steps and model and all(name.endswith(_SETTINGS_SUFFIXES) for name in model):
+            if not settings.steps and model and all(name.endswith(SETTINGS_SUFFIXES) for name in model):
                 raise LoadError(
                     "The pipeline has no steps. List them, as in `steps: [{model: faces}, crop]`."
                 )
@@ -367,26 +348,6 @@ class Scanner:
         if isinstance(error, LoadError):
             return error.message
         return self._finder.failed(folder or str(error.filename or "A file"), error)
-
-    def _settings_file(self, entries: list[Entry], stem: str) -> Entry | None:
-        names = [stem + suffix for suffix in _SETTINGS_SUFFIXES]
-        return next((entry for entry in entries if entry.name in names), None)
-
-    def _settings(self, entry: Entry | None, holds_back: bool = False) -> dict[str, Any]:
-        """Reads a settings file. It may be empty, unless it once was not or may have held versions back."""
-        if entry is None:
-            return {}
-        name = entry.path.removeprefix(self._store.root + "/")
-        name = name if name != entry.path else entry.name
-        values = self._finder.read(
-            "settings", entry, lambda data: read_settings(data, name) if data.strip() else None
-        )
-        if values is not None:
-            self._were_filled.add(entry.path)
-        elif holds_back or entry.path in self._were_filled:
-            advice = "Save it again. If it is meant to have no settings, write `{}` in it."
-            raise LoadError(f"{name} is empty, which is what a failed save leaves. {advice}")
-        return values or {}
 
 
 def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:

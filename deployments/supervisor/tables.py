@@ -77,7 +77,7 @@ def _explained(version: int, reason: str | None, view: Tag, decision: Decision) 
 def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
     source, state = revision.source, SHOWN[revision.state]
     on_disk = view.sources.versions.get(source.version)
-    is_current = on_disk is not None and on_disk.revision == source.revision
+    current = on_disk if on_disk and on_disk.revision == source.revision else None
     objection = (revision.fitness[1] or revision.label_objection) if revision.admitted else None
     reason = revision.reason or objection
     if state == "failed" or objection:
@@ -96,8 +96,8 @@ def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
         revision=source.revision,
         settings_file=source.settings_name,
         # Lines move without making a new revision, so the folder has their present places.
-        findings=(on_disk if is_current and on_disk else source).hints.findings,
+        findings=(current or source).hints.findings,
         verdict=revision.verdict,
         objection=objection,
-        outdated=not is_current,
+        outdated=not current,
     )

@@ -36,6 +36,3 @@ class Calibration:
     def are_same(self, a: RecipeCandidate, b: RecipeCandidate) -> bool:
         ours, theirs = applied(a, self.recipe), applied(b, self.recipe)
         return are_alike(a, b) and (ours.color, ours.invert) == (theirs.color, theirs.invert)
-
-    def without_repeats(self, candidates: list[RecipeCandidate]) -> list[RecipeCandidate]:
-        return [a for at, a in enumerate(candidates) if not any(self.are_same(a, b) for b in candidates[:at])]

@@ -15,7 +15,14 @@ from deployments.contract.source import Source, SourceFile
 from deployments.evaluation.truth import Classes
 from deployments.machine.store import is_within, open_store
 from deployments.prepare import companions
-from deployments.prepare.scaling.options import SCALE_KEYS, RecipeCandidate, applied, scale_of, usual_scales
+from deployments.prepare.scaling.options import (
+    SCALE_KEYS,
+    RecipeCandidate,
+    applied,
+    distinct,
+    scale_of,
+    usual_scales,
+)
 from deployments.sources.code import CodeReader
 from deployments.sources.finder import Finder
 from serve_app import offline
@@ -173,8 +180,9 @@ def _rule_out(result: Calibration, measurer: Measurer, progress: Progress) -> No
         reversed_values = {key: candidate[key][::-1] for key in candidate.keys() & {"mean", "std"}}
         return candidate | reversed_values | {"color": recipe.color[::-1]}
 
-    usual = result.without_repeats([*result.left, *usual_scales(result.recipe)])
-    result.scores = list(map(measurer.measure, progress(result.without_repeats([*usual, *map(twin, usual)]))))
+    usual = distinct([*result.left, *usual_scales(result.recipe)], result.are_same)
+    tried = distinct([*usual, *map(twin, usual)], result.are_same)
+    result.scores = list(map(measurer.measure, progress(tried)))
     kept = standing(result.scores)
     # What was known stands unless it is clearly worse. So do RGB and plain brightness, by convention.
     known = result.left if result.origin or result.lacks_only_color else []

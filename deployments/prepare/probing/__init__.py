@@ -38,27 +38,27 @@ def probe_signature(
             warning = "No input could be made up for it, so it has never been run, and is not warmed up."
             return ProbeResult(endpoint, notes=notes, warnings=[warning])
         endpoint = settle_scale(model, facts, endpoint, settings.image, companions)
-        findings = study(calls, facts, endpoint)
-        findings.notes, readout = notes, Readout(kind="hook")
+        probed = study(calls, facts, endpoint)
+        probed.notes, readout = notes, Readout(kind="hook")
         if not user.postprocess:
-            evidence = _evidence(calls, facts, findings)
+            evidence = _evidence(calls, facts, probed)
             readout, warnings = plan_readout(
                 evidence, with_findings(evidence, settings, companions), folder, companions.labels
             )
-            findings.warnings += warnings
+            probed.warnings += warnings
             if readout.kind == "raw" and endpoint.recipe and not output.kind:
-                findings.notes += advice_for_raw(evidence)
+                probed.notes += advice_for_raw(evidence)
         if readout.kind == "text" and not reads_text:  # its image may then lie the other way round
             return attempt(reads_text=True)
-        findings.endpoint = changed(findings.endpoint, readout=readout)
-        return findings
+        probed.endpoint = changed(probed.endpoint, readout=readout)
+        return probed
 
     return attempt(output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc)
 
 
-def _evidence(calls: ProbeCalls, facts: ModelFacts, findings: ProbeResult) -> OutputSample:
-    endpoint, (inputs, outputs) = findings.endpoint, findings.pairs[0]
-    every = [*(each for _, each in findings.pairs), *calls.on_photos(endpoint)]
+def _evidence(calls: ProbeCalls, facts: ModelFacts, probed: ProbeResult) -> OutputSample:
+    endpoint, (inputs, outputs) = probed.endpoint, probed.pairs[0]
+    every = [*(each for _, each in probed.pairs), *calls.on_photos(endpoint)]
     scores = facts.ctc_scores(inputs)
     return OutputSample(
         rows=[dequantized(row_of(each, endpoint.signature, 0), endpoint.signature) for each in every],

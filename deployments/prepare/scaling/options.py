@@ -1,5 +1,6 @@
 """The scales that models are usually trained with."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,13 @@ def are_alike(a: RecipeCandidate, b: RecipeCandidate) -> bool:
     return bool(np.abs(ends(a) - ends(b)).max() <= _ALIKE * np.ptp(ends(a)))
 
 
-def distinct(candidates: list[RecipeCandidate]) -> list[RecipeCandidate]:
-    """Keeps the first of those that are alike."""
+def distinct(
+    candidates: list[RecipeCandidate],
+    are_same: Callable[[RecipeCandidate, RecipeCandidate], bool] = are_alike,
+) -> list[RecipeCandidate]:
+    """Keeps the first of those that are the same."""
     kept: list[RecipeCandidate] = []
     for candidate in candidates:
-        kept += [] if any(are_alike(candidate, each) for each in kept) else [candidate]
+        if not any(are_same(candidate, each) for each in kept):
+            kept.append(candidate)
     return kept

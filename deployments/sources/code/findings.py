@@ -10,8 +10,9 @@ from typing import Any, get_args
 
 from deployments.contract.findings import Finding, Role, Topic
 from deployments.contract.settings import Filter
+from deployments.images.scale import RANGES
 from deployments.sources.code.cells import Cell, Place, read_cells
-from deployments.sources.code.interpreter import Interpreter
+from deployments.sources.code.interpreter import GROWS, Interpreter
 from deployments.sources.code.uses import Use, Uses
 from deployments.sources.code.values import Pixels, TooIntricate
 
@@ -29,7 +30,7 @@ _LOSS = re.compile(r"(?i).*(cross_?entropy|BCE|NLL_?Loss|MSELoss|MeanSquared|mea
 _NAMES_CLASSES = re.compile(r"(?i)(class(es)?|labels?|categor(y|ies))(_?(names?|list|map|dict))?$")
 _PRINTED = re.compile(r"[\[{]\s*u?['\"][^\[\]{}]*[\]}]")
 _PRINTED_NAME = re.compile(r"""(?:'([^'\n]*)'|"([^"\n]*)")(?::\s*(?:np\.int64\()?(\d{1,6}))?""")
-_NAMED_SCALES = {"0..255": (1, 0), "0..1": (1 / 255, 0), "-1..1": (2 / 255, -1)}
+_NAMED_SCALES = {name: ((high - low) / 255, low) for name, (low, high) in RANGES.items() if name != "raw"}
 
 
 Seen = tuple[Finding, Place | None]
@@ -126,7 +127,7 @@ def _findings(uses: Uses, parsed: dict[str, list[Cell]], others: set[str]) -> It
 
 def _changes_a_loader(node: ast.Attribute) -> bool:
     """Whether it sets or adds to the transforms of a dataset that was already made, which is not followed."""
-    if node.attr in ("append", "insert", "extend"):
+    if node.attr in GROWS:
         return getattr(node.value, "attr", None) in _PREPARING
     return (
         node.attr in _PREPARING
@@ -155,8 +156,10 @@ def _of_images(use: Use) -> Iterator[Seen]:
     if color in ("rgb", "bgr") and is_meant:
         yield finding("color", {"color": color})
     elif color != "gray":
-        yield from [finding("color", {"color": color}, "other")] if color == "bgr" else []
-        yield from [finding("color", {})] if role == "training" else []
+        if color == "bgr":
+            yield finding("color", {"color": color}, "other")
+        if role == "training":
+            yield finding("color", {})
     if role == "application" and scale and (abs(pixels.gain[0]) < 0.1 or not pixels.has_step):
         # An application may invert what its users draw, to make it look like the training images.
         yield finding("scale", {key: value for key, value in scale.items() if key != "invert"})

@@ -6,11 +6,12 @@ Nothing is imported or run: this works only on syntax trees, with the values of 
 import ast
 import posixpath
 from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from deployments.sources.code.cells import Cell, Place
-from deployments.sources.code.library import arithmetic, indexed, rule_for
+from deployments.sources.code.library import rule_for
+from deployments.sources.code.operators import arithmetic, indexed
 from deployments.sources.code.uses import Uses
 from deployments.sources.code.values import (
     UNKNOWN,
@@ -29,7 +30,7 @@ _STEPS_PER_CHARACTER, _LEAST_STEPS = 1, 50_000
 _DEEPEST_CALL = 12
 _LONGEST_TUPLE = 16
 _LONGEST_NAME = 200
-_GROWS = ("append", "extend", "insert")
+GROWS = ("append", "extend", "insert")
 
 
 @dataclass
@@ -80,10 +81,8 @@ class Interpreter:
         if node in self._active or len(self._active) > _DEEPEST_CALL:
             return UNKNOWN
         self._uncalled[node] = None
-        frame, ordered = (
-            Frame(function.frame.cell, function.frame.names.new_child()),
-            spec.posonlyargs + spec.args,
-        )
+        frame = Frame(function.frame.cell, function.frame.names.new_child())
+        ordered = spec.posonlyargs + spec.args
         defaults = dict(zip(ordered[::-1], spec.defaults[::-1], strict=False))
         defaults |= {name: each for name, each in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if each}
         for at, name in enumerate(ordered + spec.kwonlyargs):
@@ -348,7 +347,7 @@ class Interpreter:
         if not isinstance(node.func, ast.Attribute):
             return self._invoke(self._value(node.func, frame), call)
         owner, call.name = self._value(node.func.value, frame), f".{node.func.attr}"
-        if node.func.attr in _GROWS and arguments and owner != Name("numpy"):
+        if node.func.attr in GROWS and arguments and owner != Name("numpy"):
             added = item_of(arguments[0]) if node.func.attr == "extend" else arguments[-1]
             self._grow(node.func.value, added, frame)
             return None
@@ -370,8 +369,7 @@ class Interpreter:
                 "__call__", Name("?.model" if "forward" in callee.attributes else "?")
             )
         if callable(callee):
-            function: Callable[[Call], Value] = callee
-            return function(call)
+            return callee(call)
         call = replace(call, name=callee.dotted if isinstance(callee, Name) else "?")
         if self._uses.uses(call):
             return self._uses.loaded(call)

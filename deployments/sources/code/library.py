@@ -4,16 +4,15 @@ A function that is not listed here counts as a step that no setting stands for.
 """
 
 import ast
-import operator
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from typing import Any
 
 from deployments.prepare.presets import PRESETS
 from deployments.sources.code.cells import Place
+from deployments.sources.code.operators import LONGEST_PATH, arithmetic, indexed
 from deployments.sources.code.values import (
     UNKNOWN,
     Call,
@@ -30,16 +29,8 @@ from deployments.sources.code.values import (
 Rule = Callable[[Call], Value]
 
 _RULES: list[tuple[re.Pattern[str], Rule]] = []
-_OPERATORS: dict[type, Callable[[float, float], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-}
 _FILTERS = {"linear": "bilinear", "cubic": "bicubic", "lanczos4": "lanczos", "antialias": "lanczos"}
 _AUGMENTS = r"Random(?!Crop|Resized)\w+|ColorJitter|Gaussian(Noise|Blur)|To(PIL)?Image|Input(Layer)?"
-_LONGEST_PATH = 300
 
 
 def rule(pattern: str) -> Callable[[Rule], Rule]:
@@ -61,35 +52,6 @@ def _unlisted(call: Call) -> Value:
     if any(each.are_images for each in call.images(call.first)):
         return _step(call)
     return Name(f"{call.name}()")
-
-
-def arithmetic(call: Call, op: type) -> Value:
-    """Applies an operator to the call's two arguments."""
-    left, right = call.get(0), call.get(1)
-    a, b, at = numbers(left), numbers(right), call.at
-    if op is ast.Add and isinstance(left, str) and isinstance(right, str):
-        return left + right if len(left + right) < _LONGEST_PATH else UNKNOWN
-    if op is ast.Add and isinstance(left, Items | tuple) and isinstance(right, Items | tuple):
-        return Items(join_all([item_of(left), item_of(right)]))
-    if op is ast.Mult and isinstance(left, tuple) and len(left) == 1:  # [0.5] * 3 repeats
-        return left if right == 3 else UNKNOWN
-    if a and b:
-        with suppress(KeyError, ZeroDivisionError):
-            result = tuple(map(_OPERATORS[op], a, b))
-            return result if isinstance(left, tuple) or isinstance(right, tuple) else result[0]
-        return UNKNOWN
-    images, given = call.images(right if a else left), a or b
-    ones, zeros = (1.0, 1.0, 1.0), (0.0, 0.0, 0.0)
-    if given:
-        changes: dict[type, Any] = {ast.Add: (ones, given), ast.Mult: (given, zeros)}
-        changes[ast.Sub] = ((-1, -1, -1), a) if a else (ones, tuple(-each for each in given))
-        if b and all(b):
-            changes[ast.Div] = tuple(1 / each for each in b), zeros
-        if op in changes:
-            gain, offset = changes[op]
-            return frozenset(each.times(gain, offset, at) for each in images)
-    images = frozenset(each.after_step(at) for each in images | call.images(right) if each.are_images)
-    return images or UNKNOWN
 
 
 for _pattern, _op in (
@@ -306,21 +268,6 @@ def _opencv_color(call: Call) -> Value:
     return _step(call)
 
 
-def indexed(call: Call, axes: list[str]) -> Value:
-    """Applies an index, given as the text of each axis."""
-    last = axes[-1] if len(axes) > 2 or axes[:1] == ["..."] else ""
-
-    def picked(pixels: Pixels) -> Pixels:
-        if pixels.is_transposed and "::-1" in axes and pixels.color != "gray":  # its channels may be anywhere
-            return pixels.changed("color", call.at, color="bgr?")
-        if last == "::-1" or {"[2, 1, 0]", "(2, 1, 0)"} & set(axes):
-            return pixels.swapped(call.at)
-        cut = replace(pixels, size=None) if len(axes) > 1 else pixels
-        return replace(cut, color=None) if last.isdecimal() else cut
-
-    return call.each(picked)
-
-
 @rule("rgb_to_grayscale|grayscale")
 def _gray(call: Call) -> Value:
     return call.each(lambda each: replace(each, color="gray"))
@@ -511,10 +458,7 @@ def _dict(call: Call) -> Value:
 
 @rule(r"path\.join")
 def _joined_path(call: Call) -> Value:
-    if (
-        all(isinstance(each, str) for each in call.arguments)
-        and sum(map(len, call.arguments)) < _LONGEST_PATH
-    ):
+    if all(isinstance(each, str) for each in call.arguments) and sum(map(len, call.arguments)) < LONGEST_PATH:
         return "/".join(call.arguments)
     return UNKNOWN
 
