@@ -101,5 +101,6 @@ def _behaviour(
         if meter.batch_norm:
             found = by_batch_norm(meter, facts, recipe, candidates, sets)
         if scores and not found.ruled_out:
-            found = by_scores(meter, recipe, candidates, sets, scores[0])
+            more = by_scores(meter, recipe, candidates, sets, scores[0])
+            found = Behaviour(found.known, more.ruled_out, found.remarks + more.remarks)
     return found

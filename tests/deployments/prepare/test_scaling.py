@@ -9,6 +9,7 @@ from PIL import Image
 
 from deployments.contract.question import with_questions
 from deployments.images.scale import RANGES
+from deployments.prepare.scaling import evidence
 from serve_app import offline
 from serve_app.demo.digits import draw_digit
 from tests.support import downloads, models
@@ -56,6 +57,12 @@ def test_a_batch_norm_gives_the_scale_away(tmp_path, scale):
         "its first batch norm",
     )
     assert loaded.manifest.answers_photos and "`bilinear`" in " ".join(loaded.manifest.notes)
+
+
+def test_a_batch_norm_that_rules_nothing_out_still_gives_its_scale(tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence, "_FAR", np.inf)
+    loaded = Loaded(models.save(with_statistics(normed(), scaled(PHOTOS, "0..1")), tmp_path / "m.keras"))
+    assert (loaded.recipe.scale, loaded.recipe.origin) == ("0..1", "its first batch norm")
 
 
 def test_mnist_s_mean_and_deviation_are_a_candidate(tmp_path):
