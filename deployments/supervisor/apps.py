@@ -17,6 +17,7 @@ from deployments.model.deployment import Model
 from deployments.pipeline.deployment import Pipeline
 from deployments.placement.hardware import MB, Hardware, this_machine
 from deployments.placement.plan import gpus_to_ask_of_ray
+from deployments.prepare.launch import code_version
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import replicas_for_backlog
 from deployments.ray_compat.environment import replica_environment
@@ -38,9 +39,9 @@ class AppStatus:
 
 class ServeApps:
     def __init__(self, owner: str, options: ServerOptions, site: Site) -> None:
-        self._owner = owner
-        self._options = options
-        self._site = site
+        self._owner, self._options, self._site = owner, options, site
+        # Apps that were made by other code, or under another `--scale`, are not taken over.
+        self.made_by = code_version() + (options.scale or "")
 
     def hardware(self) -> Hardware:
         """Finds out what the cluster has to offer."""

@@ -49,9 +49,7 @@ class Supervisor:
         self._scorer, apps = Scorer(options, nudge), ServeApps(self._owner, options, site)
         level = logging.DEBUG if site.launcher else logging.WARNING  # of failures, which a launcher logs
         # This recovers the last table, so that routers never see an empty one after a restart.
-        self._rollout = Rollout(
-            self._owner, apps, self._preparer, verdicts, self._scorer, nudge, level, scale=options.scale
-        )
+        self._rollout = Rollout(self._owner, apps, self._preparer, verdicts, self._scorer, nudge, level)
         records = self._rollout.records
         self._table, self._rounds = records.table, 0
         self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
@@ -177,5 +175,5 @@ class Supervisor:
         return _IDLE_ROUND_SECONDS if self._is_idle() else _QUIET_ROUND_SECONDS
 
     def _is_idle(self) -> bool:
-        reports = list(self._rollout.live_reports(time.time()))
+        reports = self._rollout.live_reports(time.time())
         return bool(reports) and all(report.is_idle for report in reports)

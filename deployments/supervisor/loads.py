@@ -110,9 +110,7 @@ class Loads:
                 each.state == "starting" and now - each.since < _SCHEDULING_SECONDS for each in unscheduled
             ):
                 return False
-        return has_room_for(
-            placement, hardware, [*records.leaving, *(each.holding for each in records.loaded)]
-        )
+        return has_room_for(placement, hardware, records.holdings)
 
     def _replaced_by(self, newcomer: Revision) -> list[Revision]:
         """Returns what will lose its route once the newcomer is admitted."""
@@ -129,6 +127,6 @@ def free_card(revision: Revision, records: Records, hardware: Hardware) -> str |
     held = Counter(revision.leases.values())
     if reserved := Counter(revision.placement.cards) - held:
         return next(iter(reserved))
-    loads = card_loads([*records.leaving, *(each.holding for each in records.loaded)], hardware)
+    loads = card_loads(records.holdings, hardware)
     fitting = [card for card, load in loads.items() if round(load + revision.placement.share, 4) <= 1]
     return None if records.waiting else min(fitting, key=lambda card: (held[card], loads[card]), default=None)

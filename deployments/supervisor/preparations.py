@@ -52,10 +52,8 @@ class Preparations:
     def _finish(self, revision: Revision, task: asyncio.Task[Snapshot]) -> None:
         try:
             snapshot = task.result()
-            choice, manifest = (
-                snapshot.choice(Device.cpu()),
-                with_questions(snapshot.manifest, revision.source),
-            )
+            choice = snapshot.choice(Device.cpu())
+            manifest = with_questions(snapshot.manifest, revision.source)
         except LoadError as error:
             self._records.fail(revision, error.message, again=isinstance(error, CopyError | CacheError))
         except Exception as error:

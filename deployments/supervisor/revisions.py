@@ -171,8 +171,9 @@ class Records:
         return [each for each in self.revisions.values() if each.placement]
 
     @property
-    def leaving(self) -> list[Placement]:
-        return [each.placement for each in self.draining.values() if each.placement]
+    def holdings(self) -> list[Placement]:
+        leaving = (each.placement for each in self.draining.values() if each.placement)
+        return [*leaving, *(each.holding for each in self.loaded)]
 
     @property
     def waiting(self) -> list[Revision]:
@@ -205,16 +206,16 @@ class Records:
             if tag in wanted
         }
 
-    def dump(self, code_version: str) -> bytes:
+    def dump(self, made_by: str) -> bytes:
         """Serialises the records. App names come first, in a form that any release can read to clean up."""
-        header = json.dumps({"code": code_version, "apps": self.apps})
+        header = json.dumps({"code": made_by, "apps": self.apps})
         return header.encode() + b"\n" + pickle.dumps(self)
 
     @classmethod
-    def load(cls, data: bytes, code_version: str) -> "Records":
+    def load(cls, data: bytes, made_by: str) -> "Records":
         line, _, rest = data.partition(b"\n")
         header = json.loads(line)
-        if header["code"] == code_version:
+        if header["code"] == made_by:
             records: Records = pickle.loads(rest)
             return records
         return cls(draining={app: Draining("", 0, None, 0) for app in header["apps"]})

@@ -12,7 +12,6 @@ from deployments.contract.errors import LoadError
 from deployments.contract.source import TagSources
 from deployments.contract.states import ON_ITS_WAY
 from deployments.contract.table import RouterReport, Table
-from deployments.prepare.launch import code_version
 from deployments.prepare.pool import Preparer
 from deployments.snapshots.cache import CacheError
 from deployments.sources.policy import Decision, Tag, decide
@@ -49,15 +48,13 @@ class Rollout:
         nudge: Callable[[], None],
         failure_level: int,
         clock: Callable[[], float] = time.time,
-        scale: str | None = None,
     ) -> None:
         """Recovers the records. `nudge` asks for a round of `reconcile` soon."""
         self._apps, self._preparer, self._verdicts, self._scorer = apps, preparer, verdicts, scorer
         self._nudge, self._clock, self._failure_level = nudge, clock, failure_level
         self._saving = asyncio.Lock()
-        # Revisions that were prepared by other code, or under another `--scale`, are not taken over.
-        self._saved, self._made_by = apps.load(), code_version() + (scale or "")
-        self.records = Records.load(self._saved, self._made_by) if self._saved else Records()
+        self._saved = apps.load()
+        self.records = Records.load(self._saved, apps.made_by) if self._saved else Records()
         self._reports: dict[str, tuple[RouterReport, float]] = {}
         self._logged: dict[Revision, str | None] = {}
         self._first_tags: set[str] | None = None
@@ -153,7 +150,7 @@ class Rollout:
         statuses = await asyncio.to_thread(self._apps.statuses)
         for app, revision in deployed.items():
             self._follow(revision, statuses.get(app))
-        for app in [app for app in records.draining if app not in statuses]:
+        for app in records.draining.keys() - statuses:
             del records.draining[app]
 
     def _follow(self, revision: Revision, status: AppStatus | None) -> None:
@@ -238,4 +235,4 @@ class Rollout:
 
     async def _save(self) -> None:
         async with self._saving:  # so that an older state never overwrites a newer
-            await asyncio.to_thread(self._apps.save, self.records.dump(self._made_by))
+            await asyncio.to_thread(self._apps.save, self.records.dump(self._apps.made_by))

@@ -43,7 +43,7 @@ class App:
 class World:
     """Plays Serve, the preparer, the models folder and one router."""
 
-    slots, cache = 2, Path(os.devnull)
+    slots, cache, made_by = 2, Path(os.devnull), "this code"
 
     def __init__(self, seed, hardware):
         self.chance, self.now, self.calm = random.Random(seed), 1000.0, False
