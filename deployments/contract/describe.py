@@ -102,7 +102,7 @@ def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
         "outdated": status.outdated,
         "objection": status.objection,
         "app": status.app,
-        "revision": status.revision if status.admitted else None,
+        "revision": status.revision,
         "settings_file": status.settings_file,
         "engine": status.engine,
         "engine_reason": status.engine_reason,

@@ -114,7 +114,7 @@ class Manifest(Frozen):
     endpoints: dict[str, Endpoint]
     default_signature: str
     digest: str = ""
-    """A hash of the model's files and of the settings that shape its answers."""
+    """A hash of the model's files, of the settings that shape its answers, and of what its hints decided."""
     opened_by: str = ""
     """The name of the `ModelFormat` that opens the snapshot's model files."""
     reference_engine: str = ""

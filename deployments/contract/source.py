@@ -85,6 +85,19 @@ class TagSources:
     """The path of the tag's folder, or the path that it would have."""
     has_settings: bool = False
 
+    def scores(self, holdout: str | None) -> dict[int, float]:
+        """Returns the best accuracy on these photos that is stored for each version that passed.
+
+        One that served before there was a gate has its score only where it was a baseline.
+        """
+        found: list[tuple[float, int]] = []
+        for each in (each for each in self.verdicts if holdout and each.holdout == holdout):
+            if each.passed:
+                found.append((each.accuracy or 0, each.version))
+            if each.baseline_version is not None:
+                found.append((each.baseline_accuracy or 0, each.baseline_version))
+        return {version: accuracy for accuracy, version in sorted(found)}
+
     def with_scale(self, scale: PlainScale | None) -> Self:
         """Gives `--scale` to the models whose settings state none."""
 

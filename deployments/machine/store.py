@@ -1,7 +1,6 @@
 """Where the models folder lives: on this machine, or behind a URI."""
 
 import errno
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -47,13 +46,6 @@ class Store(Protocol):
     def read(self, path: str, size: int = -1) -> bytes:
         with _as_os_error(path), self.open(path) as file:
             return file.read(size)
-
-    def sha256(self, path: str) -> bytes:
-        digest = hashlib.sha256()
-        with _as_os_error(path), self.open(path) as file:
-            while chunk := file.read(CHUNK_BYTES):
-                digest.update(chunk)
-        return digest.digest()
 
     def walk(self, folder: str, listing: Callable[[str], Iterable[Entry]] | None = None) -> Iterator[Entry]:
         """Yields the files below `folder` lazily, depth first. `listing` picks and orders the entries."""

@@ -15,7 +15,7 @@ from deployments.engines import find_engine
 from deployments.outputs import has_no_numbers
 from deployments.prepare import formats
 from deployments.prepare.companions import FOLDER, Companions
-from deployments.prepare.digest import digest_of_copy
+from deployments.prepare.digest import digest_as_served, digest_of_files
 from deployments.prepare.formats.base import Converted, ModelFacts
 from deployments.prepare.probing import probe_signature
 from deployments.prepare.probing.behaviour import ProbeResult
@@ -32,7 +32,7 @@ _ACTIVATIONS_PER_INPUT_BYTE = 48
 def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     """Builds a snapshot in `folder`, and uses up `staged`, which holds model/ and extra/."""
     hints = Hints.model_validate_json((staged / HINTS).read_bytes()) if (staged / HINTS).exists() else Hints()
-    snapshot, digest = Snapshot(folder), digest_of_copy(staged, settings, hints)
+    snapshot, digest = Snapshot(folder), digest_of_files(staged, settings)
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")
@@ -82,7 +82,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         saved_by=converted.saved_by,
         endpoints={name: _as_served(each.endpoint, stateful) for name, each in sorted(found.items())},
         default_signature=default,
-        digest=digest,
+        digest=digest_as_served(digest, found[default].endpoint),
         opened_by=model_format.name,
         reference_engine=model_format.reference_engine,
         stateful=stateful,

@@ -1,27 +1,28 @@
 """Names a model by its contents. Users store the result, so later releases must give the same."""
 
 import hashlib
-from collections.abc import Iterable
+import json
 from pathlib import Path
 
-from deployments.contract.findings import Hints
+from deployments.contract.manifest import Endpoint
 from deployments.contract.settings import Settings
-from deployments.contract.source import Source
-from deployments.machine.store import LocalStore, Store, open_store
+
+# What code beside a model, or `--scale`, can decide.
+_HINTED = {
+    "recipe": {"confidence", "scale", "mean", "std", "color", "invert", "resize", "crop_fraction", "filter"},
+    "readout": {"activation", "labels", "alphabet"},
+}
 
 
-def digest_of(source: Source) -> str:
-    paths = (source.files[name].path for name in sorted(source.files, key=Path))
-    return _digest(open_store(source.store), paths, source.settings, source.hints)
-
-
-def digest_of_copy(staged: Path, settings: Settings, hints: Hints) -> str:
-    paths = sorted(filter(Path.is_file, [*staged.glob("model/**/*"), *staged.glob("extra/**/*")]))
-    return _digest(LocalStore(str(staged)), map(str, paths), settings, hints)
-
-
-def _digest(store: Store, paths: Iterable[str], settings: Settings, hints: Hints) -> str:
-    whole = hashlib.sha256(settings.shaping_answers(exclude_defaults=True).encode() + hints.without_places())
-    for path in paths:
-        whole.update(store.sha256(path))
+def digest_of_files(staged: Path, settings: Settings) -> str:
+    whole = hashlib.sha256(settings.shaping_answers(exclude_defaults=True).encode())
+    for path in sorted(filter(Path.is_file, [*staged.glob("model/**/*"), *staged.glob("extra/**/*")])):
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
     return whole.hexdigest()[:32]
+
+
+def digest_as_served(of_files: str, endpoint: Endpoint) -> str:
+    """Adds the outcome of the hints, and not the hints, so that one which changes nothing voids nothing."""
+    outcome = json.dumps(endpoint.model_dump(mode="json", include=_HINTED), sort_keys=True)
+    return hashlib.sha256(f"{of_files}{outcome}".encode()).hexdigest()[:32]

@@ -4,11 +4,10 @@ import shutil
 from pathlib import Path
 
 from deployments.contract.errors import LoadError
-from deployments.contract.findings import Hints
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature, TensorSpec
-from deployments.prepare.digest import digest_of_copy
+from deployments.prepare.digest import digest_of_files
 from deployments.snapshots.snapshot import Snapshot
 
 _READ = {"steps", "examples", "replicas", "versions", "evaluation", "batch"}
@@ -17,7 +16,7 @@ _CHANGE_ANSWERS = {"image", "output", "signature", "graph", "module", "lambdas"}
 
 def build_pipeline(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     """Builds a pipeline's snapshot, and uses up `staged`. Its readout is set later, from its models."""
-    digest = digest_of_copy(staged, settings, Hints())
+    digest = digest_of_files(staged, settings)
     folder.mkdir()
     if (staged / "extra").exists():
         shutil.move(staged / "extra", folder / "extra")

@@ -33,6 +33,7 @@ class Known:
     fitness: Fitness = "fit"
     misfits: bool = False
     """Whether a pipeline's steps don't fit it."""
+    answers_photos: bool = True
     takes_labels: bool = True
     """Whether version labels may move to it without breaking a pipeline."""
 
@@ -151,10 +152,10 @@ def baseline(tag: Tag, version: int) -> int | None:
     rejected = tag.where(lambda each: each.rejected) - tag.admitted.keys()
     if tag.main is not None and tag.main < version and tag.main not in rejected:
         return tag.main
-    passes = [each for each in tag.sources.verdicts if each.passed]
-    passed = {each.version for each in passes}
-    scored = {each.version for each in passes if each.holdout and each.holdout == tag.holdout}
-    if version in tag.admitted or version in scored:  # its earlier files
+    scored = set(tag.sources.scores(tag.holdout))
+    passed = scored | {each.version for each in tag.sources.verdicts if each.passed}
+    earlier = tag.admitted.get(version)
+    if version in scored or (earlier and earlier.answers_photos):  # its earlier files
         return version
     older = {each for each in (*tag.sources.versions, *tag.admitted) if each < version}
     given_up = tag.where(lambda each: each.given_up) - tag.admitted.keys()

@@ -52,12 +52,12 @@ class Supervisor:
         self._rollout = Rollout(self._owner, apps, self._preparer, verdicts, self._scorer, nudge, level)
         records = self._rollout.records
         self._table, self._rounds = records.table, 0
-        self._controller_interval = ControllerInterval(set_controller_interval) if site.embedded else None
+        interval = ControllerInterval(set_controller_interval) if site.embedded else None
         catalog = Catalog(options, records.control)
         self._watcher = Watcher(catalog, options.poll_seconds, records.wanted, nudge, level)
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
-            for loop in (self._watcher.keep_scanning(), self._keep_reconciling())
+            for loop in (self._watcher.keep_scanning(), self._keep_reconciling(interval))
         ]
 
     async def watch(self, number: int, wait: float, report: RouterReport | None = None) -> Table | None:
@@ -150,20 +150,18 @@ class Supervisor:
                 return
             await asyncio.sleep(_BUSY_ROUND_SECONDS)
 
-    async def _keep_reconciling(self) -> None:
+    async def _keep_reconciling(self, interval: ControllerInterval | None) -> None:
+        rollout = self._rollout
         while True:
             self._nudged.clear()
             try:
-                await self._rollout.reconcile(self._watcher.wanted, self._watcher.problem)
-                if self._controller_interval:
-                    self._controller_interval.follow(
-                        self._rollout.records.table, self._rollout.busy, self._is_idle(), time.monotonic()
-                    )
+                await rollout.reconcile(self._watcher.wanted, self._watcher.problem)
+                if interval:
+                    interval.follow(rollout.records.table, rollout.busy, self._is_idle(), time.monotonic())
             except Exception:  # such as while Serve's controller restarts
                 logger.exception("A round of the control loop failed, and will be tried again.")
             async with self._published:
-                self._table = self._rollout.records.table
-                self._rounds += 1
+                self._table, self._rounds = rollout.records.table, self._rounds + 1
                 self._published.notify_all()
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._seconds_to_next_round()):

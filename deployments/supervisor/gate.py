@@ -104,10 +104,9 @@ class Gate:
             raise LoadError(f"It answers with {new.kind}, but {about}, with {old.kind}. {_UNCOMPARED}")
         if not (known.admitted or known.given_up) if known else in_folder:
             raise NotYet(f"It is waiting for {about}.")
-        own = [old.verdict] if old and old.verdict else []
-        stored = [each for each in tag.sources.verdicts if each.passed and each.version == version]
-        verdicts = own if known and known.admitted else stored + own
-        if scores := [each.accuracy or 0 for each in verdicts if each.holdout == holdout.digest]:
+        own = old.verdict.accuracy if old and old.verdict and old.verdict.holdout == holdout.digest else None
+        stored = None if known and known.admitted else tag.sources.scores(holdout.digest).get(version)
+        if scores := [each for each in (own, stored) if each is not None]:
             return max(scores)
         if not (old and old.admitted and SHOWN[old.state] != "failed"):
             cause = "has failed. Mend that version." if old else "is not in the folder. Put it back."

@@ -69,6 +69,7 @@ class Revision(Life):
             needs_baseline=is_compared and not self.verdict and not (has_ended and self.state == "failed"),
             fitness=self.fitness[0],
             misfits=self.misfits,
+            answers_photos=bool(self.manifest and self.manifest.answers_photos),
             takes_labels=not self.label_objection,
         )
 

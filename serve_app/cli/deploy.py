@@ -79,6 +79,8 @@ def command(
             say(f"This is the same model as version {verdict['version']}, so it was not judged again.")
         labels = ["--labels", found.gate.labels] if found.gate.labels else []
         words = [tag, found.gate.photos, *labels, "--version", str(version), "--models", to]
+        if (recipe := own["preprocessing"]) and recipe["origin"] == "--scale":
+            words.append(f"--scale={recipe['scale']}")
         say(
             verdict["summary"]
             if verdict["passed"]

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from deployments.contract.errors import LoadError, listing
+from deployments.contract.question import with_questions
 from deployments.contract.settings import VersionSettings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.evaluation.holdout import Holdout
-from deployments.prepare.digest import digest_of
 from deployments.snapshots.cache import default_folder
 from deployments.sources.verdicts import Verdicts
 from serve_app import offline
@@ -68,16 +68,19 @@ def check_in_folder(folder: TagFolder, version: int) -> None:
     assert found
     source, name = found.versions[version], f"{folder.tag} v{version}"
     try:
-        if found.gate and not source.problem:
-            verdicts, digest = Verdicts(default_folder()), digest_of(source)
-            if (verdict := verdicts.find(found, source, digest, None)) and verdict.passed:
-                return
-            if verdict:
-                asyncio.run((holdout := Holdout(found.gate)).look())
-                if verdict.stands(found.gate, holdout.digest):
-                    raise LoadError(verdict.summary)
-        with offline.prepared(source):
+        with offline.prepared(source) as snapshot:
+            manifest = with_questions(snapshot.manifest, source, for_callers=False)
+        if not found.gate:
             return
+        verdict = Verdicts(default_folder()).find(found, source, manifest.digest, None)
+        if verdict and not verdict.passed:
+            asyncio.run((holdout := Holdout(found.gate)).look())
+            if verdict.stands(found.gate, holdout.digest):
+                raise LoadError(verdict.summary)
+        elif not verdict and (question := manifest.default.question):
+            raise LoadError(
+                f"It can't be evaluated. {question} If the server has `--scale`, pass that here too."
+            )
     except LoadError as error:
         raise LoadError(f"{name} does not serve. {error}") from None
 

@@ -14,7 +14,6 @@ from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings, read_settings
 from deployments.contract.source import Source, SourceFile, TagSources
 from deployments.evaluation.holdout import Holdout
-from deployments.prepare.digest import digest_of
 from deployments.sources.verdicts import Verdicts
 from serve_app import offline
 from serve_app.bulk.formats import Csv, JsonLines
@@ -23,7 +22,7 @@ from serve_app.bulk.pictures import PictureOutput, own_png
 from tests.serve_app.test_outputs import ANSWERS, as_predict_opens, by_model, check, write
 from tests.support import toy
 from tests.support.data import ROOT
-from tests.support.inprocess import Loaded
+from tests.support.inprocess import Loaded, digest_of
 from tests.support.launches import launch
 
 STORED = ROOT / "tests/stored/1"
@@ -84,11 +83,15 @@ def test_verdicts_in_the_models_folder(tmp_path, monkeypatch):
     assert [(each.passed, each.accuracy) for each in found] == [(True, None), (True, 1), (False, 0.5)]
 
 
-def test_a_verdict_on_a_model_with_findings_and_a_default_scale(monkeypatch):
+def test_a_verdict_follows_what_code_and_the_flag_decide_and_not_which_of_them_did(monkeypatch):
     monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
     tag = offline.scan(str(STORED.parent / "3/with_code"), one_model=True)["with_code"]
     source, (verdict,) = tag.versions[1], tag.verdicts
-    assert digest_of(source) == verdict.digest != digest_of(replace(source, hints=Hints(scale="0..1")))
+    code = source.hints.findings
+    hints = [Hints(findings=code), Hints(findings=code, scale="0..255"), Hints(findings=code, scale="0..1")]
+    assert {digest_of(replace(source, hints=each)) for each in hints} == {verdict.digest}
+    others = [Hints(), Hints(scale="0..255"), Hints(scale="-1..1")]
+    assert len({verdict.digest, *(digest_of(replace(source, hints=each)) for each in others)}) == 4
 
 
 def test_a_deployed_version_and_one_that_was_cut_off():
@@ -138,7 +141,6 @@ def test_tensors_resume(tmp_path, name):
 def test_the_digests_beside_tensors_still_name_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
     digest = Loaded(toy.write(tmp_path / "m", 1, "image: {scale: 0..1}")).manifest.digest
-    assert digest == digest_of(offline.find_source(str(tmp_path / "m")))
     folder = shutil.copytree(STORED.parent / "2/outputs", tmp_path / "outputs")
     shutil.copy(STORED.parent / "3/a.npy.digests", folder)
     with pytest.raises(TagserveError, match="other files or settings"):

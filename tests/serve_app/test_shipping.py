@@ -9,12 +9,12 @@ from s3fs import S3FileSystem
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.settings_file import merge_settings, read_settings
-from deployments.prepare.digest import digest_of
 from serve_app import offline
 from serve_app.launch.cluster import free_port
 from serve_app.shipping import promote as promoting
 from serve_app.shipping.deploy import deploy
 from serve_app.shipping.folder import TagFolder
+from serve_app.shipping.promote import check_in_folder
 from tests.support import models, toy
 from tests.support.buckets import bucket
 from tests.support.data import ROOT
@@ -149,11 +149,20 @@ def test_a_model_with_no_versions_becomes_version_1_with_all_that_it_had(place, 
     for name, text in files.items():
         folder.store.write(f"{folder.store.root}/{name}", text.encode())
     folder.store_verdicts([{"digest": "a", "version": 1, "passed": True}])
+
+    def shapes_answers(source):
+        files = {name: folder.store.read(file.path) for name, file in source.files.items()}
+        return sorted(files.values()), source.settings.shaping_answers(), source.hints.without_places()
+
     before = folder.scan()
-    digest = digest_of(before.versions[1])
+    had = shapes_answers(before.versions[1])
     assert deploy([export], folder) == 2
     after = folder.scan()
-    assert (digest_of(after.versions[1]), after.gate, after.versions[1].warnings) == (digest, before.gate, ())
+    assert (shapes_answers(after.versions[1]), after.gate, after.versions[1].warnings) == (
+        had,
+        before.gate,
+        (),
+    )
     assert len(before.verdicts) == 1 and after.verdicts == before.verdicts
     assert list(after.versions) == [1, 2] and not after.versions[2].problem
 
@@ -219,6 +228,16 @@ def test_with_no_server_promote_refuses_what_is_stopped_or_damaged(tmp_path):
     }.items():
         assert (result := said(version)).returncode == 1 and cause in result.stderr
     assert (pets / "model.yaml").read_text() == before and said(2).returncode == 0
+
+
+def test_promote_with_no_server_needs_the_scale_that_a_verdict_was_reached_with(
+    tmp_path, monkeypatch, no_scale
+):
+    monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
+    pets = shutil.copytree(ROOT / "tests/stored/3/gated", tmp_path / "models/pets")
+    (pets / "model.yaml").write_text((pets / "model.yaml").read_text().replace("image: {scale: 0..1}\n", ""))
+    with pytest.raises(LoadError, match=r"preprocessing is unknown.*If the server has `--scale`"):
+        check_in_folder(TagFolder(str(pets.parent), "pets"), 3)
 
 
 def test_promote_steps_from_shadow_to_canary_to_all_and_back(place, export):

@@ -64,6 +64,7 @@ def test_no_baseline_is_no_pass(server):
     assert "version 1, which `max_drop` compares it with, has failed" in server.model("alone")["reason"]
     assert outcomes(server, "alone") == {"load_failed": 100}
     assert "There is no model" in run(server, "promote", "alone", 1, "--to", server.models, code=1)
+    assert "`max_drop` compares it with" in run(server, "promote", "alone", 2, "--to", server.models, code=1)
 
 
 def test_a_broken_version_s_traffic_goes_to_no_other(server):

@@ -4,6 +4,7 @@ A model's file says how it behaves, so the checks know the truth without asking 
 """
 
 import asyncio
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -17,7 +18,6 @@ from deployments.contract.table import Table
 from deployments.evaluation.holdout import Score
 from deployments.machine.store import open_store
 from deployments.placement.hardware import Hardware
-from deployments.prepare.digest import digest_of
 from deployments.sources.scan import Scanner
 from deployments.sources.settling import Settler
 from deployments.supervisor.scoring import Scorer
@@ -80,7 +80,12 @@ class History(World):
             recipe=Recipe(input="x") if model["photos"] else None,
             readout=Readout(kind=model["kind"], labels={0: model["label"], 1: "dog"}),
         )
-        changes = {"endpoints": {"s": endpoint}, "digest": digest_of(source), "steps": steps}
+        contents = source.settings.shaping_answers(exclude_defaults=True).encode() + file.read_bytes()
+        changes = {
+            "endpoints": {"s": endpoint},
+            "digest": hashlib.sha256(contents).hexdigest(),
+            "steps": steps,
+        }
         self.models[source.revision], self.manifests[source.revision] = (
             model,
             manifest(1).model_copy(update=changes),

@@ -49,6 +49,10 @@ def prepare_all(folder, environment=()):
                     snapshot_of(source)
 
 
+def digest_of(source):
+    return snapshot_of(source, select=False).manifest.digest
+
+
 class Loaded:
     def __init__(self, path, select=False, device=None):
         """Without `select`, the reference engine runs it on one core, which spares a second session."""

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from deployments.supervisor.lifecycle import TRANSITIONS, Life
+from serve_app.shipping.folder import TagFolder
 from tests.support.data import ROOT
 from tests.support.histories import PIPELINE, History
 
@@ -205,6 +206,36 @@ async def test_a_model_that_served_before_there_was_a_gate_has_passed(team):
     await team.rest()
     team.set_gate(min_accuracy=0.9)
     assert await team.rest() == {2: 1} and "serving before" in team.status(2).verdict.summary
+
+
+@story
+async def test_a_model_that_served_before_the_gate_keeps_the_score_that_it_had_as_a_baseline(team):
+    team.set_gate()
+    team.train(1, 0.9)
+    await team.rest()
+    team.set_gate(max_drop=0.01)
+    await team.rest()
+    team.train(2, 0.33)
+    await stays_with_version_1(team)
+    TagFolder(str(team.root), "pets").store_verdicts(
+        each.verdict.model_dump() for each in team.entry.versions
+    )
+    team.train(1, 0.33)
+    team.new_server()
+    assert await team.rest() == {}
+    assert "against 90.00% for version 1 before its files" in team.status(1).reason
+
+
+@story
+async def test_earlier_files_that_answer_no_photos_are_no_baseline(team):
+    team.set_gate()
+    team.train(1, photos=False)
+    team.new_server()
+    await team.rest()
+    team.set_gate(max_drop=0.01)
+    await team.rest()
+    team.train(1, 0.9)
+    assert await team.rest() == {1: 1} and team.entry.routes[1].manifest.answers_photos
 
 
 @story
