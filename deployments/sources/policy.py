@@ -101,6 +101,10 @@ class Tag:
         broken = {version for version, source in self.sources.versions.items() if source.problem}
         return (broken | self.where(lambda each: each.failed or each.fitness == "unfit")) - self.eligible
 
+    @cached_property
+    def stopped(self) -> set[int]:
+        return self.where(lambda each: each.rejected) - self.admitted.keys()
+
     def where(self, holds: Callable[[Known], bool]) -> set[int]:
         return {version for version, each in self.current.items() if holds(each)}
 
@@ -149,8 +153,7 @@ def baseline(tag: Tag, version: int) -> int | None:
 
     It is never a newer one, so versions with no verdicts are judged oldest first.
     """
-    rejected = tag.where(lambda each: each.rejected) - tag.admitted.keys()
-    if tag.main is not None and tag.main < version and tag.main not in rejected:
+    if _faces_main(tag, version):
         return tag.main
     scored = set(tag.sources.scores(tag.holdout))
     passed = scored | {each.version for each in tag.sources.verdicts if each.passed}
@@ -159,10 +162,14 @@ def baseline(tag: Tag, version: int) -> int | None:
         return version
     older = {each for each in (*tag.sources.versions, *tag.admitted) if each < version}
     given_up = tag.where(lambda each: each.given_up) - tag.admitted.keys()
-    given_up -= scored | (passed - rejected)  # damage to a good version must not lower the bar
+    given_up -= scored | (passed - tag.stopped)  # damage to a good version must not lower the bar
     deleted = set() if version in passed else {each for each in passed - older if each < version}
     # With no working version left, it is compared with a broken or deleted one, which may be impossible.
-    return max(older - given_up or older - rejected or deleted or older, default=None)
+    return max(older - given_up or older - tag.stopped or deleted or older, default=None)
+
+
+def _faces_main(tag: Tag, version: int) -> bool:
+    return tag.main is not None and tag.main < version and tag.main not in tag.stopped
 
 
 def predecessors(tag: Tag, version: int, misfits: bool) -> set[int]:
@@ -196,7 +203,8 @@ def wanted(tag: Tag) -> set[int]:
 def _baselines(tag: Tag) -> set[int]:
     asked, found = {*named(tag), *tag.pinned}, set[int]()
     for version in sorted(tag.where(lambda each: each.needs_baseline), reverse=True):
-        if version in asked | found and (before := baseline(tag, version)) is not None and before != tag.main:
+        before = None if _faces_main(tag, version) else baseline(tag, version)
+        if version in asked | found and before is not None:
             # Those in between stay too, or we would forget why they were passed over.
             found |= {each for each in tag.sources.versions if before <= each < version}
     return found

@@ -227,6 +227,16 @@ async def test_a_model_that_served_before_the_gate_keeps_the_score_that_it_had_a
 
 
 @story
+async def test_stopped_versions_are_not_judged_for_ever_behind_a_stopped_main_one(team):
+    team.store_verdicts()
+    for version in (1, 2, 3):
+        team.train(version, 0.33)
+    team.configure(versions={"traffic": {1: 100}})
+    team.new_server()
+    assert await team.rest() == {} and "against 100.00% for version 1" in team.status(3).reason
+
+
+@story
 async def test_earlier_files_that_answer_no_photos_are_no_baseline(team):
     team.set_gate()
     team.train(1, photos=False)
