@@ -49,9 +49,8 @@ class Verdict(BaseModel, frozen=True):
         figures = f"{self.accuracy:.2%} on {self.photos:,} photos"
         if self.baseline_accuracy is not None:
             figures += f", against {self.baseline_accuracy:.2%} for version {self.baseline_version}"
-            figures += " before its files, settings or scale changed" * (
-                self.baseline_version == self.version
-            )
+            if self.baseline_version == self.version:
+                figures += " before its files, settings or scale changed"
         if self.passed:
             return f"It passed the gate: its accuracy is {figures}."
         missed, lines = (" and ".join(each) for each in zip(*self._shortfalls().items(), strict=True))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from deployments.contract.manifest import Endpoint
 from deployments.contract.settings import Settings
+from deployments.snapshots.snapshot import file_digest
 
 # What code beside a model, or `--scale`, can decide.
 _HINTED = {
@@ -17,8 +18,7 @@ _HINTED = {
 def digest_of_files(staged: Path, settings: Settings) -> str:
     whole = hashlib.sha256(settings.shaping_answers(exclude_defaults=True).encode())
     for path in sorted(filter(Path.is_file, [*staged.glob("model/**/*"), *staged.glob("extra/**/*")])):
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
+        whole.update(bytes.fromhex(file_digest(path)))
     return whole.hexdigest()[:32]
 
 

@@ -137,14 +137,14 @@ def write_choice(folder: Path, choice: Choice) -> None:
 
 
 def seal(folder: Path) -> None:
-    (folder / _SEAL).write_text(json.dumps({name: _digest(folder / name) for name in files(folder)}))
+    (folder / _SEAL).write_text(json.dumps({name: file_digest(folder / name) for name in files(folder)}))
 
 
 def is_whole(folder: Path) -> bool:
     """Whether every file that was sealed in the folder is still as it was."""
     try:
         sealed = json.loads((folder / _SEAL).read_bytes())
-        return bool(sealed) and all(_digest(folder / name) == sealed[name] for name in sealed)
+        return bool(sealed) and all(file_digest(folder / name) == sealed[name] for name in sealed)
     except (OSError, ValueError, TypeError):
         return False
 
@@ -153,6 +153,6 @@ def files(folder: Path) -> list[str]:
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

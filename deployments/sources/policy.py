@@ -203,8 +203,9 @@ def wanted(tag: Tag) -> set[int]:
 def _baselines(tag: Tag) -> set[int]:
     asked, found = {*named(tag), *tag.pinned}, set[int]()
     for version in sorted(tag.where(lambda each: each.needs_baseline), reverse=True):
-        before = None if _faces_main(tag, version) else baseline(tag, version)
-        if version in asked | found and before is not None:
+        if version not in asked | found or _faces_main(tag, version):
+            continue
+        if (before := baseline(tag, version)) is not None:
             # Those in between stay too, or we would forget why they were passed over.
             found |= {each for each in tag.sources.versions if before <= each < version}
     return found

@@ -83,7 +83,7 @@ def test_verdicts_in_the_models_folder(tmp_path, monkeypatch):
     assert [(each.passed, each.accuracy) for each in found] == [(True, None), (True, 1), (False, 0.5)]
 
 
-def test_a_verdict_follows_what_code_and_the_flag_decide_and_not_which_of_them_did(monkeypatch):
+def test_a_verdict_is_voided_only_by_a_scale_that_is_used(monkeypatch):
     monkeypatch.setenv("TAGSERVE_PLUGINS", toy.__name__)
     tag = offline.scan(str(STORED.parent / "3/with_code"), one_model=True)["with_code"]
     source, (verdict,) = tag.versions[1], tag.verdicts

@@ -151,8 +151,8 @@ def test_a_model_with_no_versions_becomes_version_1_with_all_that_it_had(place, 
     folder.store_verdicts([{"digest": "a", "version": 1, "passed": True}])
 
     def shapes_answers(source):
-        files = {name: folder.store.read(file.path) for name, file in source.files.items()}
-        return sorted(files.values()), source.settings.shaping_answers(), source.hints.without_places()
+        files = [folder.store.read(source.files[name].path) for name in sorted(source.files)]
+        return files, source.settings.shaping_answers(), source.hints.without_places()
 
     before = folder.scan()
     had = shapes_answers(before.versions[1])
