@@ -140,7 +140,7 @@ def _preprocessing(endpoint: Endpoint, findings: Iterable[Finding]) -> dict[str,
         return None
     if recipe.feed != "pixels":
         return recipe.model_dump(mode="json", include={"input", "origin", "confidence", "others"})
-    inner = {"dtype", "feed", "batch_axis", "channel_axis", "quantization", "fillers"}
+    inner = {"dtype", "feed", "batch_axis", "channel_axis", "quantization", "fillers", "crop_rounding"}
     described = recipe.model_dump(mode="json", exclude=inner)
     if endpoint.candidates:  # what it was probed with is nothing to rely on
         described |= dict.fromkeys(key for each in endpoint.candidates for key in ("mean", "std", *each))

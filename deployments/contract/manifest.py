@@ -15,6 +15,7 @@ from deployments.contract.settings import (
     Resize,
     Scale,
     Step,
+    Task,
 )
 from deployments.contract.signature import Frozen, Signature
 
@@ -33,6 +34,8 @@ class Recipe(Frozen):
     size: tuple[int | None, int | None] = (None, None)
     resize: Resize = "stretch"
     crop_fraction: float = 1.0
+    crop_rounding: Literal["down", "nearest"] | None = None
+    """How a crop's corner is rounded to a pixel of the resized picture. None crops the exact centre."""
     filter: Filter = "bilinear"
     color: Color = "rgb"
     scale: Scale = "0..1"
@@ -71,6 +74,8 @@ class Readout(Frozen):
     labels: dict[int, str] = {}
     activation: Activation = "none"
     """The activation that is still to be applied to the output."""
+    any_scores: bool = False
+    """Whether the settings ask for the scores as they are, even if they are no chances."""
     threshold: float | None = None
     alphabet: tuple[str, ...] = ()
     """One entry per class of a text model; the blank's is empty."""
@@ -81,11 +86,19 @@ class Readout(Frozen):
     box_format: BoxFormat = "yxyx"
     box_units: BoxUnits = "pixels"
     layout: BoxLayout | None = None
+    task: Task = "detect"
+    """What follows each box's classes in a YOLO layout."""
+    class_count: int | None = None
+    """How many class numbers there are, a background's included, if that is known."""
+    prototypes: str | None = None
+    """The output with the planes from which each box's mask is mixed."""
     nms: float | None = None
     has_background: bool = False
     """Whether class 0 of the boxes' scores means that there is nothing there."""
     landmarks: str | None = None
     landmark_format: LandmarkFormat = "xyxy"
+    landmark_units: BoxUnits | None = None
+    """None where they are the boxes'."""
     channels_first: bool = False
     scale: Scale = "0..1"
     inferred: bool = False

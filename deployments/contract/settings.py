@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Resize = Literal["stretch", "crop", "pad", "none"]
+Resize = Literal["stretch", "crop", "stretch-crop", "pad", "none"]
 Filter = Literal[
     "nearest", "box", "bilinear", "hamming", "bicubic", "lanczos",
     "opencv-nearest", "opencv-bilinear", "opencv-bicubic", "opencv-area", "opencv-lanczos",
@@ -20,8 +20,9 @@ Kind = Literal["classes", "text", "boxes", "mask", "image", "raw"]
 Activation = Literal["softmax", "sigmoid", "none"]
 BoxFormat = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 BoxUnits = Literal["pixels", "fraction"]
-BoxLayout = Literal["yolov5", "yolov8", "db"]
-LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx"]
+BoxLayout = Literal["yolov5", "yolov8", "end2end", "db"]
+Task = Literal["detect", "segment", "pose", "obb"]
+LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx", "xyv"]
 Precision = Literal["full", "reduced", "int8"]
 
 MOST_CROPS = 1000
@@ -100,6 +101,7 @@ class OutputSettings(Section):
     box_format: BoxFormat | None = None
     box_units: BoxUnits | None = None
     layout: BoxLayout | None = None
+    task: Task | None = None
     nms: Annotated[float, Field(gt=0, le=1)] | None = None
     landmarks: str | None = None
     landmark_format: LandmarkFormat | None = None

@@ -54,6 +54,10 @@ class Signature(Frozen):
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
     method: str = "tensorflow/serving/predict"
+    subgraph: int = 0
+    """Which of a TFLite file's graphs it runs."""
+    key: str = ""
+    """Its name in a TFLite file."""
     constants: dict[str, Constant] = {}
     why_unbatched: str | None = "it has not been probed"
     """Why rows of different requests may not share a batch; None when they may."""

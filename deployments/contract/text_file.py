@@ -1,7 +1,10 @@
 """Text files as editors and spreadsheets save them."""
 
+import ast
 import codecs
+import json
 import re
+from typing import Any
 
 from deployments.contract.errors import LoadError
 
@@ -18,3 +21,14 @@ def decode_text(data: bytes, name: str) -> str:
     if "\0" in text:
         raise LoadError(f"{name}, line 1: the file is not UTF-8 text. Save it as UTF-8.")
     return re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
+
+
+def parse_structure(text: str, name: str) -> Any:
+    """Parses JSON, or a list or dict as Python prints it."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        try:
+            return ast.literal_eval(text.strip())
+        except (ValueError, SyntaxError, TypeError):
+            raise LoadError(f"{name}, line {error.lineno}: {error.msg}. Check the JSON.") from None

@@ -30,33 +30,35 @@ class LiteRtEngine(Engine):
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
         model = (snapshot.model_folder / TFLITE_FILE).read_bytes()
-        return LiteRtExecutor(model, snapshot.manifest.default.signature, device.cores)
+        signatures = {name: each.signature for name, each in snapshot.manifest.endpoints.items()}
+        return LiteRtExecutor(model, signatures, device.cores)
 
 
 class LiteRtExecutor(Executor):
     """Runs a TFLite model. An interpreter runs one call at a time, so each call takes a spare one."""
 
-    def __init__(self, model: bytes, signature: Signature, cores: int) -> None:
+    def __init__(self, model: bytes, signatures: dict[str, Signature], cores: int) -> None:
         self._model = model
-        self._signature = signature
+        self._signatures = signatures
         self._cores = CoreUse(cores)
         self._pool = ThreadPoolExecutor(cores, "litert")
         self._spare: dict[int, SimpleQueue[Any]] = defaultdict(SimpleQueue)
         """Idle interpreters, by their number of threads."""
 
     def run(self, signature: str, inputs: Tensors, pixels: bool = False) -> Tensors:
+        called = self._signatures[signature]
         # Row by row, since an interpreter plans its memory again for each new shape.
-        parts = in_parts(inputs, 1) if divisible_rows(inputs, self._signature) else [inputs]
+        parts = in_parts(inputs, 1) if divisible_rows(inputs, called) else [inputs]
         with self._cores.computing(len(parts)) as quiet:
-            call = partial(self._call, self._cores.cores if quiet else 1)
-            return join_outputs(parts, list(self._pool.map(call, parts)), self._signature)
+            call = partial(self._call, called, self._cores.cores if quiet else 1)
+            return join_outputs(parts, list(self._pool.map(call, parts)), called)
 
-    def _call(self, threads: int, inputs: Tensors) -> Tensors:
+    def _call(self, signature: Signature, threads: int, inputs: Tensors) -> Tensors:
         try:
             interpreter = self._spare[threads].get_nowait()
         except Empty:
             interpreter = new_interpreter(self._model, num_threads=threads)
-        outputs = invoke(interpreter, self._signature, inputs)
+        outputs = invoke(interpreter, signature, inputs)
         self._spare[threads].put(interpreter)  # not after a failure, which may leave it half resized
         return outputs
 
@@ -70,18 +72,26 @@ def new_interpreter(model: bytes, **options: Any) -> Any:
 
 
 def invoke(interpreter: Any, signature: Signature, inputs: Tensors) -> Tensors:
-    """Runs an interpreter. The signature must list its inputs and outputs in the interpreter's order."""
-    pairs = list(zip(signature.inputs, interpreter.get_input_details(), strict=True))
     try:
-        for name, port in pairs:
-            if inputs[name].shape != tuple(port["shape"]):
-                interpreter.resize_tensor_input(port["index"], inputs[name].shape)
-        interpreter.allocate_tensors()
-        for name, port in pairs:
-            interpreter.set_tensor(port["index"], np.asarray(inputs[name], order="C"))
-        interpreter.reset_all_variables()  # or an LSTM would start where the last caller's image left it
-        interpreter.invoke()
-        ports = zip(signature.outputs, interpreter.get_output_details(), strict=True)
-        return {name: np.asarray(interpreter.get_tensor(port["index"])) for name, port in ports}
+        if signature.subgraph:
+            feeds = {name: np.asarray(array, order="C") for name, array in inputs.items()}
+            outputs = interpreter.get_signature_runner(signature.key)(**feeds)
+            return {name: np.asarray(outputs[name]) for name in signature.outputs}
+        return _invoke_first_graph(interpreter, signature, inputs)
     except (RuntimeError, ValueError) as error:
         raise by_its_words(error) from None
+
+
+def _invoke_first_graph(interpreter: Any, signature: Signature, inputs: Tensors) -> Tensors:
+    """Runs the graph that needs no signature in the file. Ours lists its ports in the interpreter's order."""
+    pairs = list(zip(signature.inputs, interpreter.get_input_details(), strict=True))
+    for name, port in pairs:
+        if inputs[name].shape != tuple(port["shape"]):
+            interpreter.resize_tensor_input(port["index"], inputs[name].shape)
+    interpreter.allocate_tensors()
+    for name, port in pairs:
+        interpreter.set_tensor(port["index"], np.asarray(inputs[name], order="C"))
+    interpreter.reset_all_variables()  # or an LSTM would start where the last caller's image left it
+    interpreter.invoke()
+    ports = zip(signature.outputs, interpreter.get_output_details(), strict=True)
+    return {name: np.asarray(interpreter.get_tensor(port["index"])) for name, port in ports}

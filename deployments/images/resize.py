@@ -1,5 +1,7 @@
 """Fits an image to a model's size, pixel for pixel as Pillow, OpenCV or TensorFlow would."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +12,8 @@ from deployments.contract.manifest import Recipe
 from deployments.images import compiled
 from deployments.images.compiled import CropBox
 from deployments.images.decode import Decoded, check_pixels
+
+_ROUNDINGS: dict[str | None, Callable[[float], float]] = {None: float, "down": math.floor, "nearest": round}
 
 
 @dataclass(slots=True)
@@ -28,6 +32,11 @@ class Frame:
         mapped: np.ndarray = (points - placed[0]) * scale + kept[0]
         return mapped.clip(0, self.original) if clip else mapped
 
+    def to_input(self, points: np.ndarray) -> np.ndarray:
+        """Maps [..., (x, y)] from the original's pixels to the input's."""
+        kept, placed = np.reshape(self.kept, (2, 2)), np.reshape(self.placed, (2, 2))
+        return np.asarray((points - kept[0]) * (placed[1] - placed[0]) / (kept[1] - kept[0]) + placed[0])
+
 
 def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
     width, height = original
@@ -42,17 +51,33 @@ def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
         want_width = fixed[1] or step * max(1, round(want_width / step))
     kept: CropBox = (0, 0, width, height)
     placed = (0, 0, want_width, want_height)
-    if recipe.resize == "crop":
-        shrink = min(width / want_width, height / want_height) * recipe.crop_fraction
-        across, down = min(width, want_width * shrink), min(height, want_height * shrink)
-        left, top = (width - across) / 2, (height - down) / 2
-        kept = (left, top, left + across, top + down)
+    if recipe.resize in ("crop", "stretch-crop"):
+        kept = _centre(original, (want_width, want_height), recipe)
     elif recipe.resize == "pad":
         grow = min(want_width / width, want_height / height)
         inner_width, inner_height = max(1, round(width * grow)), max(1, round(height * grow))
         x, y = (want_width - inner_width) // 2, (want_height - inner_height) // 2
         placed = (x, y, x + inner_width, y + inner_height)
     return Frame(original, kept, (want_width, want_height), placed)
+
+
+def _centre(original: tuple[int, int], target: tuple[int, int], recipe: Recipe) -> CropBox:
+    """Returns the part of the original that a crop keeps."""
+
+    def size(exact: float) -> float:
+        return math.floor(exact + 1e-6) if recipe.crop_rounding else exact
+
+    # The picture's size if it were resized first, and then cropped.
+    whole = [size(side / recipe.crop_fraction) for side in target]
+    if recipe.resize == "crop":
+        grow = max(whole[0] / original[0], whole[1] / original[1])
+        whole = [size(side * grow) for side in original]
+    (left, right), (top, bottom) = (
+        (max(0, start * own / resized), min(own, (start + wanted) * own / resized))
+        for own, resized, wanted in zip(original, whole, target, strict=True)
+        for start in [_ROUNDINGS[recipe.crop_rounding]((resized - wanted) / 2)]
+    )
+    return left, top, right, bottom
 
 
 def fit(decoded: Decoded, recipe: Recipe, max_pixels: float) -> tuple[np.ndarray, Frame]:

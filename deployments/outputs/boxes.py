@@ -6,107 +6,107 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Readout
-from deployments.contract.settings import BoxLayout
 from deployments.contract.signature import Tensors
 from deployments.images.resize import Frame
-from deployments.outputs.classes import activate, finite, shortest
+from deployments.outputs.box_masks import mixed_mask
+from deployments.outputs.classes import finite, shortest
+from deployments.outputs.detections import as_corners, as_points, check_chances, class_numbers, detections
+from deployments.outputs.lines import box_around
 
 # Fractions may overshoot 1, but not by this much.
 LARGEST_FRACTION = 4.0
 _MOST_TO_COMPARE = 3000
-
-
-def coordinates(values: np.ndarray, layout: BoxLayout | None) -> np.ndarray:
-    """Returns the boxes' coordinates as [boxes, 4], from the output that holds them."""
-    if layout == "yolov5":
-        return values[:, :4]
-    return values[:4].T if layout == "yolov8" else values.reshape(-1, 4)
+_MOST_MASKS = 300
 
 
 def read_boxes(outputs: Tensors, readout: Readout, frame: Frame) -> list[dict[str, Any]]:
     """Reads a detector's boxes. Only the rows that are read must be finite, since the rest may be padding."""
-    values = coordinates(outputs[readout.tensor], readout.layout)
-    if not len(values):
-        return []
-    table = _scores(outputs, readout, len(values))
-    unit = frame.target if readout.box_units == "fraction" else (1, 1)
-    corners = _corners(values.astype(np.float64), readout.box_format) * unit
-
-    scores = indices = None
-    order = np.arange(int(finite(outputs[readout.count]).item()) if readout.count else len(values))
-    if table is not None:
+    found = detections(outputs, readout)
+    rows, scores, classes = np.arange(len(found.coordinates)), None, None
+    if (table := found.scores) is not None:
         first = int(readout.has_background and table.shape[1] > 1)
-        scores = table[:, first:].max(axis=1)
-        indices = table[:, first:].argmax(axis=1) + first if table.shape[1] > 1 or readout.layout else None
-        order = order[finite(scores[order]) >= (0.5 if readout.threshold is None else readout.threshold)]
-        order = order[np.argsort(-scores[order], kind="stable")]
-    reach = finite(values[order]).max(initial=0)
+        best = finite(table[:, first:].max(axis=1))
+        rows = rows[best >= (0.5 if readout.threshold is None else readout.threshold)]
+        rows = rows[np.argsort(-best[rows], kind="stable")][: _MOST_TO_COMPARE if readout.nms else None]
+        scores = best[rows]
+        if not readout.any_scores:  # the probes may have shown no box
+            check_chances(scores)
+        if table.shape[1] > 1 or readout.layout:
+            classes = table[rows, first:].argmax(axis=1) + first
+    if found.classes is not None:
+        classes = class_numbers(finite(found.classes[rows]), readout.class_count)
+    coordinates = finite(found.coordinates[rows])
+    reach = coordinates[:, : 2 if readout.box_format == "cxcywh" else 4].max(initial=0)  # a size may be wild
     if readout.box_units == "fraction" and reach > LARGEST_FRACTION:
         message = f"The boxes are taken to be fractions, but this input's reach {reach:.3g}."
         raise TagserveError("model_error", f"{message} Set `output: {{box_units: pixels}}`.")
-    if readout.classes:
-        indices = outputs[readout.classes].reshape(-1)
-    if readout.nms:
-        order = _without_overlaps(order[:_MOST_TO_COMPARE], corners, indices, readout.nms)
+    corners = as_corners(coordinates, readout.box_format) * _unit(readout.box_units, frame)
+    extras = np.empty((len(rows), 0)) if found.extras is None else finite(found.extras[rows])
+    if readout.task == "obb":
+        corners = _turned(corners, extras[:, 0])
+    kept = _without_overlaps(corners, classes, readout.nms) if readout.nms else range(len(rows))
 
-    boxes = []
-    for row, edges in zip(order, frame.to_original(corners[order]).reshape(-1, 4).round(2), strict=True):
-        box: dict[str, Any] = dict(zip(("x1", "y1", "x2", "y2"), edges.tolist(), strict=True))
+    boxes, places = [], frame.to_original(corners, clip=readout.task != "obb")
+    for at in kept[: _MOST_MASKS if readout.prototypes else None]:
+        if readout.task == "obb":
+            box = box_around(places[at], frame.original)
+        else:
+            box = dict(zip(("x1", "y1", "x2", "y2"), places[at].round(2).ravel().tolist(), strict=True))
         if scores is not None:
-            box["score"] = shortest(scores[row])
-        if indices is not None:
-            index = int(finite(indices[row]))
-            box |= {"index": index, "label": readout.labels.get(index, str(index))}
+            box["score"] = shortest(scores[at])
+        if classes is not None:
+            box |= {"index": (index := int(classes[at])), "label": readout.labels.get(index, str(index))}
         if readout.landmarks:
-            points = _points(
-                outputs[readout.landmarks].reshape(len(values), -1)[row], readout.landmark_format
+            box |= _landmarks(extras[at], readout, frame)
+        if readout.prototypes:
+            planes = outputs[readout.prototypes]
+            box["mask"] = mixed_mask(
+                box, extras[at], planes if readout.channels_first else planes.transpose(2, 0, 1), frame
             )
-            box["landmarks"] = frame.to_original(finite(points) * unit).round(2).tolist()
         boxes.append(box)
     return boxes
 
 
-def _scores(outputs: Tensors, readout: Readout, boxes: int) -> np.ndarray | None:
-    """Returns the scores as [boxes, classes], if the model gives any."""
-    values = outputs[readout.tensor]
-    if readout.layout == "yolov5":  # the chance of an object, then those of the classes if it is one
-        return np.asarray(values[:, 4:5] * values[:, 5:])
-    if readout.layout == "yolov8":
-        return values[4:].T
-    return (
-        activate(outputs[readout.scores].reshape(boxes, -1), readout.activation) if readout.scores else None
-    )
+def _unit(units: str, frame: Frame) -> tuple[int, int]:
+    return frame.target if units == "fraction" else (1, 1)
 
 
-def _without_overlaps(
-    order: np.ndarray, corners: np.ndarray, classes: np.ndarray | None, limit: float
-) -> np.ndarray:
-    """Drops each box whose intersection over union with a better one of its class is above the limit."""
-    kept = []
-    while len(order):
-        best, order = order[0], order[1:]
+def _landmarks(values: np.ndarray, readout: Readout, frame: Frame) -> dict[str, Any]:
+    (points,) = as_points(values[None], readout.landmark_format)
+    fed = points[:, :2] * _unit(readout.landmark_units or readout.box_units, frame)
+    scores = {"landmark_scores": points[:, 2].round(4).tolist()} if points.shape[1] > 2 else {}
+    return {"landmarks": frame.to_original(fed).round(2).tolist()} | scores
+
+
+def _turned(corners: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Turns boxes about their centres, and returns their four corners, clockwise from the top left."""
+    quarters = np.rint(angles / (np.pi / 2))
+    sides = corners[:, 1] - corners[:, 0]
+    sides = np.where(quarters[:, None] % 2, sides[:, ::-1], sides)
+    tilts = angles - quarters * (np.pi / 2)
+    axes = np.array([[np.cos(tilts), np.sin(tilts)], [-np.sin(tilts), np.cos(tilts)]]).transpose(2, 0, 1)
+    upright = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]]) * sides[:, None]
+    return np.asarray(upright @ axes + corners.mean(axis=1, keepdims=True))
+
+
+def _without_overlaps(corners: np.ndarray, classes: np.ndarray | None, limit: float) -> list[int]:
+    """Drops each box whose intersection over union with an earlier one of its class is above the limit."""
+    low, high, is_turned = corners.min(axis=1), corners.max(axis=1), corners.shape[1] == 4
+    sides = np.linalg.norm(corners[:, [1, 3]] - corners[:, [0]], axis=2) if is_turned else high - low
+    kept, areas, rest = [], sides.prod(axis=1), np.arange(len(corners))
+    while len(rest):
+        best, rest = rest[0], rest[1:]
         kept.append(best)
-        own, rest = corners[best], corners[order]
-        shared = (np.minimum(own[1], rest[:, 1]) - np.maximum(own[0], rest[:, 0])).clip(0).prod(axis=1)
-        union = (own[1] - own[0]).prod() + (rest[:, 1] - rest[:, 0]).prod(axis=1) - shared
-        alike = True if classes is None else classes[order] == classes[best]
-        order = order[~((shared > limit * union) & alike)]
-    return np.array(kept, int)
+        shared = (np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest])).clip(0).prod(axis=1)
+        if classes is not None:
+            shared[classes[rest] != classes[best]] = 0
+        for at in np.flatnonzero(shared) if is_turned else ():
+            shared[at] = _shared_area(corners[best], corners[rest[at]])
+        rest = rest[shared <= limit * (areas[best] + areas[rest] - shared)]
+    return kept
 
 
-def _points(values: np.ndarray, landmark_format: str) -> np.ndarray:
-    """Returns a box's landmarks as [points, (x, y)]."""
-    pairs = values.reshape(2, -1).T if landmark_format in ("xxyy", "yyxx") else values.reshape(-1, 2)
-    return (pairs[:, ::-1] if landmark_format.startswith("y") else pairs).astype(np.float64)
+def _shared_area(one: np.ndarray, other: np.ndarray) -> float:
+    import cv2
 
-
-def _corners(values: np.ndarray, box_format: str) -> np.ndarray:
-    """Returns the boxes as [boxes, (top left, bottom right), (x, y)]."""
-    first, second = values[:, :2], values[:, 2:]
-    pairs = {
-        "xyxy": (first, second),
-        "yxyx": (first[:, ::-1], second[:, ::-1]),
-        "xywh": (first, first + second),
-        "cxcywh": (first - second / 2, first + second / 2),
-    }
-    return np.stack(pairs[box_format], axis=1)
+    return float(cv2.intersectConvexConvex(one.astype(np.float32), other.astype(np.float32))[0])

@@ -15,7 +15,7 @@ from deployments.images.decode import Decoded, decode
 from deployments.outputs.png import class_color
 
 _LONGEST_SIDE = 1600
-_MASK_OPACITY = 140
+MASK_OPACITY = 140
 _MOST_IN_LEGEND = 30
 
 
@@ -37,7 +37,7 @@ def lay_mask_over(photo: Pillow.Image, mask: str) -> dict[int, float]:
     """Tints the photo with each class but 0, and returns each class's part of the picture."""
     classes = np.asarray(from_base64(mask).resize(photo.size, Pillow.Resampling.NEAREST))
     counts = np.bincount(classes.reshape(-1))
-    colors = np.array([(*class_color(at), _MASK_OPACITY * bool(at)) for at in range(len(counts))], np.uint8)
+    colors = np.array([(*class_color(at), MASK_OPACITY * bool(at)) for at in range(len(counts))], np.uint8)
     layer = Pillow.fromarray(colors[classes])
     photo.paste(layer, mask=layer)
     return {int(at): float(counts[at] / classes.size) for at in np.flatnonzero(counts)}

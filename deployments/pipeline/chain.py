@@ -15,10 +15,11 @@ from deployments.contract.settings import MOST_CROPS, CropSettings, Step, TileSe
 from deployments.model.outcomes import as_prediction
 from deployments.model.threads import Threads
 from deployments.outputs import dequantized, with_threshold
+from deployments.outputs.box_masks import Box
 from deployments.outputs.classes import class_scores, read_classes
 from deployments.pipeline.calls import StepCalls
 from deployments.pipeline.reading import in_lines
-from deployments.pipeline.regions import Box, Region, box_lists, corners_of, to_send
+from deployments.pipeline.regions import Region, box_lists, corners_of, to_send
 from deployments.pipeline.tiles import Tiles
 
 Value = TypeVar("Value")

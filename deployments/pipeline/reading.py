@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from deployments.pipeline.regions import Box, corners_of
+from deployments.outputs.box_masks import Box
+from deployments.pipeline.regions import corners_of
 
 
 def in_lines(boxes: list[Box]) -> list[list[Box]]:

@@ -12,9 +12,8 @@ from PIL import Image as Pillow
 from deployments.contract.errors import TagserveError
 from deployments.contract.images import encode
 from deployments.contract.request import Image, Prediction
+from deployments.outputs.box_masks import Box, with_masks_of
 from deployments.outputs.lines import box_around, corners_between
-
-Box = dict[str, Any]
 
 # What bicubic sampling reads beyond a point.
 _REACH = 2
@@ -91,7 +90,7 @@ class Region:
             moved = box_around(self.to_whole(corners_of(box)), picture)
             if self.axes is None and "corners" not in box:
                 del moved["corners"]
-            box |= moved
+            box |= moved if self.axes is None else with_masks_of(moved, [box], self.axes, self.origin)
             with suppress(KeyError, TypeError, ValueError):  # a user's function may mean something else by it
                 if (points := np.array(box["landmarks"], float)).shape[1:] == (2,):
                     box["landmarks"] = self.to_whole(points).round(2).tolist()

@@ -9,9 +9,10 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.images import from_base64
 from deployments.contract.request import Prediction
 from deployments.contract.settings import TileSettings
+from deployments.outputs.box_masks import Box, with_masks_of
 from deployments.outputs.lines import box_around, corners_between, rectangle_around
 from deployments.outputs.png import mask_as_png
-from deployments.pipeline.regions import Box, Region, corners_of
+from deployments.pipeline.regions import Region, corners_of
 
 _MOST_TILES = 2500
 # Intersection over union, of the parts of two boxes that both of their tiles saw.
@@ -82,6 +83,7 @@ class Tiles:
             return best
         pieces = np.array([corners_of(box) for _, box in sightings])
         around = box_around(_one_line(pieces) if "corners" in best else pieces.reshape(-1, 2), self._size)
+        around = with_masks_of(around, [box for _, box in sightings])
         return {key: around.get(key, value) for key, value in best.items()}
 
     def _is_cut(self, tile: Region, box: Box) -> bool:

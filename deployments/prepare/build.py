@@ -1,5 +1,6 @@
 """Builds a snapshot from a private copy of a model's files."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ from deployments.contract.tensors import count_bytes
 from deployments.engines import find_engine
 from deployments.outputs import has_no_numbers
 from deployments.prepare import formats
-from deployments.prepare.companions import FOLDER, Companions
+from deployments.prepare.companions import FOLDER, OWN_METADATA, Companions
 from deployments.prepare.digest import digest_as_served, digest_of_files
 from deployments.prepare.formats.base import Converted, ModelFacts
+from deployments.prepare.metadata.stated import Stated
 from deployments.prepare.probing import probe_signature
 from deployments.prepare.probing.behaviour import ProbeResult
 from deployments.prepare.unused import check_unused
@@ -39,18 +41,15 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     module = import_module(folder / settings.module) if settings.module else None
     user = Hooks.of(module)
     model_format, converted = formats.convert(staged / "model", settings, module, snapshot.model_folder)
-    (folder / FOLDER).mkdir(parents=True, exist_ok=True)
-    for name, data in converted.companions.items():
-        if not (folder / FOLDER / name).exists():
-            (folder / FOLDER / name).write_bytes(data)
-    companions = Companions.read(folder)
-    companions.recipe |= converted.recipe
-    companions.hints, companions.activation = hints, converted.activation
     model = model_format.open(snapshot.model_folder)
-    signatures = model.signatures
+    signatures = {name: each for name, each in model.signatures.items() if name not in converted.left_out}
+    left_out = {
+        name: f"The signature {name!r} can't be served. {why}" for name, why in converted.left_out.items()
+    }
     _check_constants(settings, signatures, converted)
     facts = {name: model.facts(each) for name, each in signatures.items()}
-    default = _default_signature(settings, signatures, facts)
+    default = _default_signature(settings, signatures, facts, left_out)
+    companions = _companions(folder, converted, hints, signatures[default])
 
     def probe(name: str, settings: Settings, user: Hooks) -> ProbeResult:
         return probe_signature(model, facts[name], signatures[name], settings, user, folder, companions)
@@ -92,13 +91,14 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         module=settings.module if user != Hooks() else None,
         notes=(
             *(f"{name} is fed {value}." for name, value in converted.fixed.items()),
-            *_assumed_resizing(found[default].endpoint.recipe, settings, hints),
+            *_assumed_resizing(found[default].endpoint.recipe, settings, companions),
             *converted.notes,
             *found[default].notes,
         ),
     )
     warnings = (
         *converted.warnings,
+        *left_out.values(),
         *found[default].warnings,
         *check_unused(settings, manifest, converted),
     )
@@ -111,10 +111,29 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
     return snapshot
 
 
-def _assumed_resizing(recipe: Recipe | None, settings: Settings, hints: Hints) -> tuple[str, ...]:
+def _companions(folder: Path, converted: Converted, hints: Hints, signature: Signature) -> Companions:
+    """Puts what was inside the model's files with what lay beside them, and reads it all."""
+    inside = (
+        {OWN_METADATA: json.dumps(converted.metadata, default=str).encode()} if converted.metadata else {}
+    )
+    (folder / FOLDER).mkdir(parents=True, exist_ok=True)
+    for name, data in (converted.companions | inside).items():
+        if not (folder / FOLDER / name).exists():
+            (folder / FOLDER / name).write_bytes(data)
+    companions = Companions.read(folder, signature)
+    companions.stated |= Stated(converted.recipe, activation=converted.activation)
+    companions.hints = hints
+    return companions
+
+
+def _assumed_resizing(recipe: Recipe | None, settings: Settings, companions: Companions) -> tuple[str, ...]:
     if not recipe or recipe.feed != "pixels" or recipe.resize == "none" or settings.image.filter:
         return ()
-    if agreed(hints.about(recipe), "resize"):
+    if (
+        recipe.filter != "bilinear"
+        or "filter" in companions.stated.image
+        or agreed(companions.hints.about(recipe), "resize")
+    ):
         return ()
     return (
         f"The resize filter is assumed to be `{recipe.filter}`, which can move scores by 0.1 or more. Set "
@@ -148,10 +167,17 @@ def _check_numbers(probed: ProbeResult) -> None:
 
 
 def _default_signature(
-    settings: Settings, signatures: dict[str, Signature], facts: dict[str, ModelFacts]
+    settings: Settings,
+    signatures: dict[str, Signature],
+    facts: dict[str, ModelFacts],
+    left_out: dict[str, str],
 ) -> str:
+    if why := left_out.get(settings.signature or _USUAL_SIGNATURES[0]):
+        raise LoadError(
+            why + (f" Or set `signature` to one of: {listing(signatures)}." if signatures else "")
+        )
     if not signatures:
-        raise LoadError("The model has no signature of dense tensors. Export it with one.")
+        raise LoadError(" ".join(left_out.values()) or "The model has no signature. Export it with one.")
     if settings.signature and settings.signature not in signatures:
         names = listing(signatures)
         raise LoadError(f"signature: the model has no {settings.signature!r}. It has: {names}.")

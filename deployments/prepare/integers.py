@@ -16,7 +16,7 @@ _IMAGENET_RANGES = {"torch": (-2.12, 2.64), "caffe": (-123.7, 151.1)}
 def numbers_for_integers(spec: TensorSpec) -> dict[str, Any]:
     """Infers the scale of an integer input. A quantized one's levels span what it was calibrated on."""
     about = {"origin": f"the {spec.dtype} input"}
-    if not spec.quantization or _takes_pixels(spec):
+    if takes_pixels(spec):
         return about | {"scale": "raw" if spec.dtype == "uint16" else "0..255"}
     if name := next((name for name, ends in _IMAGENET_RANGES.items() if _spans(spec, ends)), None):
         return about | preset(name)
@@ -28,14 +28,15 @@ def numbers_for_integers(spec: TensorSpec) -> dict[str, Any]:
 
 def quantization_for(spec: TensorSpec, recipe: Recipe) -> tuple[float, int] | None:
     as_they_are = (recipe.scale, recipe.mean, recipe.std) == ("0..255", (0,), (1,))
-    if spec.quantization and as_they_are and _takes_pixels(spec):
+    if spec.quantization and as_they_are and takes_pixels(spec):
         return 1, int(np.iinfo(spec.numpy_dtype).min)
     return spec.quantization
 
 
-def _takes_pixels(spec: TensorSpec) -> bool:
-    """Whether its 256 levels stand for those of a pixel, on whichever of the usual scales."""
-    return spec.numpy_dtype.itemsize == 1 and any(_spans(spec, ends) for ends in _UNIFORM_RANGES)
+def takes_pixels(spec: TensorSpec) -> bool:
+    """Whether its integers stand for a pixel's levels, as they are or on one of the usual scales."""
+    is_byte = spec.numpy_dtype.itemsize == 1
+    return not spec.quantization or (is_byte and any(_spans(spec, ends) for ends in _UNIFORM_RANGES))
 
 
 def _spans(spec: TensorSpec, ends: tuple[float, float]) -> bool:

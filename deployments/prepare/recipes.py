@@ -12,7 +12,7 @@ from deployments.contract.manifest import Recipe
 from deployments.contract.settings import ImageSettings, Layout
 from deployments.contract.signature import Shape, Signature, TensorSpec
 from deployments.prepare.formats.base import ModelFacts
-from deployments.prepare.integers import numbers_for_integers, quantization_for
+from deployments.prepare.integers import numbers_for_integers, quantization_for, takes_pixels
 from deployments.prepare.presets import is_from_teachable_machine, preset
 from deployments.prepare.scaling.options import SCALE_KEYS
 
@@ -190,18 +190,19 @@ def _numbers(
     spec: TensorSpec, settings: ImageSettings, facts: ModelFacts, metadata: dict[str, Any]
 ) -> dict[str, Any]:
     """Returns the scale and colours that apply unless the settings say otherwise, with their origin."""
-    if settings.preset:
-        return preset(settings.preset) | {"origin": f"the preset {settings.preset}"}
     is_taught = is_from_teachable_machine(facts.layer_names)
     taught = preset("teachable_machine") | {"origin": _TEACHABLE_MACHINE} if is_taught else {}
     described = metadata | {"origin": "the model's metadata"} if "scale" in metadata else metadata | taught
     # What its files say of colours and resizing holds, whatever gives the scale.
     rest = {key: value for key, value in described.items() if key not in SCALE_KEYS}
+    if settings.preset:
+        return rest | preset(settings.preset) | {"origin": f"the preset {settings.preset}"}
     if settings.states_scale:
         # The size of a mean or a deviation shows which range it was measured in.
         large = any(abs(each) > 2 for each in [*(settings.mean or []), *(settings.std or [])])
         return rest | {"scale": "0..255" if large else "0..1", "origin": "the settings"}
-    if spec.numpy_dtype.kind in "iu":
+    # Some converters calibrate on other numbers than the model was trained on, so its metadata wins.
+    if spec.numpy_dtype.kind in "iu" and ("scale" not in metadata or takes_pixels(spec)):
         return rest | numbers_for_integers(spec) | ({"origin": _TEACHABLE_MACHINE} if taught else {})
     return described if "scale" in described else described | _UNKNOWN
 

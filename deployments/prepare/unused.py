@@ -11,7 +11,7 @@ from deployments.prepare.formats.base import Converted
 _HARMLESS = {"image.fast_decode", "image.pad_color", "output.labels", "output.tensor", "trust_code"}
 _SCORED = {"kind", "tensor", "labels", "activation", "threshold"}
 _PLACED = {"box_format", "box_units", "nms"}
-_YOLO = _SCORED - {"activation"} | _PLACED | {"layout"}
+_YOLO = _SCORED - {"activation"} | _PLACED | {"layout", "task"}
 # The `output` settings that a readout uses, by the layout of its boxes or else by its kind.
 _READ = {
     "classes": _SCORED | {"classes"},
@@ -19,6 +19,7 @@ _READ = {
     "boxes": _SCORED | _PLACED | {"scores", "classes", "landmarks", "landmark_format"},
     "yolov5": _YOLO,
     "yolov8": _YOLO,
+    "end2end": _YOLO,
     "db": _SCORED | {"layout"},
     "mask": _SCORED,
     "image": {"kind", "tensor", "scale"},
@@ -44,7 +45,7 @@ def _unused(settings: Settings, manifest: Manifest, converted: Converted) -> Ite
         read = {"input", "color", "background"} if recipe.feed == "hook" else {"input"}
         yield _keys("image", image - read), f"preprocessing is left to {recipe.origin}"
     elif recipe:
-        idle = {"crop_fraction"} if recipe.resize != "crop" else set()
+        idle = {"crop_fraction"} if "crop" not in recipe.resize else set()
         idle |= {"pad_color"} if recipe.resize != "pad" else set()
         idle |= {"fast_decode"} if recipe.resize == "none" else set()
         idle |= {"resize"} if recipe.resize != settings.image.resize else set()
@@ -55,6 +56,8 @@ def _unused(settings: Settings, manifest: Manifest, converted: Converted) -> Ite
         )
     if settings.output.activation == "none":  # `none` is also true of a readout that uses no activation
         output.remove("activation")
+    if readout.task == "pose":
+        output.discard("landmark_format")
     if settings.output.kind != "raw":  # which turns the other keys off on purpose
         yield _keys("output", output - _READ[readout.layout or readout.kind]), _how_it_is_read(readout)
     if readout.kind == "boxes" and not (readout.scores or readout.layout):

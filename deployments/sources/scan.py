@@ -201,7 +201,10 @@ class Scanner:
         else:
             source = self._source(tag, 1, model, [values], [folder], entries)
             sources = {1: self._editable_in(self._with_code(source, folder, entries), folder, entries)}
-        sources = {number: _with_companions(each, entries, labels) for number, each in sources.items()}
+        sources = {
+            number: _with_companions(each, entries + self._beside_model(each), labels)
+            for number, each in sources.items()
+        }
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
         found = TagSources(sources, policy, gate, misplaced, verdicts, folder, bool(settings_file))
         return _warned(found, [*warnings, misplaced] if misplaced else warnings)
@@ -248,6 +251,11 @@ class Scanner:
             self._with_code(_with_companions(source, entries), path, entries), path, entries
         )
         return replace(source, inherits_settings="image" in inherited)
+
+    def _beside_model(self, source: Source) -> list[Entry]:
+        """Lists the folder of the model's main file, which an exporter may have put in a subfolder."""
+        main = (file.path for name, file in source.files.items() if posixpath.dirname(name) == "model")
+        return next((self._finder.entries(posixpath.dirname(path)) for path in main), [])
 
     def _with_code(self, source: Source, folder: str, entries: list[Entry]) -> Source:
         try:

@@ -6,9 +6,11 @@ from pathlib import Path
 from PIL import ImageDraw, ImageFont
 
 from deployments.contract.errors import TagserveError
-from deployments.outputs.original import for_display, lay_mask_over
+from deployments.outputs.box_masks import bounds, mask_of
+from deployments.outputs.original import MASK_OPACITY, for_display, lay_mask_over
+from deployments.outputs.png import class_color
 from serve_app.bulk.table import box_text
-from serve_app.client.results import Prediction
+from serve_app.client.results import Box, Prediction
 
 DRAWN_KINDS = ("boxes", "mask", "text", "classes")
 
@@ -26,6 +28,11 @@ def draw(file: Path, answer: Prediction) -> bytes:
         ) from None
     if "mask" in answer.data:
         lay_mask_over(photo, answer.data["mask"])
+    for each in answer.data.get("boxes", ()):
+        if mask := mask_of(each):
+            photo.paste(
+                tuple(class_color(1)), bounds(each)[:2], mask.convert("L").point([0] + [MASK_OPACITY] * 255)
+            )
     pen, usual = ImageDraw.Draw(photo), max(photo.size) / _LINES_ON_A_PHOTO
 
     def write(text: str, left: float, bottom: float, size: float) -> None:
@@ -39,6 +46,8 @@ def draw(file: Path, answer: Prediction) -> bytes:
     for box in (boxes := answer.boxes):
         corners = box.corners or [[box.x1, box.y1], [box.x2, box.y1], [box.x2, box.y2], [box.x1, box.y2]]
         pen.line([(x, y) for x, y in (*corners, corners[0])], _YELLOW, max(2, round(usual / 10)))
+    for x, y in (point for box in boxes for point in _visible(box)):
+        pen.circle((x, y), max(2, usual / 6), _YELLOW, "black")
     for box in boxes:
         text = box.text or box_text(box, "" if box.score is None else f"{box.score:.0%}")
         if text:  # no wider than its box, so that neighbours stay readable
@@ -48,3 +57,16 @@ def draw(file: Path, answer: Prediction) -> bytes:
         write(said[0], 0, photo.height, usual)
     photo.save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
     return jpeg.getvalue()
+
+
+def _visible(box: Box) -> list[tuple[float, float]]:
+    """Returns the landmarks that are in view. A `postprocess` may mean something else by them."""
+    try:
+        scores = box.landmark_scores or [1.0] * len(box.landmarks or ())
+        return [
+            (float(x), float(y))
+            for (x, y), score in zip(box.landmarks or (), scores, strict=True)
+            if score >= 0.5
+        ]
+    except (TypeError, ValueError):
+        return []

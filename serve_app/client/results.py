@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,6 +39,10 @@ class Box:
     models: Mapping[str, "Prediction"] = field(default_factory=dict, hash=False)
     """By tag, what a pipeline's models said of its crop."""
     error: TagserveError | None = field(default=None, compare=False)
+    landmark_scores: list[float] | None = field(default=None, hash=False)
+    """The chance that each point is visible."""
+    mask: bytes | None = None
+    """A PNG with 1 on the object and 0 around it. Its top left pixel lies at (int(x1), int(y1))."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,9 @@ class Prediction:
         if self.versions:  # outside a pipeline, these keys may be anything that a `postprocess` wrote
             error = TagserveError(**given["error"]) if "error" in given else None
             given |= {"classes": self.classes, "models": self.models, "error": error}
+        if given.pop("mask", None):
+            with suppress(TypeError, ValueError):  # a `postprocess` may mean something else by it
+                given["mask"] = self.mask
         return Box(**given)
 
     @property

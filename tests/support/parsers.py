@@ -28,7 +28,8 @@ from deployments.prepare.formats.archives import unpack
 from deployments.prepare.formats.keras.arithmetic import read_arithmetic
 from deployments.prepare.formats.tfjs.files import read_model
 from deployments.prepare.formats.tflite.metadata import read_metadata
-from deployments.prepare.labels import read_alphabet, read_labels
+from deployments.prepare.labels.classes import Classes
+from deployments.prepare.labels.files import read_alphabet, read_labels
 from deployments.prepare.scaling.decision import decide_scale
 from deployments.prepare.scaling.evidence import Behaviour
 from deployments.router.listeners.grpc import Call
@@ -208,5 +209,5 @@ PARSERS = {
         partial(_http, "/predict/aged"),
         _texts('{"images":["/9j/","/9j/"],"age":[[1],[2.5]]}', '{"images":["/9j/"],"age":"[1]"}'),
     ),
-    "labels": (partial(_refusable, lambda data: read_labels(data, "labels.txt")), _texts("0 cat\r\n1 dog\r\n", '{"0": ["n1", "cat"], "1": ["n2", "dog"]}', '{"cat": 0}', "item { id: 1 name: 'a' }")),
+    "labels": (partial(_refusable, lambda data: read_labels(data, "labels.txt", Classes(2))), _texts(",name,id\n0,cat,1.0\n1,\"a\nb\",0\n", "0 cat\r\n1 dog\r\n", '{"0": ["n1", "cat"], "1": ["n2", "dog"]}', '{"cat": 0}', "item { id: 1 name: 'a' }")),
 }  # fmt: skip

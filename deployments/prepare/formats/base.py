@@ -45,8 +45,8 @@ class ModelFacts:
 
     has_state = False
     is_quantized = False
-    classes_skip_background = False
-    """Whether its class 0 is the first real one, even where its labels start with the background."""
+    detected_classes: int | None = None
+    """The number of classes of TFLite's detection operator, which gives its first real class as 0."""
     decodes_images = False
     decodes_base64 = False
     decodes_ctc = False
@@ -112,12 +112,16 @@ class Converted:
     """The inputs that were turned into constants, with their values."""
     companions: dict[str, bytes] = field(default_factory=dict)
     """Labels and the like that were inside the model's files, by file name."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """What its exporter wrote inside the model's file, to be read as a `metadata.json` beside it would be."""
     recipe: dict[str, Any] = field(default_factory=dict)
     """The `image` settings that the model's file states."""
     activation: Activation | None = None
     """The activation that its saved loss applies to its outputs, which are then logits."""
     applied: tuple[str, ...] = ()
     """Which of the settings `graph.inputs`, `graph.outputs`, `lambdas` and `trust_code` were heeded."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The signatures that can't be served, each with the reason and the cure."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

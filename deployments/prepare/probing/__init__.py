@@ -2,18 +2,21 @@
 
 from pathlib import Path
 
-from deployments.contract.manifest import Readout
-from deployments.contract.settings import Settings
+from deployments.contract.manifest import Readout, Recipe
+from deployments.contract.settings import ImageSettings, Settings
 from deployments.contract.signature import Signature
 from deployments.outputs import dequantized, row_of
 from deployments.prepare.companions import Companions
 from deployments.prepare.formats.base import ModelFacts, OpenModel
+from deployments.prepare.metadata.stated import Stated
+from deployments.prepare.metadata.yolo import LETTERBOX
 from deployments.prepare.probing.behaviour import ProbeResult, study
 from deployments.prepare.probing.calls import ProbeCalls, changed
 from deployments.prepare.probing.inputs import InputSearch
 from deployments.prepare.readouts import advice_for_raw, plan_readout
 from deployments.prepare.readouts.evidence import OutputSample
 from deployments.prepare.readouts.found import with_findings
+from deployments.prepare.readouts.yolo import LAYOUTS
 from deployments.prepare.scaling import settle_scale
 from deployments.snapshots.hooks import Hooks
 
@@ -33,7 +36,7 @@ def probe_signature(
     def attempt(reads_text: bool) -> ProbeResult:
         notes: list[str] = []
         search = InputSearch(calls, facts, signature, settings, user)
-        endpoint, has_run = search.find(companions.recipe, reads_text, notes)
+        endpoint, has_run = search.find(companions.stated.image, reads_text, notes)
         if not has_run:
             warning = "No input could be made up for it, so it has never been run, and is not warmed up."
             return ProbeResult(endpoint, notes=notes, warnings=[warning])
@@ -41,7 +44,7 @@ def probe_signature(
         probed = study(calls, facts, endpoint)
         probed.notes, readout = notes, Readout(kind="hook")
         if not user.postprocess:
-            evidence = _evidence(calls, facts, probed)
+            evidence = _evidence(calls, facts, probed, companions.stated)
             readout, warnings = plan_readout(
                 evidence, with_findings(evidence, settings, companions), folder, companions.labels
             )
@@ -50,13 +53,29 @@ def probe_signature(
                 probed.notes += advice_for_raw(evidence)
         if readout.kind == "text" and not reads_text:  # its image may then lie the other way round
             return attempt(reads_text=True)
-        probed.endpoint = changed(probed.endpoint, readout=readout)
+        recipe = _letterboxed(probed.endpoint.recipe, readout, settings.image, companions.stated)
+        probed.endpoint = changed(probed.endpoint, recipe=recipe, readout=readout)
         return probed
 
     return attempt(output.kind == "text" or bool(output.alphabet) or facts.decodes_ctc)
 
 
-def _evidence(calls: ProbeCalls, facts: ModelFacts, probed: ProbeResult) -> OutputSample:
+def _letterboxed(
+    recipe: Recipe | None, readout: Readout, settings: ImageSettings, stated: Stated
+) -> Recipe | None:
+    """Pads the images of a YOLO model, even one with no metadata, if tagserve maps its boxes back."""
+    if recipe is None or recipe.feed != "pixels" or settings.resize:
+        return recipe
+    if (
+        readout.kind in ("hook", "raw") and recipe.resize == "pad"
+    ):  # the user's code can't know of the padding
+        return changed(recipe, resize="stretch")
+    if readout.layout in LAYOUTS and recipe.resize == "stretch" and "resize" not in stated.image:
+        return changed(recipe, **LETTERBOX | settings.model_dump(exclude_none=True, include=set(LETTERBOX)))
+    return recipe
+
+
+def _evidence(calls: ProbeCalls, facts: ModelFacts, probed: ProbeResult, stated: Stated) -> OutputSample:
     endpoint, (inputs, outputs) = probed.endpoint, probed.pairs[0]
     every = [*(each for _, each in probed.pairs), *calls.on_photos(endpoint)]
     scores = facts.ctc_scores(inputs)
@@ -66,6 +85,7 @@ def _evidence(calls: ProbeCalls, facts: ModelFacts, probed: ProbeResult) -> Outp
         head_ops={name: facts.head_ops(name) for name in outputs},
         recipe=endpoint.recipe,
         size=endpoint.probe_size,
-        classes_skip_background=facts.classes_skip_background,
+        stated=stated,
+        detected_classes=facts.detected_classes,
         ctc_classes=None if scores is None else scores.shape[-1],
     )

@@ -1,25 +1,15 @@
 """Works out how a signature's outputs are read, and checks the settings against them."""
 
 from pathlib import Path
-from typing import Any
 
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Readout
 from deployments.contract.settings import Kind, OutputSettings
 from deployments.prepare.companions import LABEL_FILES
-from deployments.prepare.labels import Labels, read_alphabet, read_labels
-from deployments.prepare.readouts.boxes import plan_boxes
+from deployments.prepare.labels.source import LabelSource
+from deployments.prepare.readouts.choice import checked_readout
 from deployments.prepare.readouts.evidence import OutputSample, is_vector
 from deployments.prepare.readouts.kinds import likely_kind, looks_like_text, shown_kind
-from deployments.prepare.readouts.plans import plan_classes, plan_planes, plan_text
-
-_PLANS = {
-    "classes": plan_classes,
-    "text": plan_text,
-    "boxes": plan_boxes,
-    "mask": plan_planes,
-    "image": plan_planes,
-}
 
 
 def plan_readout(
@@ -43,7 +33,7 @@ def plan_readout(
         except LoadError as error:
             warnings.append(f"{file.name} is not used. {error}")
             continue
-        if others := [each.name for each in files if each != file]:
+        if others := [each.name for each in files if each != file and not evidence.stated.names]:
             said.append(
                 f"The labels are from {file.name}, and not {listing(others)}. Set `output.labels` to choose."
             )
@@ -74,7 +64,11 @@ def _try(
     )
     if kind == "raw" and (settings.labels or is_demoted):
         raise LoadError(_why_no_classes(evidence))
-    readout = _plan(kind, evidence, settings, folder).model_copy(update={"inferred": kind != shown})
+    if kind == "raw":
+        return Readout(), []
+    labels = folder / settings.labels if isinstance(settings.labels, str) else settings.labels
+    readout = checked_readout(kind, evidence, settings, LabelSource(labels, evidence.stated.names))
+    readout = readout.model_copy(update={"inferred": kind != shown})
     return readout, _assumptions(readout, evidence, settings)
 
 
@@ -91,28 +85,6 @@ def advice_for_raw(evidence: OutputSample) -> list[str]:
     return []
 
 
-def _plan(kind: Kind, evidence: OutputSample, settings: OutputSettings, folder: Path) -> Readout:
-    if kind == "raw":
-        return Readout()
-    labels = _labels(settings, folder, kind, evidence)
-    common: dict[str, Any] = {"kind": kind, "labels": labels, "threshold": settings.threshold}
-    return Readout(**common | _PLANS[kind](evidence, settings, labels, kind))
-
-
-def _labels(settings: OutputSettings, folder: Path, kind: Kind, evidence: OutputSample) -> Labels:
-    labels = settings.labels
-    if not isinstance(labels, str):
-        return dict(enumerate(labels)) if isinstance(labels, list) else labels or {}
-    data, name = (folder / labels).read_bytes(), Path(labels).name
-    if kind == "text":
-        classes = evidence.ctc_classes or max(
-            each.shape[-1] if each.ndim else 0 for each in evidence.row.values()
-        )
-        if len(alphabet := read_alphabet(data, name)) in (classes - 1, classes - 2):
-            return alphabet
-    return read_labels(data, name, sparse=kind == "boxes")
-
-
 def _why_no_classes(evidence: OutputSample) -> str:
     reasons = (evidence.why_no_scores(name) for name, values in evidence.row.items() if is_vector(values))
     why = next(filter(None, reasons), "none has their shape")
@@ -122,9 +94,8 @@ def _why_no_classes(evidence: OutputSample) -> str:
 def _assumptions(readout: Readout, evidence: OutputSample, settings: OutputSettings) -> list[str]:
     said = []
     if readout.inferred:
-        lines = f"kind: {readout.kind}" + (
-            f", box_format: {readout.box_format}, nms: {readout.nms}" if readout.nms else ""
-        )
+        boxes = f", box_format: {readout.box_format}, nms: {readout.nms}" if readout.nms else ""
+        lines = f"layout: {readout.layout}" if readout.layout else f"kind: {readout.kind}{boxes}"
         said.append(
             f"Its output is assumed to be of the kind `{readout.kind}`. If that is right, set "
             f"`output: {{{lines}}}`. If not, set another kind, or `raw`."

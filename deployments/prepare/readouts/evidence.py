@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from deployments.contract.manifest import Recipe
 from deployments.contract.settings import Activation, Kind, OutputSettings
 from deployments.contract.signature import Tensors
 from deployments.prepare.formats.base import LastOp
+from deployments.prepare.metadata.stated import Stated
 
 _NO_SCORES = re.compile(r"(?i)(?<![a-z])(b?box(es)?|(embedding|landmark|keypoint|coord)s?)(?![a-z])")
 _SCORES = re.compile(r"(?i)logit|prob|score|class")
@@ -33,6 +34,13 @@ _PICKING_ONE = {"max", "reducemax", "argmax"}
 _LOOPS = {"while", "statelesswhile", "exit", "loop", "scan"}  # which may hide any of those
 
 
+class Misreading(LoadError):
+    """The outputs are not what a readout takes them for. The message lacks the next step."""
+
+    def __init__(self, reading: str, why: object) -> None:
+        super().__init__(f"The model's outputs can't be read as `{reading}`: {why}.")
+
+
 @dataclass(frozen=True)
 class OutputSample:
     rows: list[Tensors]
@@ -42,7 +50,8 @@ class OutputSample:
     recipe: Recipe | None
     size: tuple[int, int]
     """The height and width of the image that gave the first row."""
-    classes_skip_background: bool = False
+    stated: Stated = field(default_factory=Stated)
+    detected_classes: int | None = None
     ctc_classes: int | None = None
     """The number of classes, blank included, where the graph decodes CTC itself."""
 
@@ -148,4 +157,4 @@ def pick(evidence: OutputSample, settings: OutputSettings, kind: Kind, *tests: C
     found = listing(f"{name!r} {list(values.shape)}" for name, values in evidence.row.items())
     if names:
         raise LoadError(f"Several outputs could hold the {kind}: {found}. Set `output.tensor`.")
-    raise LoadError(f"No output has the shape of {kind}: {found}. Correct `output.kind` or `tensor`.")
+    raise Misreading(kind, f"none of {found} has that shape")

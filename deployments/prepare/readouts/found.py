@@ -1,4 +1,4 @@
-"""What a saved loss and the training code say of a classifier's output."""
+"""What a model's metadata, its saved loss and its training code say of its output."""
 
 from typing import Any
 
@@ -21,10 +21,16 @@ _POOLING = {
 
 
 def with_findings(evidence: OutputSample, settings: Settings, companions: Companions) -> OutputSettings:
-    """Returns the `output` settings, with the activation and the labels that are known without them."""
-    output, ((name, values), *others) = settings.output, evidence.row.items()
+    """Returns the `output` settings, with what is known without them."""
+    output = settings.output
+    # What is stated of one kind of answer says nothing of another.
+    if output.kind in (None, evidence.stated.output.get("kind")) and not settings.graph.outputs:
+        output = OutputSettings(**evidence.stated.output | output.model_dump(exclude_none=True))
+    name = output.tensor or ("logits" if "logits" in evidence.row else next(iter(evidence.row)))
+    values, others = evidence.row.get(name), len(evidence.row) > 1 and name != "logits"
     if (
         others
+        or values is None
         or not is_vector(values)
         or settings.graph.outputs
         or evidence.why_no_scores(name)
@@ -35,7 +41,7 @@ def with_findings(evidence: OutputSample, settings: Settings, companions: Compan
     found: dict[str, Any] = {}
     is_activated = evidence.activation(name) != "none"
     if not (is_activated or output.activation or evidence.head_ops[name] & _POOLING):
-        activation = companions.activation or agreed(findings, "activation").get("activation")
+        activation = evidence.stated.activation or agreed(findings, "activation").get("activation")
         found |= {"activation": activation} if values.size > 1 or activation == "sigmoid" else {}
     names = [
         each for each in said(findings, "labels", "training") if len(each["labels"]) == max(values.size, 2)

@@ -4,8 +4,9 @@ import numpy as np
 
 from deployments.contract.settings import Kind, OutputSettings
 from deployments.outputs.classes import activate
-from deployments.prepare.readouts.boxes import has_anchors, yolo_layout
+from deployments.prepare.readouts.boxes import has_anchors
 from deployments.prepare.readouts.evidence import OutputSample, first_is_channels, is_vector
+from deployments.prepare.readouts.yolo import yolo_layout
 
 _LEAST_SIDE = 8
 
@@ -20,6 +21,7 @@ def shown_kind(evidence: OutputSample, settings: OutputSettings) -> Kind:
         or settings.box_format
         or settings.box_units
         or settings.layout
+        or settings.task
         or settings.nms
     ):
         return "boxes"

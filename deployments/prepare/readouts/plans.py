@@ -1,28 +1,33 @@
-"""How classes, text, masks and images are read: each function gives the fields of a `Readout`."""
+"""How classes, text, masks and images are read."""
 
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import Activation, Kind, OutputSettings
+from deployments.contract.manifest import Readout
+from deployments.contract.settings import Activation, Kind, OutputSettings, Scale
 from deployments.outputs.classes import in_class_order
-from deployments.prepare.labels import Labels
+from deployments.prepare.labels.classes import Classes, Labels
+from deployments.prepare.labels.source import LabelSource
 from deployments.prepare.readouts.evidence import OutputSample, first_is_channels, is_vector, pick
 
 
-def plan_classes(
-    evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind
-) -> dict[str, Any]:
+def plan_classes(evidence: OutputSample, settings: OutputSettings, source: LabelSource) -> Readout:
     row = evidence.row
+
+    def fits_labels(name: str) -> bool:
+        with suppress(LoadError):
+            return bool(source.fitted(Classes(max(row[name].size, 2))))
+        return False
+
     name = pick(
         evidence,
         settings,
-        kind,
+        "classes",
         lambda name: is_vector(row[name]) or (row[name].dtype == np.uint8 and row[name].ndim == 1),
         lambda name: not evidence.why_no_scores(name),
-        lambda name: max(row[name].size, 2) == len(labels),
+        fits_labels,
         lambda name: (
             not any(name in evidence.classes_beside(each) for each in filter(evidence.is_ranked, row))
         ),
@@ -31,15 +36,13 @@ def plan_classes(
     )
     count = row[name].size
     classes = (
-        _classes_of_ranks(evidence, settings, labels, name)
+        _classes_of_ranks(evidence, settings, source.read(Classes(max(count, 2))), name)
         if settings.classes or evidence.is_ranked(name)
         else None
     )
-    if count == 1 and len(labels) == 1:
-        labels = {0: f"not {labels[min(labels)]}", 1: labels[min(labels)]}
-    _check_count(labels, max(count, 2), settings)
+    labels = source.of_one_score() if count == 1 else source.fitted(Classes(count))
     activation = evidence.still_to_apply(name, settings.activation, "sigmoid" if count == 1 else "softmax")
-    return {"tensor": name, "activation": activation, "labels": labels, "classes": classes}
+    return Readout(kind="classes", tensor=name, activation=activation, labels=labels, classes=classes)
 
 
 def _classes_of_ranks(evidence: OutputSample, settings: OutputSettings, labels: Labels, name: str) -> str:
@@ -61,36 +64,23 @@ def _classes_of_ranks(evidence: OutputSample, settings: OutputSettings, labels: 
     )
 
 
-def _check_count(labels: Labels, classes: int, settings: OutputSettings) -> None:
-    where = Path(settings.labels).name if isinstance(settings.labels, str) else "output.labels"
-    if labels and len(labels) != classes:
-        hint = " Some models have a background class first." if len(labels) + 1 == classes else ""
-        raise LoadError(
-            f"{where} has {len(labels)} labels (from {labels[min(labels)]!r} to "
-            f"{labels[max(labels)]!r}), but the model has {classes} classes. "
-            f"Give one per class, in the model's order.{hint}"
-        )
-    if labels and sorted(labels) != list(range(classes)):
-        raise LoadError(f"{where} numbers its labels {min(labels)} to {max(labels)}. Number from 0.")
-
-
-def plan_text(evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind) -> dict[str, Any]:
+def plan_text(evidence: OutputSample, settings: OutputSettings, source: LabelSource) -> Readout:
     row = evidence.row
     name = pick(
         evidence,
         settings,
-        kind,
+        "text",
         lambda name: row[name].dtype.kind in "iO" or (row[name].dtype.kind == "f" and row[name].ndim >= 2),
         lambda name: row[name].dtype.kind != "f",
     )
     if row[name].dtype == object:
-        return {"tensor": name}
-    alphabet = list(settings.alphabet or [labels[index] for index in sorted(labels)])
+        return Readout(kind="text", tensor=name)
+    classes = row[name].shape[-1] if row[name].dtype.kind == "f" else evidence.ctc_classes
+    alphabet = list(settings.alphabet or source.alphabet(classes))
     if not alphabet:
         raise LoadError("A text model needs `output.alphabet`: its characters, in training order.")
-    classes = row[name].shape[-1] if row[name].dtype.kind == "f" else evidence.ctc_classes
     if classes is None and settings.blank is None:
-        return {"tensor": name, "alphabet": alphabet}
+        return Readout(kind="text", tensor=name, alphabet=tuple(alphabet))
     classes = classes or len(alphabet) + 1
     blank = -1 if settings.blank is None else settings.blank
     if not -classes <= blank < classes:
@@ -107,12 +97,39 @@ def plan_text(evidence: OutputSample, settings: OutputSettings, labels: Labels, 
             f"Give {classes - 1}, or give {classes} and say which is the blank with `output.blank`."
         )
     activation = evidence.still_to_apply(name, settings.activation, "softmax")
-    return {"tensor": name, "alphabet": alphabet, "labels": {}, "activation": activation}
+    return Readout(kind="text", tensor=name, alphabet=tuple(alphabet), activation=activation)
 
 
-def plan_planes(
-    evidence: OutputSample, settings: OutputSettings, labels: Labels, kind: Kind
-) -> dict[str, Any]:
+def plan_mask(evidence: OutputSample, settings: OutputSettings, source: LabelSource) -> Readout:
+    name, first, channels = _planes(evidence, settings, "mask")
+    activation: Activation = "none"  # the best of several classes is the same under any activation
+    if channels == 1 and evidence.row[name].dtype.kind == "f":
+        # A ReLU gives no logits.
+        usual: Activation = "none" if evidence.last_ops[name] == "relu" else "sigmoid"
+        labels, activation = source.of_one_score(), evidence.still_to_apply(name, settings.activation, usual)
+    elif settings.threshold is not None:
+        why = f"each pixel of {name!r} gets its best class"
+        raise LoadError(f"The setting output.threshold can't be applied, because {why}. Remove it.")
+    elif channels > 1:
+        labels = source.fitted(Classes(channels))
+    else:
+        highest = max((int(each.max()) for each in evidence.samples(name)), default=0)
+        labels = source.fitted(Classes(None, highest, "either", has_gaps=True))
+    return Readout(kind="mask", tensor=name, channels_first=first, labels=labels, activation=activation)
+
+
+def plan_image(evidence: OutputSample, settings: OutputSettings, source: LabelSource) -> Readout:
+    name, first, channels = _planes(evidence, settings, "image")
+    if channels not in (1, 3, 4):
+        raise LoadError(f"{name!r} has {channels} channels, so it is no image. Try `kind: mask`.")
+    by_op: dict[str | None, Scale] = {"sigmoid": "0..1", "tanh": "-1..1"}
+    shown = "0..255" if evidence.row[name].dtype.kind != "f" else by_op.get(evidence.last_ops[name])
+    scale = settings.scale or shown or _range_of_image(evidence, name)
+    return Readout(kind="image", tensor=name, channels_first=first, scale=scale)
+
+
+def _planes(evidence: OutputSample, settings: OutputSettings, kind: Kind) -> tuple[str, bool, int]:
+    """Returns the output that has values for each pixel, whether its channels come first, and how many."""
     row = evidence.row
     name = pick(
         evidence,
@@ -121,33 +138,15 @@ def plan_planes(
         lambda name: row[name].ndim in (2, 3) and row[name].dtype != object,
         lambda name: not first_is_channels(row[name].shape),
     )
-    shape = row[name].shape
-    first = first_is_channels(shape)
-    channels = 1 if len(shape) == 2 else shape[0 if first else 2]
-    values: dict[str, Any] = {"tensor": name, "channels_first": first}
-    if kind == "mask":
-        if row[name].dtype.kind == "f" and (channels > 1 or len(labels) != 1):
-            _check_count(labels, max(channels, 2), settings)
-        if settings.threshold is not None and (channels > 1 or row[name].dtype.kind != "f"):
-            why = f"each pixel of {name!r} gets its best class"
-            raise LoadError(f"The setting output.threshold can't be applied, because {why}. Remove it.")
-        if channels > 1:  # the best class is the same under any activation
-            return values
-        # A ReLU gives no logits.
-        usual: Activation = "none" if evidence.last_ops[name] == "relu" else "sigmoid"
-        return values | {"activation": evidence.still_to_apply(name, settings.activation, usual)}
-    if channels not in (1, 3, 4):
-        raise LoadError(f"{name!r} has {channels} channels, so it is no image. Try `kind: mask`.")
-    by_op = {"sigmoid": "0..1", "tanh": "-1..1"}.get(evidence.last_ops[name] or "")
-    by_type = "0..255" if row[name].dtype.kind != "f" else None
-    return values | {"scale": settings.scale or by_type or by_op or _range_of_image(evidence, name)}
+    first = first_is_channels(shape := row[name].shape)
+    return name, first, 1 if len(shape) == 2 else shape[0 if first else 2]
 
 
-def _range_of_image(evidence: OutputSample, name: str) -> str:
+def _range_of_image(evidence: OutputSample, name: str) -> Scale:
     """Returns the range that the sample outputs lie in and make use of. The input's range breaks a tie."""
     ends = np.array([np.quantile(each, (0.01, 0.99)) for each in evidence.samples(name)] or [np.zeros(2)])
     low, high = ends.min(), ends.max()
-    fits = {
+    fits: dict[Scale, bool] = {
         "0..1": low >= -0.25 and high <= 1.25,
         "-1..1": -1.5 <= low < 0 and high <= 1.5,
         "0..255": low >= -64 and 16 < high <= 320,

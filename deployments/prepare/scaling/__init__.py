@@ -41,9 +41,11 @@ def settle_scale(
     is_twice = own == {"scale": "0..255"} and present not in (own, {"scale": "raw"})
     # Metadata that gives a scale is the author's last word, so it is not weighed against code.
     is_taught = recipe.channels == 3 and is_from_teachable_machine(facts.layer_names)
-    is_described = (is_taught or "scale" in companions.recipe) and not is_twice
+    is_described = (is_taught or "scale" in companions.stated.image) and not is_twice
     findings = [] if is_described else hints.about(recipe)
-    has_order = recipe.channels != 3 or settings.color or settings.preset or "color" in companions.recipe
+    has_order = (
+        recipe.channels != 3 or settings.color or settings.preset or "color" in companions.stated.image
+    )
     color = decide_color([] if has_order else findings)
     remarks: list[str] = []
     # A file beside the model may describe the one that it was made from, so its own rescaling wins.

@@ -143,6 +143,8 @@ components:
                     {x1: {type: number}, y1: {type: number}, x2: {type: number}, y2: {type: number},
                      score: {type: number}, index: {type: integer}, label: {type: string},
                      landmarks: &points {type: array, items: {type: array, items: {type: number}}},
+                     landmark_scores: {type: array, items: {type: number}},
+                     mask: {type: string, description: "A base64 PNG of the box's pixels, with 1 on the object."},
                      corners: *points, text: {type: string}, classes: {type: array}, error: {$ref: "#/components/schemas/Error"},
                      models: &models {type: object, description: "By tag, the answers of a pipeline's models."}}
               models: *models

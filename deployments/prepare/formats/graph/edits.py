@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from deployments.contract.errors import LoadError
 from deployments.machine.libraries import tensorflow
 from deployments.prepare.formats.base import value_for_inference
@@ -11,6 +13,7 @@ from deployments.prepare.formats.graph.view import PLACEHOLDERS, GraphView, node
 tf = tensorflow()
 
 DENSE_SUFFIX = "/tagserve_dense"
+RAGGED_SUFFIX = "/tagserve_ragged"
 
 
 def saved_by(meta_graph: Any) -> str | None:
@@ -69,14 +72,43 @@ def add_dense(view: GraphView, indices: str, values: str, shape: str, dtype: Any
     """Adds a dense form of a sparse tensor, padded with -1, and returns its name."""
     name = node_name(values) + DENSE_SUFFIX
     if name not in view.nodes:
-        filler = view.graph_def.node.add(name=f"{name}/filler", op="Const")
-        filler.attr["dtype"].type = dtype.as_datatype_enum
-        blank = b"" if dtype == tf.string else -1
-        filler.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(blank, dtype))
-        dense = view.graph_def.node.add(
-            name=name, op="SparseToDense", input=[indices, shape, values, filler.name]
-        )
-        dense.attr["T"].type = dtype.as_datatype_enum
-        dense.attr["Tindices"].type = tf.int64.as_datatype_enum
-        view.nodes |= {name: dense, filler.name: filler}
+        inputs = [indices, shape, values, _add_filler(view, f"{name}/filler", dtype)]
+        _add_node(view, name, "SparseToDense", inputs, T=dtype, Tindices=tf.int64)
     return f"{name}:0"
+
+
+def pad_ragged(view: GraphView, info: Any) -> None:
+    """Points a signature's ragged output at a dense form of it, padded with -1."""
+    values, *splits = info.composite_tensor.components
+    name, dtype = values.name.replace(":", "_") + RAGGED_SUFFIX, tf.as_dtype(values.dtype)
+    if name not in view.nodes:
+        any_shape = _add_filler(view, f"{name}/shape", tf.int64)
+        inputs = [any_shape, values.name, _add_filler(view, f"{name}/filler", dtype)]
+        types = {"T": dtype, "Tindex": tf.as_dtype(splits[0].dtype), "Tshape": tf.int64}
+        node = _add_node(view, name, "RaggedTensorToTensor", inputs + [each.name for each in splits], **types)
+        node.attr["num_row_partition_tensors"].i = len(splits)
+        node.attr["row_partition_types"].list.s.extend([b"ROW_SPLITS"] * len(splits))
+    shape = tf.TensorShape([None] * len(splits)).concatenate(tf.TensorShape(values.tensor_shape))
+    info.name, info.dtype = f"{name}:0", dtype.as_datatype_enum
+    info.tensor_shape.CopyFrom(shape.as_proto())
+
+
+def _add_filler(view: GraphView, name: str, dtype: Any) -> str:
+    filler = (
+        b""
+        if dtype == tf.string
+        else False
+        if dtype == tf.bool
+        else np.array(-1).astype(dtype.as_numpy_dtype)
+    )
+    _add_node(view, name, "Const", [], dtype=dtype).attr["value"].tensor.CopyFrom(
+        tf.make_tensor_proto(filler, dtype)
+    )
+    return name
+
+
+def _add_node(view: GraphView, name: str, op: str, inputs: list[str], **types: Any) -> Any:
+    view.nodes[name] = node = view.graph_def.node.add(name=name, op=op, input=inputs)
+    for key, dtype in types.items():
+        node.attr[key].type = dtype.as_datatype_enum
+    return node

@@ -29,7 +29,7 @@ _WRITES = re.compile(
     r"Assign.*|(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Resource)?(Sparse)?Apply.*"
     r"|(Resource)?CountUpTo|LookupTable(Insert|Remove).*|QueueEnqueue.*|ResourceStridedSliceAssign"
 )
-_RESULT_SIZE_VARIES = re.compile(r"Where|NonMaxSuppression.*|Unique.*|CTC.*Decoder")
+_RESULT_SIZE_VARIES = re.compile(r"Where|NonMaxSuppression.*|Unique.*|CTC.*Decoder|RaggedTensorToTensor")
 _IMAGE_OPS = re.compile(r".*Conv2D.*|Resize.*")
 _IMAGE_DECODERS = re.compile(r"Decode(Jpeg|Png|Image|Bmp|Gif|WebP|AndCropJpeg)")
 

@@ -99,7 +99,12 @@ def _load(keras: Any, file: KerasFile, safe: bool) -> Any:
         # Compiling would need the training's losses and metrics, which serving has no use for.
         return keras.models.load_model(str(file.path), compile=False, safe_mode=safe)
     config = {key: value for key, value in file.config.items() if key != "compile_config"}
-    model = keras.models.model_from_json(json.dumps(config))
+    if file.major >= 3 and "module" not in config and config["class_name"] in ("Sequential", "Functional"):
+        # As it stands in an HDF5 file, which only these two methods read.
+        maker = keras.Sequential if config["class_name"] == "Sequential" else keras.Model
+        model = maker.from_config(config["config"])
+    else:
+        model = keras.models.model_from_json(json.dumps(config))
     status = file.set_weights(model) if file.set_weights else model.load_weights(str(file.path))
     if hasattr(status, "assert_existing_objects_matched"):  # checkpoints skip what they lack
         status.assert_existing_objects_matched().expect_partial()

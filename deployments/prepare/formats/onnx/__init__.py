@@ -28,7 +28,7 @@ class OnnxFormat(ModelFormat):
     ) -> Converted:
         from deployments.prepare.formats.onnx.opened import convert
 
-        return convert(only(files), out)
+        return convert(only(files), settings.graph.outputs, out)
 
     def open(self, folder: Path) -> OpenModel:
         from deployments.prepare.formats.onnx.opened import OpenOnnx

@@ -10,14 +10,14 @@ from google.protobuf.message import DecodeError
 
 from deployments.contract.errors import LoadError
 from deployments.contract.signature import Signature, Tensors, TensorSpec
+from deployments.contract.text_file import parse_structure
 from deployments.engines.onnx_runtime import ONNX_FILE, OnnxExecutor
 from deployments.machine.libraries import first_line
 from deployments.prepare.formats.base import BatchNorm, Converted, ModelFacts, OpenModel, damaged
 from deployments.prepare.formats.flow import FlowFacts, Op
+from deployments.prepare.formats.onnx.outputs import choose_outputs, unzip_maps
 
 _RENAMED_TYPES = {"float": "float32", "double": "float64"}
-# The keys under which Ultralytics and RapidOCR put labels in a file's metadata.
-_LABELS = {"names": "names.json", "character": "characters.txt"}
 # What an ONNX file's own metadata may state of its image.
 _STATED = {
     "Bgr8": {"color": "bgr"},
@@ -28,7 +28,7 @@ _STATED = {
 }
 
 
-def convert(path: Path, out: Path) -> Converted:
+def convert(path: Path, outputs: list[str], out: Path) -> Converted:
     try:
         model = onnx.load(path, "protobuf")
     except DecodeError as error:
@@ -37,6 +37,8 @@ def convert(path: Path, out: Path) -> Converted:
         message = f"{path.name} keeps its weights in another file, which can't be read: {first_line(error)}"
         advice = "Put its weights beside it, all in one file whose name ends in .data."
         raise LoadError(f"{message} {advice}") from None
+    names = unzip_maps(model.graph)
+    dropped = choose_outputs(model.graph, outputs)
     out.mkdir()
     onnx.save(model, out / ONNX_FILE)
     about = {each.key: each.value for each in model.metadata_props}
@@ -44,9 +46,22 @@ def convert(path: Path, out: Path) -> Converted:
     return Converted(
         "ONNX",
         f"{model.producer_name} {model.producer_version}".strip() or None,
-        companions={name: about[key].encode() for key, name in _LABELS.items() if key in about},
+        companions={"characters.txt": about["character"].encode()}
+        if "character" in about
+        else {},  # RapidOCR's
+        metadata=({"names": names} if names else {}) | {key: _literal(text) for key, text in about.items()},
+        applied=("graph.outputs",),
+        notes=[f"The output {name!r} holds strings, so it is left out." for name in dropped],
         recipe={key: value for each in stated for key, value in each.items()},
     )
+
+
+def _literal(text: str) -> Any:
+    """Reads a property, which is text even where its author gave a list or a map."""
+    try:
+        return parse_structure(text, "")
+    except LoadError:
+        return text
 
 
 class OpenOnnx(OpenModel):

@@ -53,13 +53,24 @@ def convert(files: list[Path], settings: Settings, module: object, out: Path) ->
             parts = info.coo_sparse
             names = parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name
             info.name = edit.add_dense(view, *names, tf.as_dtype(info.dtype))
+        elif (spec := info.composite_tensor.type_spec).type_spec_class == spec.RAGGED_TENSOR_SPEC:
+            edit.pad_ragged(view, info)
+    # Such as a sparse input, or an extension type.
+    left_out = {
+        name: f"Its {key!r} is not a plain tensor. Export the model with its parts as plain tensors."
+        for name, each in meta.signature_def.items()
+        for key, info in (*each.inputs.items(), *each.outputs.items())
+        if not info.name
+    }
 
     write_meta_graph(meta, out)
     for folder in LAYOUT.folders:
         if (path.parent / folder).is_dir():
             (path.parent / folder).rename(out / folder)
     generation = 2 if meta.HasField("object_graph_def") else 1
-    return Converted(f"TensorFlow {generation} SavedModel", saved_by, fixed, applied=applied)
+    return Converted(
+        f"TensorFlow {generation} SavedModel", saved_by, fixed, applied=applied, left_out=left_out
+    )
 
 
 def _for_serving(meta_graphs: Any, name: str) -> Any:

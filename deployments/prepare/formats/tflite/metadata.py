@@ -5,6 +5,7 @@ fields are read by their numbers in `metadata_schema.fbs`.
 """
 
 import io
+import re
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from flatbuffers.table import Table
 
 from deployments.contract.errors import LoadError
 from deployments.prepare.formats.archives import UNPACKING_ERRORS
+from deployments.prepare.metadata import parse_metadata
 
 _SUBGRAPHS = 3
 _INPUTS, _OUTPUTS = 2, 3
@@ -23,6 +25,8 @@ _UNIT_TYPE, _UNIT_OPTIONS, _NORMALIZATION = 0, 1, 1
 _MEAN, _STD = 0, 1
 _FILE_NAME, _FILE_TYPE, _LABEL_TYPES = 0, 2, (2, 3)
 _MOST_ENTRIES = 64
+_PACKED = re.compile(r"metadata\.(json|yaml)|(temp_)?meta\.txt")
+_DAMAGED = "Its metadata is damaged, so its labels and normalisation are not read."
 _MOST_LABEL_BYTES = 16 * 2**20
 
 
@@ -32,7 +36,21 @@ def read_metadata(metadata: bytes, model: bytes) -> tuple[dict[str, Any], dict[s
         graph = next(_tables(Table(metadata, struct.unpack_from("<I", metadata)[0]), _SUBGRAPHS), None)
         return (_recipe(graph), _labels(graph, model)) if graph else ({}, {})
     except (struct.error, TypeError, IndexError, KeyError, *UNPACKING_ERRORS):
-        raise LoadError("Its metadata is damaged, so its labels and normalisation are not read.") from None
+        raise LoadError(_DAMAGED) from None
+
+
+def read_packed(model: bytes) -> dict[str, Any]:
+    """Returns the metadata that YOLO's exporters zip at the model's end, if there is any."""
+    if not zipfile.is_zipfile(io.BytesIO(model)):
+        return {}
+    try:
+        with zipfile.ZipFile(io.BytesIO(model)) as packed:
+            for name in (name for name in packed.namelist() if _PACKED.fullmatch(name)):
+                with packed.open(name) as file:
+                    return parse_metadata(file.read(_MOST_LABEL_BYTES), name)
+    except UNPACKING_ERRORS:
+        raise LoadError(_DAMAGED) from None
+    return {}
 
 
 def _recipe(graph: Any) -> dict[str, Any]:

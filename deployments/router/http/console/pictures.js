@@ -11,6 +11,9 @@ export async function load(format, base64) {
   return image;
 }
 
+// A canvas can draw only what has loaded.
+export const withMasks = (boxes) => Promise.all(boxes.map(async (box) => ({ ...box, mask: typeof box.mask === "string" && (await load("png", box.mask)) })));
+
 export function save(blob, download) {
   const href = URL.createObjectURL(blob);
   element("a", { href, download }).click();
@@ -40,10 +43,21 @@ export function drawn(photo, original, boxes, width, density) {
   const context = surface(width, original.height * scale, density);
   context.drawImage(photo, 0, 0, width, original.height * scale);
   Object.assign(context, { font: `600 ${LETTERS}px system-ui`, textBaseline: "top" });
-  for (const { x1, y1, x2, y2, corners } of boxes) {
+  context.globalAlpha = 0.55;
+  for (const { x1, y1, mask } of boxes) {
+    if (mask?.naturalWidth) context.drawImage(mask, ...[Math.floor(x1), Math.floor(y1), mask.naturalWidth, mask.naturalHeight].map((edge) => edge * scale));
+  }
+  context.globalAlpha = 1;
+  for (const { x1, y1, x2, y2, corners, landmarks, landmark_scores } of boxes) {
     context.beginPath();
     for (const [x, y] of corners ?? [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) context.lineTo(x * scale, y * scale);
     context.closePath();
+    for (const [at, point] of Array.isArray(landmarks) ? landmarks.entries() : []) {
+      if (!Array.isArray(point) || landmark_scores?.[at] < 0.5) continue;
+      const [x, y] = point.map((edge) => edge * scale);
+      context.moveTo(x + 2, y);
+      context.arc(x, y, 2, 0, 2 * Math.PI);
+    }
     for (const [strokeStyle, lineWidth] of [["#0008", 4], [YELLOW, 2]]) Object.assign(context, { strokeStyle, lineWidth }).stroke();
   }
   const tag = ({ x1, y1 }, text, colors) => {

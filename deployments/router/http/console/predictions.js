@@ -1,6 +1,6 @@
 // One reply, as a person reads it.
 import { button, element, percent, scoreText, short } from "./dom.js";
-import { boxName, cutOut, drawn, load, picture, save } from "./pictures.js";
+import { boxName, cutOut, drawn, load, picture, save, withMasks } from "./pictures.js";
 
 const MOST_CHARACTERS = 4000;
 
@@ -68,7 +68,7 @@ export async function showPrediction(file, reply, about) {
   const kind = about?.output.kind;
   const name = `${file.replace(/\.[^.]*$/, "")}-${reply.model}-v${reply.version}`;
   const photo = await load("jpeg", original.image);
-  const boxes = (["boxes", "text"].includes(kind) && prediction.boxes) || [];
+  const boxes = await withMasks((["boxes", "text"].includes(kind) && prediction.boxes) || []);
   const draw = (width, density) => drawn(photo, original, boxes, width, density);
   const caption = `Your image, ${original.width}×${original.height}${kind === "mask" ? ", with its mask" : ""}`;
   const steps = Object.entries(reply.versions ?? {}).map(([tag, version]) => `${tag} v${version}`);

@@ -1,0 +1,1 @@
+"""Class names: read from files as people save them, and matched with a model's class numbers."""

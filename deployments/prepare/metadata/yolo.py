@@ -1,0 +1,45 @@
+"""What Ultralytics and YOLOv5 write into their exports."""
+
+import re
+from typing import Any, get_args
+
+from deployments.contract.settings import Task
+from deployments.contract.signature import Signature
+from deployments.prepare.metadata.stated import Stated
+
+LETTERBOX = {"resize": "pad", "pad_color": "#727272", "filter": "opencv-bilinear"}
+"""How YOLO fits a picture to its input."""
+
+
+def stated_by(about: dict[str, Any], signature: Signature) -> Stated:
+    names = about["names"]
+    names = (
+        [str(names[key]) for key in sorted(names, key=int)]
+        if isinstance(names, dict)
+        else list(map(str, names))
+    )
+    task, has_table = (
+        about.get("task"),
+        any(len(each.shape or ()) == 3 for each in signature.outputs.values()),
+    )
+    # YOLOv5 states no task, and only its detectors take pixels in this way.
+    if "stride" not in about or not (task or has_table):
+        return Stated(names=names)
+    image: dict[str, Any] = {"scale": "0..1"} | (
+        {"size": tuple(map(int, about["imgsz"]))} if "imgsz" in about else {}
+    )
+    if task == "classify":
+        return Stated(
+            image | {"resize": "crop", "crop_rounding": "nearest", "filter": "bilinear"},
+            {"kind": "classes"},
+            names=names,
+        )
+    image |= LETTERBOX
+    if task and task not in get_args(Task):  # such as depth, whose kind its outputs show
+        return Stated(image, names=names)
+    output = {"kind": "boxes", "task": task}
+    if task == "pose" and int(about.get("kpt_shape", [0, 3])[1]) == 2:
+        output["landmark_format"] = "xyxy"
+    if re.search("(?i)rt-?detr", str(about.get("head") or about.get("description"))):
+        image, output = image | {"resize": "stretch"}, output | {"box_format": "cxcywh"}
+    return Stated(image, output, names=names, is_yolo=True)
