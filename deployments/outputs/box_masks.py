@@ -26,18 +26,15 @@ def mixed_mask(box: Box, weights: np.ndarray, prototypes: np.ndarray, frame: Fra
     left, top, width, height = bounds(box)
     fed = frame.to_input(np.array([[left, top], [left + width, top + height]]))
     seen = (fed * logits.size / frame.target).clip(0, logits.size).ravel().tolist()
-    return _as_png(np.asarray(logits.resize((width, height), Pillow.Resampling.BILINEAR, tuple(seen))) > 0)
+    enlarged = logits.resize((width, height), Pillow.Resampling.BILINEAR, tuple(seen))
+    return _as_png(np.asarray(enlarged) > 0, box)
 
 
 def mask_of(box: Box) -> Pillow.Image | None:
     """Returns a box's mask, or None if it has none. A user's function may mean something else by `mask`."""
     try:
         mask = from_base64(box["mask"])
-        return (
-            Pillow.fromarray(np.asarray(mask) == 1)
-            if mask.size == bounds(box)[2:] and mask.mode == "P"
-            else None
-        )
+        return mask if mask.size == bounds(box)[2:] and mask.mode == "P" else None
     except (KeyError, TypeError, ValueError, OSError):
         return None
 
@@ -51,11 +48,11 @@ def with_masks_of(box: Box, sources: list[Box], axes: np.ndarray | None = None, 
             shift = np.subtract((left, top), origin) @ back - bounds(source)[:2]
             matrix = np.column_stack([back.T, shift]).ravel().tolist()
             parts.append(np.asarray(mask.transform((width, height), Pillow.Transform.AFFINE, matrix)))
-    return box | {"mask": _as_png(np.logical_or.reduce(parts))} if parts else box
+    return box | {"mask": _as_png(np.logical_or.reduce(parts), sources[0])} if parts else box
 
 
-def _as_png(inside: np.ndarray) -> str:
+def _as_png(inside: np.ndarray, box: Box) -> str:
     mask = Pillow.fromarray(inside.astype(np.uint8))
-    mask.putpalette([0, 0, 0, *class_color(1)])
+    mask.putpalette([0, 0, 0, *class_color(box.get("index", 0) + 1)])
     mask.info["transparency"] = 0
     return as_png(mask)

@@ -8,7 +8,6 @@ from PIL import ImageDraw, ImageFont
 from deployments.contract.errors import TagserveError
 from deployments.outputs.box_masks import bounds, mask_of
 from deployments.outputs.original import MASK_OPACITY, for_display, lay_mask_over
-from deployments.outputs.png import class_color
 from serve_app.bulk.table import box_text
 from serve_app.client.results import Box, Prediction
 
@@ -30,9 +29,8 @@ def draw(file: Path, answer: Prediction) -> bytes:
         lay_mask_over(photo, answer.data["mask"])
     for each in answer.data.get("boxes", ()):
         if mask := mask_of(each):
-            photo.paste(
-                tuple(class_color(1)), bounds(each)[:2], mask.convert("L").point([0] + [MASK_OPACITY] * 255)
-            )
+            tint = mask.convert("RGBA")
+            photo.paste(tint, bounds(each)[:2], tint.getchannel("A").point([0] + [MASK_OPACITY] * 255))
     pen, usual = ImageDraw.Draw(photo), max(photo.size) / _LINES_ON_A_PHOTO
 
     def write(text: str, left: float, bottom: float, size: float) -> None:
@@ -48,7 +46,7 @@ def draw(file: Path, answer: Prediction) -> bytes:
         pen.line([(x, y) for x, y in (*corners, corners[0])], _YELLOW, max(2, round(usual / 10)))
     for x, y in (point for box in boxes for point in _visible(box)):
         pen.circle((x, y), max(2, usual / 6), _YELLOW, "black")
-    for box in boxes:
+    for box in reversed(boxes):  # so that the best one's label lies on top
         text = box.text or box_text(box, "" if box.score is None else f"{box.score:.0%}")
         if text:  # no wider than its box, so that neighbours stay readable
             write(text, box.x1, box.y1, min(usual, (box.y2 - box.y1) / 2, 2 * (box.x2 - box.x1) / len(text)))

@@ -44,6 +44,16 @@ def test_settings_for_detectors_and_lambdas():
     )
 
 
+def test_settings_for_yolo_s_tasks():
+    settings = merge_settings(read_settings((STORED.parent / "3/detector.yaml").read_bytes(), "model.yaml"))
+    assert settings.image.resize == "stretch-crop"
+    assert settings.output.model_dump(exclude_none=True) == {
+        "layout": "end2end",
+        "task": "pose",
+        "landmark_format": "xyv",
+    }
+
+
 def test_a_pipeline():
     steps = merge_settings(read_settings((STORED.parent / "2/pipeline.yaml").read_bytes(), "a.yaml")).steps
     assert [step.model_dump(exclude_defaults=True) for step in steps] == [

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import models, pipelines, toy
+from tests.support import models, pipelines, toy, yolo
 from tests.support.guarded import guarded_server
 from tests.support.inprocess import prepare_all
 from tests.support.servers import NO_SCALE, Server
@@ -51,6 +51,8 @@ def zoo_models(tmp_path_factory):
         x=[None, 20, 20, 3],
     )
     pipelines.write_reader(folder)
+    for task in ("segment", "pose"):
+        yolo.write(folder / task, "onnx", task=task)
     (folder / "broken.keras").write_bytes(b"not a model")
     prepare_all(folder, NO_SCALE)
     return made

@@ -91,13 +91,16 @@ def _from_columns(columns: list[_Column], name: str, classes: Classes) -> Labels
         names,
     )
     numeric = [each for each in numeric if not any(each is other for other in names)]
-    numeric = (
-        [each for each in numeric if _NUMBER_TITLE.fullmatch(each.title)]
-        or [each for each in numeric if _is_a_run(each.numbers)]
-        or numeric
-    )
-    if not has_titles and _belong_to_names(numeric[0].numbers, names[0].cells, classes):
+    titled = [each for each in numeric if _NUMBER_TITLE.fullmatch(each.title)]
+    likely = titled or [each for each in numeric if _is_a_run(each.numbers)]
+    if not has_titles and _belong_to_names((likely or numeric)[0].numbers, names[0].cells, classes):
         return {}
+    numeric = likely or [
+        each for each in numeric if not (has_titles and _are_too_high(each.numbers, classes))
+    ]
+    if has_titles and numeric and not likely:
+        advice = "Title it `id` if it does, or else delete it."
+        raise LoadError(f"{name}, line 1: the column {numeric[0].title!r} may hold class numbers. {advice}")
     for found, what, title in ((names, "names", "name"), (numeric, "class numbers", "id")):
         if len({tuple(each.cells) for each in found}) > 1:
             shown = listing(repr(each.title or each.cells[0]) for each in found)
@@ -134,13 +137,16 @@ def _from_lines(lines: list[str], name: str, classes: Classes) -> Labels:
 
 def _belong_to_names(numbers: list[int], names: list[str], classes: Classes) -> bool:
     """Whether numbers are not class numbers: too high for the model, or needed to tell the names apart."""
-    is_too_high = classes.count is not None and max(numbers) > classes.count
     real = [each for each in names if each.lower() not in ("???", "n/a")]
     return (
-        is_too_high
+        _are_too_high(numbers, classes)
         or len(set(real)) <= 0.75 * len(real)
         or (len(set(numbers)) < len(numbers) and 0 not in numbers)
     )
+
+
+def _are_too_high(numbers: list[int], classes: Classes) -> bool:
+    return classes.count is not None and max(numbers) > classes.count
 
 
 def _is_a_run(numbers: list[int]) -> bool:

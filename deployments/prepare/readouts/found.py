@@ -40,8 +40,9 @@ def with_findings(evidence: OutputSample, settings: Settings, companions: Compan
     findings = companions.hints.about(evidence.recipe) if evidence.recipe else []
     found: dict[str, Any] = {}
     is_activated = evidence.activation(name) != "none"
-    if not (is_activated or output.activation or evidence.head_ops[name] & _POOLING):
-        activation = evidence.stated.activation or agreed(findings, "activation").get("activation")
+    if not (is_activated or output.activation):
+        of_code = {} if evidence.head_ops[name] & _POOLING else agreed(findings, "activation")
+        activation = evidence.stated.activation or of_code.get("activation")
         found |= {"activation": activation} if values.size > 1 or activation == "sigmoid" else {}
     names = [
         each for each in said(findings, "labels", "training") if len(each["labels"]) == max(values.size, 2)

@@ -3,10 +3,12 @@
 import math
 from contextlib import suppress
 
+import numpy as np
+
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Readout
 from deployments.contract.settings import BoxLayout, OutputSettings
-from deployments.outputs.detections import as_points
+from deployments.outputs.detections import as_points, class_numbers
 from deployments.prepare.labels.classes import Classes
 from deployments.prepare.labels.source import LabelSource
 from deployments.prepare.readouts.check import check_readout, probed_boxes, probed_classes
@@ -24,12 +26,14 @@ _MEDIAN = 0.5  # its boxes cover the picture, and some reach far beyond it
 def yolo_layout(evidence: OutputSample) -> BoxLayout | None:
     """Recognises a layout by its shape: v8 has a column for each cell of three grids, and v5 three rows."""
     cells = sum(math.prod(math.ceil(side / stride) for side in evidence.size) for stride in (8, 16, 32))
-    shapes = [each.shape for each in evidence.row.values() if each.ndim == 2]
-    if len(shapes) != 1 or min(shapes[0]) < 5:
+    table, *others = [each for each in evidence.row.values() if each.ndim == 2] or [np.empty((0, 0))]
+    if others or min(table.shape) < 5:
         return None
-    if shapes[0] == _USUAL_END2END and len(evidence.row) == 1:
-        return "end2end"
-    return "yolov5" if shapes[0][0] == 3 * cells else "yolov8" if shapes[0][1] == cells else None
+    if table.shape == _USUAL_END2END and len(evidence.row) == 1:
+        with suppress(ValueError):
+            class_numbers(table[table[:, 4] > 0, 5], None)
+            return "end2end"
+    return "yolov5" if len(table) == 3 * cells else "yolov8" if table.shape[1] == cells else None
 
 
 def plan_yolo(evidence: OutputSample, settings: OutputSettings, source: LabelSource) -> Readout:
@@ -77,7 +81,9 @@ def _in_layout(
     if task == "segment" and not prototypes:
         raise Misreading(layout, f"`task: segment` needs prototypes for its masks, and they are {shapes}")
     boxes, values = row[tables[0]].shape[:: -1 if layout == "yolov8" else 1]
-    if boxes < values and layout not in ("end2end", yolo_layout(evidence)):
+    if (shown := yolo_layout(evidence)) not in (None, layout):
+        raise Misreading(layout, f"{shapes} is laid out as `{shown}`")
+    if boxes < values and layout not in ("end2end", shown):
         raise Misreading(layout, f"{shapes} would be {boxes} boxes with {values} values each")
     left, count = values - _LEADING[layout], len(evidence.stated.names) or None
     if task == "pose" and layout != "end2end" and not (count := count or len(source.read(Classes()))):

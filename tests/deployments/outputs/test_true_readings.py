@@ -176,7 +176,7 @@ DETECTED = {"boxes": [[3, 3, 9, 9]], "scores": [0.9], "marks": [[4, 5]]}
         (lambda x: tf.sigmoid(x[..., :1] + nan_if_black(x)), "{layout: db}"),
         (lambda x: x[:, 0] + nan_if_black(x), "{alphabet: ab}"),
         *((spoilt(key, **DETECTED), "{kind: boxes, landmarks: marks}") for key in DETECTED),
-        (spoilt("y", y=[[8], [8], [6], [6], [0.9]]), "{layout: yolov8}"),
+        (spoilt("y", y=np.tile([[8], [8], [6], [6], [0.9]], 9)), "{layout: yolov8}"),
     ],
     ids=["mask", "binary mask", "image", "infinite", "lines", "text", *DETECTED, "yolo"],
 )

@@ -18,7 +18,7 @@ from deployments.machine.store import open_store
 from deployments.sources.scan import Scanner
 from serve_app import offline
 from serve_app.offline.folder import Folder
-from tests.support import models, pipelines
+from tests.support import models, pipelines, yolo
 from tests.support.images import encoded, opened, pixels
 from tests.support.inprocess import prepare_all
 
@@ -62,6 +62,10 @@ def lift(image, box):
 def elsewhere(image, box):
     return {"x1": 0, "boxes": [[1, 2, 3, 4]], "models": 7}
 
+def tilted(image, prediction):
+    corners = [[40, 0], [120, 40], [80, 120], [0, 80]]
+    return {"boxes": [{"x1": 0, "y1": 0, "x2": 120, "y2": 120, "corners": corners}]}
+
 def nonsense(image, prediction):
     return {"boxes": 7}
 """
@@ -83,6 +87,7 @@ def made(tmp_path_factory):
     models.export(
         folder / "mask", lambda x: {"y": tf.nn.softmax(x)}, "image: {scale: 0..1}", x=[None, 32, 32, 3]
     )
+    yolo.write(folder / "berries", "onnx", task="segment")
     models.write(folder / "steps.py", FUNCTIONS)
     models.save(made["one"], folder / "hooked.keras", "module: steps.py")
     for tag, steps in {"by_python": "{python: 'steps.py:find'}", "by_models": "{models: [hooked]}"}.items():
@@ -231,6 +236,15 @@ def test_tiles_of_a_mask_are_stitched_at_full_size(ask):
     picture = np.uint8(255 * np.eye(3)[np.random.default_rng(0).integers(0, 3, (75, 101))])
     mask = ask("{tile: {size: 32}}, {model: mask}", Image.fromarray(picture))["mask"]
     np.testing.assert_array_equal(opened(base64.b64decode(mask)), picture.argmax(axis=2))
+
+
+def test_a_box_s_mask_lies_on_its_object_after_tiles_and_crops(ask):
+    photo = yolo.scene(140, 120, (42, 44, 92, 76), "ellipse")
+    (merged,) = ask("{tile: {size: [120, 72]}}, {model: berries}", photo)["boxes"]
+    assert yolo.overlap(merged, photo) > 0.9
+    for function in ("middle", "tilted"):
+        (crop,) = ask(f"{{python: 'steps.py:{function}'}}, crop, {{model: berries}}", photo)["boxes"]
+        assert yolo.overlap(crop["models"]["berries"]["boxes"][0], photo) > 0.9
 
 
 def test_boxes_found_in_a_crop_are_in_the_original_s_pixels(ask):

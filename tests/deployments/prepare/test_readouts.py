@@ -152,7 +152,8 @@ def test_yolo_s_layouts(tmp_path, layout, unit):
         else np.pad(rows, ((0, 17), (0, 0))).T
     )
     loaded = load(tmp_path, always(y=table), shape=(1, 32, 32, 3), **{"coco.names": "cat\ndog"})
-    assert corners(loaded.predict(png(0, 32, 64))) == KEPT
+    halved = [(label, x1 / 2, y1, x2 / 2, y2) for label, x1, y1, x2, y2 in KEPT]
+    assert corners(loaded.predict(png(0, 32, 32))) == halved
     stated = load(tmp_path, always(y=table), f"output: {{layout: {layout}, nms: 0.9}}", (1, 64, 64, 3))
     assert len(stated.predict(png(0))["boxes"]) == 4
 
@@ -203,7 +204,11 @@ def test_a_setting_that_would_change_answers_and_can_t_be_applied_fails(tmp_path
         (lambda x: tf.sigmoid(colour(x)), "output: {activation: softmax}", "output.activation"),
         (tf.nn.softmax, "output: {threshold: 0.9}", "output.threshold"),
         (always(box=[[3, 3, 9, 9]]), "output: {kind: boxes, threshold: 0.9}", "output.threshold"),
-        (always(y=np.full((6, 9), 9)), "output: {layout: yolov8, landmark_format: xxyy}", "landmark_format"),
+        (
+            always(y=[[8] * 9] * 2 + [[4] * 9] * 2 + [[0.9] * 9]),
+            "output: {layout: yolov8, landmark_format: xxyy}",
+            "landmark_format",
+        ),
     ],
 )
 def test_so_does_one_that_a_saved_model_or_its_readout_can_t_use(tmp_path, function, settings, named):

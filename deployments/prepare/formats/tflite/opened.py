@@ -16,6 +16,7 @@ from deployments.prepare.formats.base import Converted, Fetch, ModelFacts, OpenM
 from deployments.prepare.formats.flow import FlowFacts
 from deployments.prepare.formats.tflite.graphs import Graph, graphs_of
 from deployments.prepare.formats.tflite.metadata import read_metadata, read_packed
+from deployments.prepare.formats.tflite.repair import repaired
 
 
 def convert(path: Path, out: Path) -> Converted:
@@ -28,12 +29,15 @@ def convert(path: Path, out: Path) -> Converted:
             for each in model.metadata or ()
             if each.name == b"TFLITE_METADATA"
         ]
+        mended = repaired(model)
+    except LoadError:
+        raise
     except Exception as error:  # a flatbuffer is read unchecked, so damage shows as any error
         raise damaged(path, error) from None
     if all(reasons.values()):
         raise LoadError(f"{path.name} can't be served. {next(iter(reasons.values()))}")
     out.mkdir()
-    path.rename(out / TFLITE_FILE)
+    (out / TFLITE_FILE).write_bytes(mended or data)
     converted = Converted("TFLite", None, left_out={name: why for name, why in reasons.items() if why})
     try:
         converted.metadata = read_packed(data)
