@@ -14,6 +14,7 @@ from deployments.contract.tensors import join_rows
 
 Image = bytes | np.ndarray
 """An encoded file, or uint8 pixels."""
+Box = dict[str, Any]
 Prediction = dict[str, Any]
 PredictionOrError = Prediction | TagserveError
 Preview = bool | Literal["all"]

@@ -7,11 +7,10 @@ import numpy as np
 from PIL import Image as Pillow
 
 from deployments.contract.images import from_base64
+from deployments.contract.request import Box
 from deployments.images.resize import Frame
 from deployments.outputs.classes import finite
 from deployments.outputs.png import as_png, class_color
-
-Box = dict[str, Any]
 
 
 def bounds(box: Box) -> tuple[int, int, int, int]:

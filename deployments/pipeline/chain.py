@@ -10,12 +10,11 @@ import numpy as np
 from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError, listing
-from deployments.contract.request import Item, Prediction, PredictionOrError, Result
+from deployments.contract.request import Box, Item, Prediction, PredictionOrError, Result
 from deployments.contract.settings import MOST_CROPS, CropSettings, Step, TileSettings
 from deployments.model.outcomes import as_prediction
 from deployments.model.threads import Threads
 from deployments.outputs import dequantized, with_threshold
-from deployments.outputs.box_masks import Box
 from deployments.outputs.classes import class_scores, read_classes
 from deployments.pipeline.calls import StepCalls
 from deployments.pipeline.reading import in_lines

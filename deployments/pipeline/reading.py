@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deployments.outputs.box_masks import Box
+from deployments.contract.request import Box
 from deployments.pipeline.regions import corners_of
 
 

@@ -11,8 +11,8 @@ from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.images import encode
-from deployments.contract.request import Image, Prediction
-from deployments.outputs.box_masks import Box, with_masks_of
+from deployments.contract.request import Box, Image, Prediction
+from deployments.outputs.box_masks import with_masks_of
 from deployments.outputs.lines import box_around, corners_between
 
 # What bicubic sampling reads beyond a point.

@@ -7,9 +7,9 @@ import numpy as np
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.images import from_base64
-from deployments.contract.request import Prediction
+from deployments.contract.request import Box, Prediction
 from deployments.contract.settings import TileSettings
-from deployments.outputs.box_masks import Box, with_masks_of
+from deployments.outputs.box_masks import with_masks_of
 from deployments.outputs.lines import box_around, corners_between, rectangle_around
 from deployments.outputs.png import mask_as_png
 from deployments.pipeline.regions import Region, corners_of

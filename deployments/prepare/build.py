@@ -114,7 +114,9 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
 def _companions(folder: Path, converted: Converted, hints: Hints, signature: Signature) -> Companions:
     """Puts what was inside the model's files with what lay beside them, and reads it all."""
     inside = (
-        {OWN_METADATA: json.dumps(converted.metadata, default=str).encode()} if converted.metadata else {}
+        {OWN_METADATA: json.dumps(converted.metadata, default=str, skipkeys=True).encode()}
+        if converted.metadata
+        else {}
     )
     (folder / FOLDER).mkdir(parents=True, exist_ok=True)
     for name, data in (converted.companions | inside).items():

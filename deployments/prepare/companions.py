@@ -23,12 +23,13 @@ _LABELS = re.compile(
     r"(?i)(.*[-_. ])?(labels?|label_?map|classes|class_?(names?|indices|index|list)|categories|names|synsets?"
     r"|vocab(ulary)?|alphabet|charset|characters)([-_].*)?\.(txt|json|pbtxt|csv)|.*\.names"
 )
-OWN_METADATA = "own-metadata.json"
-"""The companion that holds the metadata from inside the model's file."""
+OWN_METADATA = "the model's metadata"
+"""The companion that holds the metadata from inside the model's file. Messages show its name."""
 
 # Of Teachable Machine, Ultralytics and Hugging Face. They may or may not hold labels or preprocessing.
 _METADATA = ("metadata.json", "metadata.yaml", "preprocessor_config.json", "config.json")
 _PICTURE = re.compile(r"(?i).*\.(jpe?g|png|bmp|webp)")
+_NUMBER = re.compile(r"(?i)(class|item)?_?[0-9]+")
 _MOST_OF_A_KIND = 8
 
 
@@ -52,10 +53,16 @@ class Companions:
         described = [paths.pop(name) for name in (OWN_METADATA, *_METADATA) if name in paths]
         for path in paths.values():
             (found.pictures if _PICTURE.fullmatch(path.name) else found.labels).append(path)
+        named = []
         for path in described:
             # Then the file is some other tool's.
             with suppress(LoadError, ValueError, TypeError, LookupError, AttributeError, ZeroDivisionError):
                 about = parse_metadata(path.read_bytes(), path.name)
-                found.labels += [path] if about.keys() & LABEL_KEYS else []
+                named += [path] if about.keys() & LABEL_KEYS else []
                 found.stated = stated_by(about, signature) | found.stated
+        # A model's own names beat a stray file of others, unless they only number its classes.
+        if all(map(_NUMBER.fullmatch, found.stated.names)):
+            found.labels += named
+        else:
+            found.labels = named[:1] + found.labels
         return found

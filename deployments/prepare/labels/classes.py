@@ -6,7 +6,9 @@ from typing import Literal
 
 Labels = dict[int, str]
 
-_BACKGROUND = re.compile(r"(?i)_*(background|bg|unlabell?ed|n/a)_*|\?\?\?")
+_BACKGROUND = re.compile(r"(?i)_*(background|bg)_*|\?\?\?")
+# These may also name a real class, so they count only where the model has no class 0 to name.
+_PLACEHOLDER = re.compile(r"(?i)_*(unlabell?ed|n/a|none|nothing|void|ignore|unused|dummy)_*")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Classes:
     has_gaps: bool = False
     """Whether a number may go unnamed, as ten of COCO's ninety do."""
 
+    @property
+    def named(self) -> int | None:
+        """How many of them need a label."""
+        return self.count and self.count - (self.zero == "background")
+
 
 def is_background(label: str) -> bool:
     return bool(_BACKGROUND.fullmatch(label))
@@ -29,12 +36,13 @@ def is_background(label: str) -> bool:
 
 def renumbered(labels: Labels, classes: Classes) -> Labels:
     """Gives labels the model's own numbers, where one of them counts from 0 and the other from 1."""
-    if not labels:
-        return labels
-    starts_at_0, last = 0 in labels and not is_background(labels[0]), max(labels)
-    if starts_at_0 and classes.zero == "background" and classes.count in (None, last + 2):
-        return {number + 1: label for number, label in labels.items()}
-    if not starts_at_0 and classes.zero != "background" and classes.count == last:
+    first, last = labels.get(0), max(labels, default=0)
+    is_class = first is not None and not is_background(first)
+    is_surely_class = is_class and not _PLACEHOLDER.fullmatch(first or "")
+    if classes.zero == "background":
+        is_one_low = is_class and classes.count == last + 2 if classes.count else is_surely_class
+        return {number + is_one_low: label for number, label in labels.items()}
+    if not is_surely_class and classes.count == last:
         return {number - 1: label for number, label in labels.items() if number}
     return labels
 
@@ -51,7 +59,8 @@ def why_unfit(labels: Labels, classes: Classes) -> str | None:
     has += f", numbered {first} to {last}" if len(labels) != last + 1 - (classes.zero == "background") else ""
     advice = "Give one per class, in the model's order."
     if classes.count is None:
-        return f"{has}, but the model gives class numbers up to {classes.highest}. {advice}"
-    count = classes.count - (classes.zero == "background")
+        span = "from 0" if first and classes.zero == "class" else f"up to {classes.highest}"
+        return f"{has}, but the model gives class numbers {span}. {advice}"
+    count = classes.named
     hint = " Some models have a background class first." if len(labels) + 1 == classes.count == count else ""
     return f"{has}, but the model has {count} classes. {advice}{hint}"

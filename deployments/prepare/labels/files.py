@@ -17,7 +17,7 @@ def read_labels(data: bytes, name: str, classes: Classes) -> Labels:
     """Reads class names by the file's own numbers. `classes` settles what the file leaves open."""
     text = decode_text(data, name)
     start = text.lstrip()
-    if name.endswith((".yaml", ".yml")) and re.search(r"(?m)^names\s*:", text):
+    if name.endswith((".yaml", ".yml")) and re.search(rf"(?m)^({'|'.join(LABEL_KEYS)})\s*:", text):
         labels = _from_structure(parse_metadata(data, name), name)
     elif start.startswith("{") or re.match(r"""\[\s*["'\d\[]""", start):
         labels = _from_structure(parse_structure(text, name), name)

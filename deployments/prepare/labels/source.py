@@ -16,6 +16,8 @@ class LabelSource:
     """The names in the model's own metadata."""
 
     def read(self, classes: Classes) -> Labels:
+        if isinstance(self.given, dict) and classes.count is None:
+            return self.given  # nothing shows that the settings' own numbers are wrong
         if isinstance(self.given, Path):
             return renumbered(read_labels(self.given.read_bytes(), self.given.name, classes), classes)
         return renumbered(
@@ -31,8 +33,9 @@ class LabelSource:
         if why := why_unfit(labels, classes):
             raise LoadError(f"{where} {why}")
         names, own = [labels[number] for number in sorted(labels)], list(self.own_names)
-        if names != own and sorted(names) == sorted(own):
-            at = next(at for at, name in enumerate(names) if name != own[at])
+        given, stated = ([name.casefold() for name in each] for each in (names, own))
+        if given != stated and sorted(given) == sorted(stated):
+            at = next(at for at, name in enumerate(given) if name != stated[at])
             conflict = (
                 f"{where} names class {at} {names[at]!r}, but the model's metadata names it {own[at]!r}."
             )

@@ -25,14 +25,16 @@ def stated_by(about: dict[str, Any]) -> Stated:
     return Stated(activation="sigmoid" if about.get("problem_type") == "multi_label_classification" else None)
 
 
+def _filter(stated: int | str) -> str:
+    return {key: name for number, name in enumerate(_FILTERS) for key in (number, name)}[stated]
+
+
 def _timm(about: dict[str, Any]) -> dict[str, Any]:
     numbers = {"scale": "0..1", "mean": about["mean"], "std": about["std"]}
     resize = {"center": "crop", "squash": "stretch-crop"}[about.get("crop_mode", "center")]
     crop = {"resize": resize, "crop_fraction": min(1, about["crop_pct"]), "crop_rounding": "nearest"}
     return (
-        numbers
-        | crop
-        | {"size": tuple(about["input_size"][1:]), "filter": _FILTERS[_FILTERS.index(about["interpolation"])]}
+        numbers | crop | {"size": tuple(about["input_size"][1:]), "filter": _filter(about["interpolation"])}
     )
 
 
@@ -59,8 +61,12 @@ def _resizing(about: dict[str, Any]) -> dict[str, Any]:
 
     size, fraction = about.get("size"), about.get("crop_pct")
     maker = str(about.get("image_processor_type") or about.get("feature_extractor_type"))
-    found: dict[str, Any] = {"filter": _FILTERS[about["resample"]]} if "resample" in about else {}
-    if not size or "longest_edge" in str(size) or not about.get("do_resize", True):
+    found: dict[str, Any] = {} if about.get("resample") is None else {"filter": _filter(about["resample"])}
+    if (
+        not size
+        or "longest_edge" in str(size)
+        or not (about.get("do_resize", True) or about.get("do_center_crop"))
+    ):
         return found
     found |= {"size": sides(size), "crop_rounding": "down"}
     if about.get("do_center_crop") and about.get("crop_size"):

@@ -9,7 +9,7 @@ from deployments.outputs import dequantized, row_of
 from deployments.prepare.companions import Companions
 from deployments.prepare.formats.base import ModelFacts, OpenModel
 from deployments.prepare.metadata.stated import Stated
-from deployments.prepare.metadata.yolo import LETTERBOX
+from deployments.prepare.metadata.yolo import FILTER, PAD_COLOR
 from deployments.prepare.probing.behaviour import ProbeResult, study
 from deployments.prepare.probing.calls import ProbeCalls, changed
 from deployments.prepare.probing.inputs import InputSearch
@@ -64,15 +64,15 @@ def _letterboxed(
     recipe: Recipe | None, readout: Readout, settings: ImageSettings, stated: Stated
 ) -> Recipe | None:
     """Pads the images of a YOLO model, even one with no metadata, if tagserve maps its boxes back."""
-    if recipe is None or recipe.feed != "pixels" or settings.resize:
+    is_yolo = readout.layout in LAYOUTS or stated.image.get("resize") == "pad"
+    if not is_yolo or recipe is None or recipe.feed != "pixels" or recipe.resize == "none":
         return recipe
-    if (
-        readout.kind in ("hook", "raw") and recipe.resize == "pad"
-    ):  # the user's code can't know of the padding
-        return changed(recipe, resize="stretch")
-    if readout.layout in LAYOUTS and recipe.resize == "stretch" and "resize" not in stated.image:
-        return changed(recipe, **LETTERBOX | settings.model_dump(exclude_none=True, include=set(LETTERBOX)))
-    return recipe
+    # The user's own code can't know where the padding lies.
+    usual = "stretch" if readout.kind in ("hook", "raw") else stated.image.get("resize", "pad")
+    if (resize := settings.resize or usual) != "pad":
+        return changed(recipe, resize=resize)
+    color = settings.pad_color or settings.background or PAD_COLOR
+    return changed(recipe, resize=resize, filter=settings.filter or FILTER, pad_color=color)
 
 
 def _evidence(calls: ProbeCalls, facts: ModelFacts, probed: ProbeResult, stated: Stated) -> OutputSample:

@@ -33,7 +33,7 @@ def plan_readout(
         except LoadError as error:
             warnings.append(f"{file.name} is not used. {error}")
             continue
-        if others := [each.name for each in files if each != file and not evidence.stated.names]:
+        if others := [each.name for each in files if each != file]:
             said.append(
                 f"The labels are from {file.name}, and not {listing(others)}. Set `output.labels` to choose."
             )

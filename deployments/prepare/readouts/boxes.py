@@ -16,8 +16,6 @@ from deployments.prepare.readouts.yolo import USUAL_NMS, plan_yolo, yolo_layout
 
 # A detector that has done its own suppression returns fewer.
 _FEWEST_ANCHORS = 500
-# The Object Detection API's outputs with a score for the background and for each class.
-_EVERY_SCORE = ("detection_multiclass_scores", "raw_detection_scores")
 
 
 def has_anchors(evidence: OutputSample) -> bool:
@@ -55,7 +53,9 @@ def plan_boxes(evidence: OutputSample, settings: OutputSettings, source: LabelSo
         raise unknown_units(readout.tensor)
     labels = source.fitted(classes := _classes(readout, evidence))
     is_softmax = readout.scores and "softmax" in (evidence.activation(readout.scores), settings.activation)
-    has_background = is_background(labels.get(0, "???")) if labels else is_softmax and has_anchors(evidence)
+    has_background = (
+        0 not in labels or is_background(labels[0]) if labels else is_softmax and has_anchors(evidence)
+    )
     found = {"labels": labels, "class_count": classes.count, "has_background": bool(has_background)}
     return readout.model_copy(update=found | {"box_units": units})
 
@@ -67,11 +67,22 @@ def _classes(readout: Readout, evidence: OutputSample) -> Classes:
     if evidence.detected_classes:
         return Classes(evidence.detected_classes, highest, "class", has_gaps=True)
     if (readout.classes or "").startswith("detection_classes") and 0 not in seen:
-        count = next((evidence.row[name].shape[-1] for name in _EVERY_SCORE if name in evidence.row), None)
-        # Some architectures have no score for the background, so the count may be one short.
-        return Classes(count if count and highest < count else None, highest, "background", has_gaps=True)
+        return Classes(_count_with_background(evidence, readout), highest, "background", has_gaps=True)
     columns = max((each.scores.shape[1] for each in boxes if each.scores is not None), default=1)
     return Classes(columns if columns > 1 else None, highest, "either", has_gaps=True)
+
+
+def _count_with_background(evidence: OutputSample, readout: Readout) -> int | None:
+    """Counts the classes of the Object Detection API, which scores the background only in some models.
+
+    The column in which each box's own score stands shows whether this one does.
+    """
+    table, shifts = "detection_multiclass_scores", set()
+    for row in evidence.rows if table in evidence.row and readout.scores and readout.classes else ():
+        scores, classes = row[readout.scores or ""], row[readout.classes or ""]
+        rows, columns = np.nonzero((row[table] == scores[:, None]) & (scores[:, None] > 0))
+        shifts |= {int(each) for each in classes[rows] - columns} & {0, 1}
+    return evidence.row[table].shape[-1] + shifts.pop() if len(shifts) == 1 else None
 
 
 def _plan_lines(evidence: OutputSample, settings: OutputSettings) -> Readout:

@@ -39,7 +39,9 @@ def probed_boxes(readout: Readout, evidence: OutputSample) -> list[Detections]:
     for row in evidence.rows:
         with suppress(TagserveError):  # its count is NaN
             values = (found := detections(row, readout)).coordinates
-            boxes.append(found.only(np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)))
+            is_real = np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)
+            is_scored = found.scores is None or (found.scores != -1).any(axis=1)
+            boxes.append(found.only(is_real & is_scored))
     return boxes
 
 

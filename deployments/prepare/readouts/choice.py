@@ -12,7 +12,7 @@ from deployments.prepare.readouts.check import check_readout
 from deployments.prepare.readouts.evidence import Misreading, OutputSample
 from deployments.prepare.readouts.kinds import likely_kind, shown_kind
 from deployments.prepare.readouts.plans import plan_classes, plan_image, plan_mask, plan_text
-from deployments.prepare.readouts.yolo import LAYOUTS
+from deployments.prepare.readouts.yolo import LAYOUTS, yolo_layout
 
 _PLANS = {
     "classes": plan_classes,
@@ -33,7 +33,8 @@ def checked_readout(
         if fitting := _fitting(kind, evidence, settings, source):
             advice = "Set the one that is right." if fitting[1:] else "Set that instead."
             raise LoadError(f"{error} They fit {' or '.join(fitting)}. {advice}") from None
-        pose = " For a pose model, set `output: {task: pose}` and give it labels." if kind == "boxes" else ""
+        is_yolo = settings.layout in LAYOUTS or yolo_layout(evidence)
+        pose = " For a pose model, set `output: {task: pose}` and give it labels." if is_yolo else ""
         raise LoadError(f"{error} Set `output: {{kind: raw}}` to get them as they are.{pose}") from None
 
 

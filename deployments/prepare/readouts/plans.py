@@ -12,6 +12,9 @@ from deployments.prepare.labels.classes import Classes, Labels
 from deployments.prepare.labels.source import LabelSource
 from deployments.prepare.readouts.evidence import OutputSample, first_is_channels, is_vector, pick
 
+# The usual class number for pixels that have none.
+_IGNORED = 255
+
 
 def plan_classes(evidence: OutputSample, settings: OutputSettings, source: LabelSource) -> Readout:
     row = evidence.row
@@ -113,7 +116,9 @@ def plan_mask(evidence: OutputSample, settings: OutputSettings, source: LabelSou
     elif channels > 1:
         labels = source.fitted(Classes(channels))
     else:
-        highest = max((int(each.max()) for each in evidence.samples(name)), default=0)
+        highest = max(
+            (int(each[each != _IGNORED].max(initial=0)) for each in evidence.samples(name)), default=0
+        )
         labels = source.fitted(Classes(None, highest, "either", has_gaps=True))
     return Readout(kind="mask", tensor=name, channels_first=first, labels=labels, activation=activation)
 

@@ -19,7 +19,7 @@ LAYOUTS: tuple[BoxLayout, ...] = ("end2end", "yolov8", "yolov5")
 USUAL_NMS = 0.45
 # The values of each box before its classes' scores. `end2end` has a score and a class number in their place.
 _LEADING = {"yolov8": 4, "yolov5": 5, "end2end": 6}
-_USUAL_END2END = (300, 6)
+_USUAL_ROWS = 300  # of an end-to-end export
 _MEDIAN = 0.5  # its boxes cover the picture, and some reach far beyond it
 
 
@@ -29,7 +29,10 @@ def yolo_layout(evidence: OutputSample) -> BoxLayout | None:
     table, *others = [each for each in evidence.row.values() if each.ndim == 2] or [np.empty((0, 0))]
     if others or min(table.shape) < 5:
         return None
-    if table.shape == _USUAL_END2END and len(evidence.row) == 1:
+    prototypes, _, planes = _prototypes(evidence)
+    if table.shape == (_USUAL_ROWS, _LEADING["end2end"] + planes) and len(evidence.row) == 1 + bool(
+        prototypes
+    ):
         with suppress(ValueError):
             class_numbers(table[table[:, 4] > 0, 5], None)
             return "end2end"
@@ -42,9 +45,9 @@ def plan_yolo(evidence: OutputSample, settings: OutputSettings, source: LabelSou
     check_readout(readout, evidence)  # before its units and labels are judged by what it reads
     boxes = probed_boxes(readout, evidence)
     units = settings.box_units or shown_units([each.coordinates for each in boxes], _MEDIAN)
-    # With NMS inside, it may find nothing in our photos. Only the exports for TensorFlow give fractions.
-    if not units and evidence.stated.is_yolo and evidence.recipe and evidence.recipe.layout == "chw":
-        units = "pixels"
+    # With NMS inside, it may find nothing in our photos. The exports for TensorFlow give fractions.
+    if not units and evidence.stated.is_yolo and evidence.recipe:
+        units = "pixels" if evidence.recipe.layout == "chw" else "fraction"
     if not units:
         raise unknown_units(readout.tensor)
     # Some TFLite exports give their boxes as fractions, and their landmarks in pixels.

@@ -84,6 +84,36 @@ def test_the_object_detection_api_s_second_class_is_the_dog_in_either_export(tmp
     assert [box["label"] for box in Loaded(tmp_path).predict(png(0))["boxes"]] == ["dog"]
 
 
+@pytest.mark.parametrize(
+    ("scores", "labels", "expected"),
+    [
+        ([0, 0.8, 0.1], "cat\ndog", "cat"),
+        ([0, 0.8, 0.1], "Hintergrund\ncat\ndog", "cat"),
+        ([0.8, 0.1, 0], "none\ncat\ndog", "none"),
+        (None, "none\ncat\ndog", "cat"),
+    ],
+)
+def test_its_saved_models_may_or_may_not_score_the_background(tmp_path, scores, labels, expected):
+    found = {"boxes": [[0, 0, 0.5, 0.5]], "scores": [0.8], "classes": [1]}
+    found |= {"multiclass_scores": [scores]} if scores else {}
+    function = always(**{f"detection_{key}": each for key, each in found.items()})
+    (box,) = load(tmp_path, function, "", ONE, **{"labels.txt": labels}).predict(png(0))["boxes"]
+    assert box["label"] == expected
+
+
+def test_numbers_in_the_settings_stand_where_the_count_of_classes_is_unknown(tmp_path):
+    function = always(detection_boxes=[[0, 0, 0.5, 0.5]], detection_scores=[0.8], detection_classes=[1])
+    loaded = load(tmp_path, function, "output: {labels: {0: cat, 1: dog}}", ONE)
+    assert loaded.predict(png(0))["boxes"][0]["label"] == "dog"
+
+
+def test_padding_and_ignored_pixels_pass(tmp_path):
+    padded = always(**FOUND | {"scores": [0.9, -1], "classes": [1, -1]})
+    assert len(load(tmp_path, padded, "output: {kind: boxes}", ONE).predict(png(0))["boxes"]) == 1
+    mask = load(tmp_path, lambda x: tf.where(x[..., 0] > 0.5, 255, 1), "output: {kind: mask, labels: [a, b]}")
+    assert list(mask.predict(png(0))) == ["mask"]
+
+
 def test_labels_that_fit_neither_count_are_refused(tmp_path):
     (tmp_path / "detect.tflite").write_bytes(detector())
     models.write(tmp_path / "labels.txt", "cat\ndog\ncow")

@@ -24,6 +24,7 @@ def read(text, count=3, name="labels.txt", **more):
         "\n cat \n\ntench, Tinca\t\ncafé\n",
         'cat,,\n"tench, Tinca",,\ncafé,,\n,,\n',
         "0 cat\n1 tench, Tinca\n2 café",
+        "0 cat;;\n1 tench, Tinca;;\n2 café;;",
         "2: café\n0: cat\n1: tench, Tinca",
         '0,cat\n1,"tench, Tinca"\n2,café',
         '"0";"cat"\n"1";"tench, Tinca"\n"2";"café"',
@@ -70,6 +71,18 @@ def test_names_that_look_like_something_else(names):
     assert read("\n".join(names), len(names)) == dict(enumerate(names))
 
 
+@pytest.mark.parametrize("names", [["ok", "defect", "defect"], ["Grade: 1", "Grade: 2"], ["label", "box"]])
+def test_numbered_names_that_repeat_or_look_like_a_table(names):
+    text = "\n".join(f"{number} {name}" for number, name in enumerate(names))
+    assert read(text, len(names)) == dict(enumerate(names))
+
+
+def test_the_count_of_classes_tells_a_title_from_a_class():
+    assert [len(read("label\nbox\nbarcode", count)) for count in (2, 3)] == [2, 3]
+    with pytest.raises(LoadError, match="'label' may be a title, or a class"):
+        read("label\nbox\nbarcode", None)
+
+
 def test_keras_class_indices_with_digits_for_names():
     assert read('{"0": 0, "1": 1, "10": 2, "2": 3}', 4) == {0: "0", 1: "1", 2: "10", 3: "2"}
 
@@ -96,6 +109,11 @@ def test_a_detector_may_skip_numbers():
         ("cat\ndog", "has 2 labels .* has 3 classes"),
         ("My classes\n0 cat\n1 dog", "'My classes' has no class number"),
         ("name,photos\ncat,3\ndog,0\ncow,1", "the column 'photos' may hold class numbers"),
+        ("label,count\ncat,3\ndog,2\ncow,1", "the column 'count' may hold class numbers"),
+        ("id,name,label\n0,n1,cat\n1,n2,dog\n2,n3,cow", "several columns could hold the names"),
+        ("dog 1\ncat 0\ncow 2", "write each line as `dog,1`"),
+        ("0,cat\n1,dog\n7,cow", "numbered 0 to 7"),
+        ("0\n1\n2\n3", "has 4 labels"),
         ("0,cat,Katze\n1,dog,Hund\n2,cow,Kuh", "several columns could hold the names"),
         ("0,cat,2\n1,dog,0\n2,cow,1", "several columns could hold the class numbers"),
         ('["cat",\n "dog"', "line 2: Expecting ',' delimiter"),

@@ -27,9 +27,10 @@ PHOTO = Image.fromarray(pixels(1, 50, 90))
         (CROPS | {"size": {"shortest_edge": 20}, "resample": 2}, (36, 20), 2, (10, 2)),
         (CROPS | {"size": {"height": 20, "width": 20}, "resample": 3}, (20, 20), 3, (2, 2)),
         (HALVES | {"size": 16, "crop_pct": 0.875, "resample": 3}, (32, 18), 3, (8, 1)),
+        (HALVES | {"size": 16, "resample": None}, (16, 16), 2, (0, 0)),
         ({"pretrained_cfg": TIMM | {"crop_pct": 0.9}}, (30, 17), 3, (7, 0)),
     ],
-    ids=["stretch", "clip", "shorter side", "both sides", "fraction", "timm"],
+    ids=["stretch", "clip", "shorter side", "both sides", "fraction", "no filter", "timm"],
 )
 def test_the_crop_and_the_filter(tmp_path, about, size, resample, corner):
     models.write(models.echo(tmp_path, [None, 16, 16, 3]) / "preprocessor_config.json", json.dumps(about))

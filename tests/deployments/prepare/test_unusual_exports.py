@@ -70,6 +70,14 @@ def test_a_tfjs_model_that_was_converted_from_an_hdf5_file(tmp_path, library, su
     assert "is missing" in refusal(downloads.tfjs(tmp_path / "m", topology, weights[:-1]))
 
 
+def test_a_tfjs_layer_that_an_inner_model_shares(tmp_path):
+    image, shared = tf_keras.Input((16, 16, 3)), tf_keras.layers.Conv2D(3, 3, name="shared")
+    model = tf_keras.Model(image, shared(tf_keras.Sequential([shared], name="inner")(image)))
+    batch = np.float32([pixels(1)]) / 255
+    answer = Loaded(downloads.tfjs_layers(tmp_path, model)).raw({"": batch})
+    np.testing.assert_allclose(answer, model(batch), atol=1e-5)
+
+
 def test_an_onnx_classifier_that_ends_in_a_label_and_a_map(tmp_path):
     model, helper = onnx.load(path := downloads.onnx_file(tmp_path / "m.onnx")), onnx.helper
     names, ml = list("dcba"), {"domain": "ai.onnx.ml"}

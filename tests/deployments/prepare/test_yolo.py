@@ -122,7 +122,22 @@ def test_it_is_not_padded_for_a_user_who_says_so_or_maps_the_boxes_back_alone(tm
 def test_labels_may_rename_the_classes_but_not_reorder_or_miscount_them(tmp_path):
     models.write(yolo.write(tmp_path, "onnx") / "labels.txt", "Blatt\nBeere\nnein")
     assert Loaded(tmp_path).predict(encoded(WIDE))["boxes"][0]["label"] == "Beere"
-    models.write(tmp_path / "labels.txt", "berry\nleaf\nno")
-    assert "names class 0 'berry', but the model's metadata names it 'leaf'" in refusal(tmp_path)
+    models.write(tmp_path / "labels.txt", "Berry\nLeaf\nNo")
+    assert "names class 0 'Berry', but the model's metadata names it 'leaf'" in refusal(tmp_path)
     models.write(tmp_path / "labels.txt", "leaf\nberry")
     assert "has 2 labels" in refusal(tmp_path)
+
+
+def test_its_own_names_beat_a_stray_file_unless_they_are_only_numbers(tmp_path):
+    models.write(tmp_path / "classes.txt", "x\ny\nz")
+    loaded = Loaded(yolo.write(tmp_path, "onnx"))
+    assert only_box(loaded, WIDE) and "and not classes.txt" in loaded.said
+    numbered = Loaded(yolo.write(tmp_path, "onnx", about={"names": ["class0", "class1", "class2"]}))
+    assert numbered.predict(encoded(WIDE))["boxes"][0]["label"] == "y"
+
+
+@pytest.mark.parametrize("about", [(), None], ids=["metadata", "none"])
+@pytest.mark.parametrize(("image", "color"), [("resize: pad", "#727272"), ("background: white", "white")])
+def test_the_padding_s_colour(tmp_path, about, image, color):
+    folder = yolo.write(tmp_path, "onnx", "end2end", "segment", f"image: {{scale: 0..1, {image}}}", about)
+    assert (Loaded(folder).recipe.resize, Loaded(folder).recipe.pad_color) == ("pad", color)

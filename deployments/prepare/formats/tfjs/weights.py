@@ -17,17 +17,21 @@ def set_weights(model: Any, weights: Tensors, name: str) -> None:
         id(variable): (variable, around, own, _candidates(own, by_last_part.get(own[-1], [])))
         for variable, around, own in _variables(model, [])
     }
-    taken: set[str] = set()
+    taken: dict[str, list[str]] = {}
     while waiting:
-        options = {at: _closest(found - taken, around) for at, (_, around, _, found) in waiting.items()}
+        options = {
+            at: _closest(found - taken.keys(), around) for at, (_, around, _, found) in waiting.items()
+        }
         for at in [at for at, left in options.items() if len(left) == 1] or [next(iter(waiting))]:
             variable, _, own, _ = waiting.pop(at)
-            if len(left := options[at] - taken) != 1:
+            # A layer that an inner model shares with the outer one is loaded twice, but stored once.
+            left = options[at] - taken.keys() or {key for key, path in taken.items() if path == own}
+            if len(left) != 1:
                 found = f"could be any of {listing(sorted(left))}" if left else "is missing"
                 advice = "Serve the Keras file that it was converted from."
                 raise LoadError(f"In {name}, the weight {'/'.join(own)!r} {found}. {advice}")
             variable.assign(weights[min(left)])
-            taken |= left
+            taken[min(left)] = own
 
 
 def _variables(layer: Any, around: list[str]) -> Iterator[tuple[Any, list[str], list[str]]]:

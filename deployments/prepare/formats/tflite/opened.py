@@ -41,7 +41,7 @@ def convert(path: Path, out: Path) -> Converted:
     converted = Converted("TFLite", None, left_out={name: why for name, why in reasons.items() if why})
     try:
         converted.metadata = read_packed(data)
-        if packed and not converted.metadata:  # or it would take that file for the labels
+        if packed and "names" not in converted.metadata:  # or it would take that file for the labels
             converted.recipe, converted.companions = read_metadata(bytes(packed[0]), data)
     except LoadError as error:
         converted.warnings.append(f"{path.name}: {error} Copy it again.")
