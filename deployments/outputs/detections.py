@@ -66,12 +66,16 @@ def as_corners(coordinates: np.ndarray, box_format: str) -> np.ndarray:
     return np.stack(pairs[box_format], axis=1)
 
 
+def values_per_point(landmark_format: str | None) -> int:
+    return 3 if landmark_format == "xyv" else 2
+
+
 def as_points(extras: np.ndarray, landmark_format: str) -> np.ndarray:
     """Returns landmarks as [boxes, points, (x, y)], with a third value where each has a score."""
     if landmark_format in ("xxyy", "yyxx"):
         points = extras.reshape(len(extras), 2, extras.shape[1] // 2).transpose(0, 2, 1)
     else:
-        width = 3 if landmark_format == "xyv" else 2
+        width = values_per_point(landmark_format)
         points = extras.reshape(len(extras), extras.shape[1] // width, width)
     return (points[..., ::-1] if landmark_format.startswith("y") else points).astype(np.float64)
 

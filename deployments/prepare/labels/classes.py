@@ -40,8 +40,8 @@ def renumbered(labels: Labels, classes: Classes) -> Labels:
     is_class = first is not None and not is_background(first)
     is_surely_class = is_class and not _PLACEHOLDER.fullmatch(first or "")
     if classes.zero == "background":
-        is_one_low = is_class and classes.count == last + 2 if classes.count else is_surely_class
-        return {number + is_one_low: label for number, label in labels.items()}
+        is_one_low = (is_class and classes.count == last + 2) if classes.count else is_surely_class
+        return {number + 1: label for number, label in labels.items()} if is_one_low else labels
     if not is_surely_class and classes.count == last:
         return {number - 1: label for number, label in labels.items() if number}
     return labels

@@ -26,10 +26,8 @@ class LabelSource:
 
     def fitted(self, classes: Classes) -> Labels:
         """Returns the labels, or raises if they are not those of these classes."""
-        labels, where = (
-            self.read(classes),
-            self.given.name if isinstance(self.given, Path) else "output.labels",
-        )
+        labels = self.read(classes)
+        where = self.given.name if isinstance(self.given, Path) else "output.labels"
         if why := why_unfit(labels, classes):
             raise LoadError(f"{where} {why}")
         names, own = [labels[number] for number in sorted(labels)], list(self.own_names)

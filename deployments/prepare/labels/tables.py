@@ -122,8 +122,9 @@ def _without_title(lines: list[str], name: str, classes: Classes) -> list[str]:
 
 
 def _from_lines(lines: list[str], name: str, classes: Classes) -> Labels:
-    last = [int(each[1]) for line in lines if (each := re.fullmatch(r"\D+ ([0-9]{1,9})", line))]
-    if last != sorted(last) == list(range(len(lines))):
+    endings = [int(each[1]) for line in lines if (each := re.fullmatch(r"\D+ ([0-9]{1,9})", line))]
+    positions = list(range(len(lines)))
+    if sorted(endings) == positions and endings != positions:  # as class numbers, they would reorder it
         raise _unclear_number(name, lines[0], ",".join(lines[0].rsplit(" ", 1)))
     found = [_NUMBERED.fullmatch(line) for line in lines]
     numbers, names = [int(each[1]) for each in found if each], [each[3] for each in found if each]

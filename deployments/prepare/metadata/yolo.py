@@ -20,10 +20,8 @@ def stated_by(about: dict[str, Any], signature: Signature) -> Stated:
         if isinstance(names, dict)
         else list(map(str, names))
     )
-    task, has_table = (
-        about.get("task"),
-        any(len(each.shape or ()) == 3 for each in signature.outputs.values()),
-    )
+    task = about.get("task")
+    has_table = any(len(each.shape or ()) == 3 for each in signature.outputs.values())
     # YOLOv5 states no task, and only its detectors take pixels in this way.
     if "stride" not in about or not (task or has_table):
         return Stated(names=names)

@@ -7,6 +7,7 @@ import numpy as np
 from deployments.contract.errors import LoadError
 from deployments.contract.manifest import Readout
 from deployments.contract.settings import Activation, OutputSettings
+from deployments.outputs.detections import values_per_point
 from deployments.prepare.labels.classes import Classes, is_background
 from deployments.prepare.labels.source import LabelSource
 from deployments.prepare.readouts.check import check_readout, probed_boxes, probed_classes
@@ -52,11 +53,12 @@ def plan_boxes(evidence: OutputSample, settings: OutputSettings, source: LabelSo
     if not (units := units or shown_units(evidence.samples(readout.tensor))):
         raise unknown_units(readout.tensor)
     labels = source.fitted(classes := _classes(readout, evidence))
-    is_softmax = readout.scores and "softmax" in (evidence.activation(readout.scores), settings.activation)
-    has_background = (
-        0 not in labels or is_background(labels[0]) if labels else is_softmax and has_anchors(evidence)
-    )
-    found = {"labels": labels, "class_count": classes.count, "has_background": bool(has_background)}
+    if labels:
+        has_background = 0 not in labels or is_background(labels[0])
+    else:
+        activations = (evidence.activation(readout.scores), settings.activation) if readout.scores else ()
+        has_background = "softmax" in activations and has_anchors(evidence)
+    found = {"labels": labels, "class_count": classes.count, "has_background": has_background}
     return readout.model_copy(update=found | {"box_units": units})
 
 
@@ -78,8 +80,10 @@ def _count_with_background(evidence: OutputSample, readout: Readout) -> int | No
     The column in which each box's own score stands shows whether this one does.
     """
     table, shifts = "detection_multiclass_scores", set()
-    for row in evidence.rows if table in evidence.row and readout.scores and readout.classes else ():
-        scores, classes = row[readout.scores or ""], row[readout.classes or ""]
+    if not (table in evidence.row and readout.scores and readout.classes):
+        return None
+    for row in evidence.rows:
+        scores, classes = row[readout.scores], row[readout.classes]
         rows, columns = np.nonzero((row[table] == scores[:, None]) & (scores[:, None] > 0))
         shifts |= {int(each) for each in classes[rows] - columns} & {0, 1}
     return evidence.row[table].shape[-1] + shifts.pop() if len(shifts) == 1 else None
@@ -125,8 +129,7 @@ def _in_outputs(evidence: OutputSample, settings: OutputSettings) -> Readout:
         raise LoadError("output.nms needs the boxes' scores. Name their output under `output.scores`.")
     if settings.landmarks and (
         settings.landmarks not in alike
-        or math.prod(row[settings.landmarks].shape[len(rows) :])
-        % (3 if settings.landmark_format == "xyv" else 2)
+        or math.prod(row[settings.landmarks].shape[len(rows) :]) % values_per_point(settings.landmark_format)
     ):
         raise LoadError(
             f"output.landmarks: {settings.landmarks!r} holds no points for each box. Name another."

@@ -8,7 +8,7 @@ import numpy as np
 from deployments.contract.errors import LoadError, listing
 from deployments.contract.manifest import Readout
 from deployments.contract.settings import BoxLayout, OutputSettings
-from deployments.outputs.detections import as_points, class_numbers
+from deployments.outputs.detections import as_points, class_numbers, values_per_point
 from deployments.prepare.labels.classes import Classes
 from deployments.prepare.labels.source import LabelSource
 from deployments.prepare.readouts.check import check_readout, probed_boxes, probed_classes
@@ -30,9 +30,8 @@ def yolo_layout(evidence: OutputSample) -> BoxLayout | None:
     if others or min(table.shape) < 5:
         return None
     prototypes, _, planes = _prototypes(evidence)
-    if table.shape == (_USUAL_ROWS, _LEADING["end2end"] + planes) and len(evidence.row) == 1 + bool(
-        prototypes
-    ):
+    has_nothing_else = len(evidence.row) == (2 if prototypes else 1)
+    if has_nothing_else and table.shape == (_USUAL_ROWS, _LEADING["end2end"] + planes):
         with suppress(ValueError):
             class_numbers(table[table[:, 4] > 0, 5], None)
             return "end2end"
@@ -96,7 +95,7 @@ def _in_layout(
         count = count or max(1, left - (extras or 0))
         left -= count
     landmark_format = settings.landmark_format or "xyv"
-    if left != extras and (task != "pose" or left <= 0 or left % (3 if landmark_format == "xyv" else 2)):
+    if left != extras and (task != "pose" or left <= 0 or left % values_per_point(landmark_format)):
         of_classes = f" with {count} classes" if evidence.stated.names else ""
         raise Misreading(layout, f"{values} values for each box don't fit `task: {task}`{of_classes}")
     return Readout(

@@ -94,16 +94,10 @@ def pad_ragged(view: GraphView, info: Any) -> None:
 
 
 def _add_filler(view: GraphView, name: str, dtype: Any) -> str:
-    filler = (
-        b""
-        if dtype == tf.string
-        else False
-        if dtype == tf.bool
-        else np.array(-1).astype(dtype.as_numpy_dtype)
-    )
-    _add_node(view, name, "Const", [], dtype=dtype).attr["value"].tensor.CopyFrom(
-        tf.make_tensor_proto(filler, dtype)
-    )
+    blanks = {tf.string: b"", tf.bool: False}
+    filler = blanks[dtype] if dtype in blanks else np.array(-1).astype(dtype.as_numpy_dtype)
+    node = _add_node(view, name, "Const", [], dtype=dtype)
+    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(filler, dtype))
     return name
 
 

@@ -46,9 +46,8 @@ def convert(path: Path, outputs: list[str], out: Path) -> Converted:
     return Converted(
         "ONNX",
         f"{model.producer_name} {model.producer_version}".strip() or None,
-        companions={"characters.txt": about["character"].encode()}
-        if "character" in about
-        else {},  # RapidOCR's
+        # Where RapidOCR puts its alphabet.
+        companions={"characters.txt": about["character"].encode()} if "character" in about else {},
         metadata=({"names": names} if names else {}) | {key: _literal(text) for key, text in about.items()},
         applied=("graph.outputs",),
         notes=[f"The output {name!r} holds strings, so it is left out." for name in dropped],
