@@ -1,21 +1,22 @@
-# A Ray cluster on AWS: a CPU head, and Tesla T4 workers that come and go with the load.
+# A Ray cluster on AWS: a CPU head, and workers with or without a Tesla T4 that come and go with the load.
 # From the root of this checkout:
 #
+#   aws cloudformation deploy --region us-west-2 --stack-name tagserve --template-file deploy/aws.yaml \
+#     --capabilities CAPABILITY_NAMED_IAM --parameter-overrides SshFrom=YOUR_ADDRESS/32      # once
 #   ray up cluster.yaml
-#   aws iam put-role-policy --role-name ray-autoscaler-v1 --policy-name find-image \
-#     --policy-document file://deploy/find-image-policy.json        # once for each account
 #   ray exec cluster.yaml '~/venv/bin/serve deploy ~/tagserve/deploy/serve.yaml'
 #   ray attach cluster.yaml -p 8501
 #
 # docs/deploying.md explains each step. `ray up` turns on Ray's autoscaler v2.
 cluster_name: tagserve
-max_workers: 4
+max_workers: 6
 idle_timeout_minutes: 5
 
 provider:
   type: aws
   region: us-west-2
   cache_stopped_nodes: false
+  security_group: {GroupName: tagserve}
 
 auth:
   ssh_user: ubuntu
@@ -27,11 +28,21 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      IamInstanceProfile: {Name: tagserve-head}
       # EC2 looks up the region's current Deep Learning Base image, which has the NVIDIA driver.
       # Ray's default is an Ubuntu 18.04, whose glibc is too old for our wheels.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}
+  # For pipelines and for models that use no card. Ray prefers it to a T4 node for those.
+  cpu:
+    min_workers: 0
+    max_workers: 2
+    resources: {CPU: 4}
+    node_config:
+      InstanceType: m6i.xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
   t4:
     min_workers: 0
     max_workers: 4
@@ -54,6 +65,8 @@ setup_commands:
     version=3.11.18; test "$(~/venv/bin/python -V 2>&1)" = "Python $version"
     || ~/uv/bin/uv venv --clear --seed --python $version ~/venv
   - grep -qF 'PATH=~/venv/bin' ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH' >> ~/.bashrc
+  # On the head too, which plans a card for an ONNX model only if it has this.
+  - ~/venv/bin/pip install --quiet --no-deps --upgrade --target ~/venv/onnxruntime-gpu onnxruntime-gpu==1.26.0
 head_setup_commands:
   - ~/venv/bin/pip install --quiet --constraint ~/tagserve/constraints.txt ~/tagserve'[s3]' boto3
   - mkdir -p ~/models
@@ -70,4 +83,7 @@ head_start_ray_commands:
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/venv/bin/ray stop
-  - ulimit -n 65536; ~/venv/bin/ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  # The image puts its own cuDNN on that path, ahead of the one that TensorFlow was built for.
+  - >-
+    ulimit -n 65536; unset LD_LIBRARY_PATH;
+    ~/venv/bin/ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -12,11 +12,15 @@ COPY serve_app /src/serve_app
 COPY tagserve /src/tagserve
 RUN pip install --no-cache-dir --constraint /src/constraints.txt --constraint /src/constraints-cuda.txt \
     "/src[$EXTRAS]" && rm -rf /src
+RUN case "$EXTRAS" in *gpu*) \
+    pip install --no-cache-dir --no-deps --target /usr/local/onnxruntime-gpu onnxruntime-gpu==1.26.0;; esac
 
 # With this file in HOME, a Ray that KubeRay starts does not ask the network which cloud it is on.
 RUN useradd --create-home --uid 1000 tagserve && echo '{}' > /home/tagserve/ray_bootstrap_config.yaml
 USER 1000
 WORKDIR /home/tagserve
+# A new volume takes the owner of the folder that it is mounted on.
+RUN mkdir -p .cache/tagserve
 ENV HOME=/home/tagserve RAY_USAGE_STATS_ENABLED=0
 # GKE mounts the NVIDIA driver here, and doesn't tell the linker.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib PATH=$PATH:/usr/local/nvidia/bin

@@ -9,6 +9,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gives no metrics. Check that it runs, and Prometheus's key."
 
+      # Service discovery drops a pod that is gone, and `up` then has no series to be 0.
+      - alert: TagserveMissing
+        expr: absent(up{job="tagserve"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus finds no server for the job {{ $labels.job }}. Check that one runs."
+
       # A caller's own mistakes, such as bad_image, are not counted as failures.
       - alert: TagserveRequestsFail
         expr: |
@@ -44,3 +52,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} v{{ $labels.version }} failed to load. `tagserve status` says why."
+
+      - alert: TagserveOnCpu
+        expr: tagserve_cpu_fallback > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} v{{ $labels.version }} has fallen back to the CPU. `tagserve status` says why."

@@ -21,6 +21,8 @@ spec:
       terminationGracePeriodSeconds: 150
       securityContext:
         runAsNonRoot: true
+        fsGroup: 1000  # so that the server may write its cache
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -56,10 +58,13 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
+            - {name: cache, mountPath: /home/tagserve/.cache/tagserve}
             - {name: shm, mountPath: /dev/shm}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: models, readOnly: true}
+        - name: cache
+          persistentVolumeClaim: {claimName: tagserve-cache}
         # For Ray's object store; a container gets only 64 MB by default.
         - name: shm
           emptyDir: {medium: Memory, sizeLimit: 3Gi}
@@ -73,3 +78,13 @@ spec:
   ports:
     - {name: grpc, port: 8500, targetPort: grpc}
     - {name: http, port: 8501, targetPort: http}
+---
+# The prepared models. Without it, every new pod would prepare them all again before it answers.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: tagserve-cache
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 20Gi}  # --cache-mb, and room to prepare the next model

@@ -9,6 +9,8 @@ kind: RayService
 metadata:
   name: tagserve
 spec:
+  # After an upgrade. It is longer than the 120 s that a request in flight may take.
+  rayClusterDeletionDelaySeconds: 150
   serveConfigV2: |
     # KubeRay sends callers to every pod that has a proxy, and only the head has a router.
     proxy_location: HeadOnly
@@ -21,7 +23,8 @@ spec:
           host: 0.0.0.0
           routers: one
           gpus: 4
-          gpu_memory: 15GiB
+          gpu_memory: 14.56GiB
+          memory_mb: 44000  # what those four pods have for models
       # KubeRay moves traffic to a new cluster once all its apps run. This one waits for the models.
       - name: tagserve-ready
         import_path: serve_app.launch.graph:build_gate
@@ -37,7 +40,11 @@ spec:
     headGroupSpec:
       rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}
       template:
+        metadata: &metadata
+          labels: {app: tagserve-ray}
         spec:
+          terminationGracePeriodSeconds: 150
+          securityContext: {fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch}  # for the cache
           containers:
             - name: head
               image: &image tagserve:latest
@@ -56,23 +63,75 @@ spec:
                 limits: {cpu: "4", memory: 12Gi}
               volumeMounts:
                 - {name: models, mountPath: /models, readOnly: true}
+                - {name: cache, mountPath: /home/tagserve/.cache/tagserve}
           volumes:
             # Only the head reads it: workers get their models through Ray.
             - name: models
               persistentVolumeClaim: {claimName: models, readOnly: true}
+            - name: cache
+              persistentVolumeClaim: {claimName: tagserve-ray-cache}
     workerGroupSpecs:
+      # For pipelines and for models that use no card. Ray prefers it to a GPU pod for those.
+      - groupName: cpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 2
+        rayStartParams: {}
+        template:
+          metadata: *metadata
+          spec:
+            terminationGracePeriodSeconds: 150
+            containers:
+              - name: worker
+                image: *image
+                env: *env  # the key is read where Serve builds the app, which may be any node
+                resources:
+                  # A worker keeps its copies of the head's prepared models on its own disk.
+                  requests: &disk {ephemeral-storage: 12Gi}
+                  limits: {cpu: "3", memory: 12Gi}
       - groupName: t4
         replicas: 1
         minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:
+          metadata: *metadata
           spec:
+            terminationGracePeriodSeconds: 150
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: worker
                 image: *image
-                env: *env  # the key is read where Serve builds the app, which may be any node
+                env: *env
                 resources:
+                  requests: *disk
                   limits: {cpu: "3", memory: 12Gi, nvidia.com/gpu: "1"}
+---
+# The prepared models. Two heads mount it during an upgrade.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: tagserve-ray-cache
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 20Gi}
+---
+# Ray's own ports run code for whoever has its token, which they send unencrypted.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: tagserve-ray
+spec:
+  podSelector: &pods
+    matchLabels: {app: tagserve-ray}
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{podSelector: *pods}]
+    - ports: [{port: 8000}, {port: 8500}, {port: 8501}]
+    - from:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/component: kuberay-operator}
+      ports: [{port: 8265}]

@@ -12,4 +12,5 @@ applications:
       http_port: 8501
       routers: one          # a router on a worker would keep the autoscaler from removing it
       gpus: 4               # the cards that the cluster may grow to; at first it has none
-      gpu_memory: 15GiB     # what a T4 has to give
+      gpu_memory: 14.56GiB  # what CUDA gets of a T4
+      memory_mb: 44000      # what those four nodes have for models

@@ -41,6 +41,14 @@ def no_scale(same_environment):
 
 
 @pytest.fixture(scope="session")
+def stub_t4(tmp_path_factory):
+    """The variables that give a new process the stub driver."""
+    from tests.support import stub_driver
+
+    return stub_driver.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture(scope="session")
 def demo_models(tmp_path_factory):
     """What `tagserve demo --build-only` writes. It lacks `animals` on a machine that is offline."""
     from tests.support.servers import tagserve_process

@@ -16,6 +16,7 @@ _REPLICA_FACTS = (
     "gpu",
     "gpu_share",
     "gpu_memory_limit_mb",
+    "max_batch",
     "device",
     "engine",
     "precision",
@@ -93,6 +94,7 @@ def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
     described = describe_manifest(status.manifest, status.findings)
     described["warnings"] += status.warnings
     described["warnings"] += sorted({each["warning"] for each in status.replicas if each["warning"]})
+    described["warnings"] += filter(None, [status.fallback])
     replicas = [{key: each[key] for key in _REPLICA_FACTS} for each in status.replicas]
     return {
         "version": status.version,
@@ -106,6 +108,7 @@ def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
         "settings_file": status.settings_file,
         "engine": status.engine,
         "engine_reason": status.engine_reason,
+        "fallback": status.fallback,
         "int8": status.int8,
         "evaluation": status.verdict and status.verdict.model_dump() | {"summary": status.verdict.summary},
         **described,

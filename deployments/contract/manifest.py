@@ -121,6 +121,13 @@ class Endpoint(Frozen):
     """What images get in place of an answer. It names the model's files, so no snapshot holds it."""
 
 
+class Peak(Frozen):
+    """The most of a card's memory that a model holds, less its CUDA context."""
+
+    fixed_bytes: int
+    row_bytes: int
+
+
 class Manifest(Frozen):
     format: str
     saved_by: str | None
@@ -133,6 +140,7 @@ class Manifest(Frozen):
     reference_engine: str = ""
     """The engine whose answers count as the model's own."""
     stateful: bool = False
+    quantized: bool = False
     why_unverifiable: str | None = None
     """Why probes can't show that another engine gives the reference engine's answers, if they can't."""
     weight_bytes: int = 0

@@ -39,7 +39,7 @@ class ServerOptions(BaseModel):
     models: str | None = None
     model_name: str | None = Field(default=None, pattern=r"^[^/\x00-\x1f]+$")
     model_config_file: str | None = None
-    poll_seconds: float = Field(default=1.0, ge=0)
+    poll_seconds: float | None = Field(default=None, ge=0)
     config_poll_seconds: float = Field(default=0, ge=0)
     allow_model_control: bool = False
     replay_warmup: bool = True

@@ -4,8 +4,13 @@ import base64
 import re
 from dataclasses import dataclass
 
+from deployments.contract.errors import LoadError
 from deployments.contract.options import Launcher, LogOptions
 
+CARD_NEVER_SUITS = "To keep it on the CPU, set `gpu: 0`."
+"""The end of a `CardError` whose cause will not pass."""
+
+_NO_CARD = "It can't run on GPU"
 _MARK = re.compile(r"tagserve-reason:([\w=-]+):")
 
 
@@ -28,6 +33,19 @@ class ReplicaSpec:
     embedded: bool
     """Whether Ray is embedded. If so, the Supervisor picks the replica's card; otherwise Ray does."""
     may_change_card: bool
+
+
+class CardError(LoadError):
+    """A model can't use its card, though the CPU might serve it."""
+
+    @classmethod
+    def because(cls, card: str | None, cause: object) -> "CardError":
+        return cls(f"{_NO_CARD} {card}. {cause}")
+
+    @staticmethod
+    def explains(reason: str | None) -> bool:
+        """Whether a failure that came from a replica as text is one of these."""
+        return bool(reason and reason.startswith(_NO_CARD))
 
 
 def mark_reason(reason: str) -> str:

@@ -124,6 +124,8 @@ class ItemResult:
     """A classifier's best class for each of the first `MOST_BEST` rows, even for a raw item."""
     rechecked: int = 0
     """The rows, of any item, that the replica has run again in float32 since its last result."""
+    out_of_memory: int = 0
+    """Likewise, the calls that ran out of memory."""
 
 
 Outcome = ItemResult | TagserveError
@@ -148,6 +150,7 @@ class Result:
     """The version of each model in a pipeline's steps, by tag."""
     best: Sequence[Best] = ()
     """A classifier's best class for each of the first `MOST_BEST` rows that it answered."""
+    out_of_memory: int = 0
     rechecked: int = 0
     digest: str = ""
     revision: str = ""

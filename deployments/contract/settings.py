@@ -118,6 +118,11 @@ class BatchSettings(Section):
     max_size: Annotated[int, Field(gt=0, le=4096)] = 32
     wait_ms: Annotated[float, Field(ge=0, le=10_000)] = 0
 
+    @property
+    def is_set(self) -> bool:
+        """Whether the user chose the size. If not, a crowded card may lower it."""
+        return "max_size" in self.model_fields_set
+
 
 class ReplicaSettings(Section):
     min: Annotated[int, Field(ge=0)] | None = None

@@ -67,6 +67,8 @@ class Signature(Frozen):
     """Whether row i of every output answers row i of the inputs, and no other."""
     row_outputs: tuple[str, ...] = ()
     """The outputs that have a batch axis."""
+    ranked: bool = False
+    """Whether it orders results by their scores, so that rounding can swap two of them."""
     strict_shapes: bool = False
     """Whether tensors must have the declared shapes. Otherwise the graph is the judge."""
     side_multiple: int = 1

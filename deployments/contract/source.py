@@ -62,7 +62,7 @@ class Source:
         """A hash that identifies this version with these files and settings."""
         stamps = sorted((name, file.stamp) for name, file in self.files.items())
         settings = self.settings.model_dump_json(exclude={"versions", "evaluation"})
-        facts = repr((self.tag, self.version, stamps, settings, self.problem))
+        facts = repr((self.tag, self.version, stamps, settings, self.settings.batch.is_set, self.problem))
         # `--scale` is left out, so that a command which lacks it still knows a server's revisions.
         findings = Hints(findings=self.hints.findings).without_places()
         return hashlib.sha256(facts.encode() + findings).hexdigest()[:16]

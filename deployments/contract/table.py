@@ -75,6 +75,8 @@ class VersionStatus:
     settings_file: str | None = None
     """The settings file's path within the models folder. Callers must not learn the server's paths."""
     findings: tuple[Finding, ...] = ()
+    fallback: str | None = None
+    """Why it runs on the CPU, though it was meant for a card."""
 
     @property
     def int8(self) -> dict[str, Any] | None:

@@ -203,6 +203,7 @@ class Dispatcher:
             versions=versions,
             best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
             rechecked=sum(answer.rechecked for answer in answers),
+            out_of_memory=sum(answer.out_of_memory for answer in answers),
             # A pipeline's answers depend on its models too, so its own digest would prove nothing.
             digest="" if route.manifest.steps else route.manifest.digest,
             revision=route.revision,

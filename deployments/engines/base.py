@@ -15,6 +15,8 @@ from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Snapshot
 
+INSTALL_CUDA = "Install the CUDA libraries with `pip install '.[gpu]'`, then run `tagserve doctor`."
+
 
 class Unsuitable(Exception):
     """An engine is not worth trying on a model. The message says why."""
@@ -27,7 +29,7 @@ class EngineBroken(Exception):
 def by_its_words(error: Exception) -> Exception:
     """Turns an error into one of ours by its text, for a library that has only one type of error."""
     cause = re.sub(r"\S*/\S+", "", str(error))  # the names of its source files say nothing
-    if re.search(r"bad_alloc|[Ff]ailed to allocate", cause):
+    if re.search(r"bad_alloc|[Ff]ailed to allocate|smaller than requested bytes|out of memory", cause):
         return MemoryError(first_line(error))
     is_callers = re.search(r"(?i)shape|dimension|index|indices|range|broadcast|failed to prepare", cause)
     return TagserveError(
@@ -49,7 +51,7 @@ class Executor(Protocol):
         return False
 
     def peak_bytes(self) -> int | None:
-        """Returns the most memory that this process has held on its card, less its CUDA context."""
+        """Returns the most of its card's memory that it has held since the last call, less its context."""
         return None
 
     def take_rechecked(self) -> int:
@@ -75,11 +77,17 @@ class Engine(Protocol):
     """The name in messages."""
     process_bytes: int
     """The memory of a replica, less the model's weights."""
+    card_process_bytes: int = 1000 * 2**20
+    """The same for a replica on a card, which also loads CUDA's libraries."""
     falls_back: bool = True
     """Whether the reference engine may serve when the settings name this one and it fails."""
 
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
         """Returns whether the engine can run this model. Placement asks too, so it imports no library."""
+
+    def why_no_card(self, manifest: Manifest) -> str | None:
+        """Returns a note for a model whose reference engine this is, if it can't use a card."""
+        return None
 
     def claim(self, device: Device) -> str | None:
         """Limits this process to its share of a card before any use of it, or returns why it can't."""

@@ -1,6 +1,7 @@
 """Compares executors: whether their answers are the same, and how fast they are."""
 
 import time
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from deployments.snapshots.snapshot import Snapshot
 _TOLERANCES: dict[Precision, float] = {"full": 1e-4, "reduced": 0.15}
 # A card sums in another order than the CPU that made the probes.
 _LEAST_ON_A_CARD = 1e-3
+# A near tie can also decide which of two overlapping boxes is kept, or which is the last in a list.
+_MOST_RESULTS_REPLACED = 0.1
 
 
 def tolerance_for(precision: Precision, on_gpu: bool) -> float:
@@ -31,19 +34,69 @@ def difference(got: Tensors, expected: Tensors, tolerance: float = _TOLERANCES["
             if np.count_nonzero(have != want) > (0.01 * want.size if tolerance > _TOLERANCES["full"] else 0):
                 return f"{name!r} has other values"
             continue
-        peak = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-        allowed = max(tolerance, 10 * float(np.finfo(want.dtype).eps)) * peak + 1e-7
-        if not np.allclose(have, want, rtol=0, atol=allowed, equal_nan=True):
+        if not np.allclose(have, want, rtol=0, atol=_allowed(want, tolerance), equal_nan=True):
             worst = float(np.nan_to_num(np.abs(have - want), nan=np.inf).max())
-            return f"{name!r} is off by {worst:.2g} on values of up to {peak:.2g}"
+            return f"{name!r} is off by {worst:.2g} on values of up to {_largest(want):.2g}"
     return None
+
+
+def probe_difference(
+    executor: Executor, snapshot: Snapshot, precision: Precision, on_gpu: bool
+) -> str | None:
+    """Runs every probe, and returns how an answer differs from the stored one, or None if all agree."""
+    tolerance, found = tolerance_for(precision, on_gpu), None
+    for probe in snapshot.probes():
+        got = executor.run(probe.signature, probe.inputs)
+        how = difference(got, probe.outputs, tolerance)
+        may_swap = on_gpu and snapshot.manifest.endpoints[probe.signature].signature.ranked
+        if how and not (may_swap and agree_but_for_ties(got, probe.outputs, tolerance)):
+            found = found or how
+    return found
+
+
+def agree_but_for_ties(got: Tensors, expected: Tensors, tolerance: float) -> bool:
+    """Whether ranked outputs list the same results in any order. Outputs of one length form one list."""
+    if any(got[name].shape != want.shape or not want.size for name, want in expected.items()):
+        return False
+    lengths = {name: next((side for side in want.shape if side > 1), 1) for name, want in expected.items()}
+
+    def results(outputs: Tensors, length: int) -> np.ndarray:
+        """Returns one row for each result, in units of what is allowed."""
+        names = (name for name in expected if lengths[name] == length)
+        return np.hstack([outputs[n].reshape(length, -1) / _allowed(expected[n], tolerance) for n in names])
+
+    def mostly_among(rows: np.ndarray, others: np.ndarray) -> bool:
+        most = int(_MOST_RESULTS_REPLACED * len(np.unique(rows, axis=0)))  # so that padding counts once
+        moved = rows[~(abs(rows - others) <= 1).all(axis=1)]
+        lost = (row for row in moved if not (abs(others - row) <= 1).all(axis=1).any())
+        return next(islice(lost, most, None), None) is None
+
+    differing = {lengths[name] for name, want in expected.items() if difference(got, {name: want}, tolerance)}
+    lists = ((results(got, length), results(expected, length)) for length in differing)
+    return all(mostly_among(have, want) and mostly_among(want, have) for have, want in lists)
+
+
+def _largest(values: np.ndarray) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def _allowed(want: np.ndarray, tolerance: float) -> float:
+    """Returns by how much a value may miss."""
+    if want.dtype.kind != "f":
+        return 0.5
+    return max(tolerance, 10 * float(np.finfo(want.dtype).eps)) * _largest(want) + 1e-7
+
+
+def probe_batch(snapshot: Snapshot, rows: int) -> Tensors:
+    """Returns inputs for the default signature, with that many rows if it takes batches."""
+    manifest = snapshot.manifest
+    row = next(probe.inputs for probe in snapshot.probes() if probe.signature == manifest.default_signature)
+    return join_rows([row] * rows) if manifest.default.signature.batchable else row
 
 
 def best_seconds(executors: list[Executor], snapshot: Snapshot, rows: int, budget: float) -> list[float]:
     """Times executors in alternation, and returns each one's best time, which other work disturbs least."""
-    name = snapshot.manifest.default_signature
-    row = next(probe.inputs for probe in snapshot.probes() if probe.signature == name)
-    inputs = join_rows([row] * rows) if snapshot.manifest.default.signature.batchable else row
+    name, inputs = snapshot.manifest.default_signature, probe_batch(snapshot, rows)
 
     def timed(executor: Executor) -> float:
         start = time.perf_counter()

@@ -1,11 +1,13 @@
-"""Measures the memory that a model of open size takes, for each element of its input."""
+"""Measures the memory that a model takes, on this machine or on a card."""
 
 import math
 
 import numpy as np
 
+from deployments.contract.manifest import Peak
 from deployments.contract.signature import Signature
 from deployments.engines.base import Executor
+from deployments.engines.compare import probe_batch
 from deployments.machine import memory
 from deployments.snapshots.snapshot import Snapshot
 
@@ -13,6 +15,7 @@ from deployments.snapshots.snapshot import Snapshot
 _ELEMENTS, _FEWEST_ELEMENTS = 1_000_000, 50_000
 # Attention takes memory by the square of a sequence's length.
 _LONGEST_SIDE = 2048
+_ROWS_ON_A_CARD = 4
 
 
 def open_axes(signature: Signature, name: str) -> list[int]:
@@ -40,3 +43,23 @@ def bytes_per_element(executor: Executor, snapshot: Snapshot) -> float:
         return memory.peak_rise(lambda: executor.run(name, larger)) / added
     except Exception:  # a made-up size proves nothing against the model
         return 0
+
+
+def peak_on_card(executor: Executor, snapshot: Snapshot) -> Peak | None:
+    """Measures the peak of two batch sizes. None if the engine can't tell, or the larger fails."""
+
+    def peak(rows: int) -> int | None:
+        inputs = probe_batch(snapshot, rows)
+        for _ in range(2):  # the first call tries algorithms in all the memory that it can get
+            executor.peak_bytes()
+            executor.run(snapshot.manifest.default_signature, inputs)
+        return executor.peak_bytes()
+
+    try:
+        one, several = peak(1), peak(_ROWS_ON_A_CARD)
+    except Exception:  # the estimate then stands
+        return None
+    if one is None or several is None:
+        return None
+    row = max(0, several - one) // (_ROWS_ON_A_CARD - 1)
+    return Peak(fixed_bytes=max(0, one - row), row_bytes=row)

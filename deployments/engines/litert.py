@@ -28,6 +28,9 @@ class LiteRtEngine(Engine):
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
         return manifest.reference_engine == self.name and not on_gpu
 
+    def why_no_card(self, manifest: Manifest) -> str | None:
+        return "TFLite models run on the CPU, and take no GPU share."
+
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
         model = (snapshot.model_folder / TFLITE_FILE).read_bytes()
         signatures = {name: each.signature for name, each in snapshot.manifest.endpoints.items()}

@@ -5,11 +5,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from deployments.contract.errors import LoadError
+from deployments.contract.replica import CARD_NEVER_SUITS
 from deployments.contract.settings import Precision
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Engine, Executor, Unsuitable
-from deployments.engines.compare import best_seconds, difference, tolerance_for
-from deployments.engines.footprint import bytes_per_element
+from deployments.engines.compare import best_seconds, probe_difference
+from deployments.engines.footprint import bytes_per_element, peak_on_card
 from deployments.engines.int8 import with_int8
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
@@ -51,6 +52,7 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
         comparison.enter([reference], "full")
     if not comparison.survivors:
         advice = " Use `engine: auto`." if named and not named.falls_back else ""
+        advice += f" {CARD_NEVER_SUITS}" if comparison.reference_differs else ""
         return Choice(engine="", reason=f"No engine may serve it: {'; '.join(comparison.reasons)}.{advice}")
 
     winner = comparison.fastest()
@@ -62,11 +64,14 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     if winner.precision != precision:
         comparison.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
     executor = next(executor for candidate, executor in comparison.survivors if candidate is winner)
-    # On a card, too large an input runs out of the card's memory and is refused, so nothing is measured.
+    # On a card, too large an input runs out of the card's memory and is refused, so it needs no budget.
     footprint = 0 if device.is_gpu else bytes_per_element(executor, snapshot)
+    peak = peak_on_card(executor, snapshot) if device.is_gpu else None
     if settings.precision == "int8":
         winner = comparison.lowered(winner)
-    return Choice(**winner.model_dump(), reason="; ".join(comparison.reasons), bytes_per_element=footprint)
+    return Choice(
+        **winner.model_dump(), reason="; ".join(comparison.reasons), bytes_per_element=footprint, peak=peak
+    )
 
 
 class EngineComparison:
@@ -76,6 +81,7 @@ class EngineComparison:
         self._folder = folder
         self.survivors: list[tuple[Candidate, Executor]] = []
         self.reasons: list[str] = []
+        self.reference_differs = False
 
     def enter(self, engines: list[Engine], precision: Precision) -> None:
         for engine in engines:
@@ -130,29 +136,34 @@ class EngineComparison:
         snapshot, manifest, device = self._snapshot, self._snapshot.manifest, self._device
         differences: list[str | None] = []
         is_reference = engine.name == manifest.reference_engine and candidate.precision == "full"
-        tolerance = tolerance_for(candidate.precision, device.is_gpu)
 
         def compare(rows: int) -> None:
-            for probe in snapshot.probes():
-                got = executor.run(probe.signature, probe.inputs)
-                differences.append(difference(got, probe.outputs, tolerance))
+            if not manifest.why_unverifiable:
+                differences.append(probe_difference(executor, snapshot, candidate.precision, device.is_gpu))
+                return
+            for probe in snapshot.probes():  # which still shows whether the card's libraries work
+                executor.run(probe.signature, probe.inputs)
 
         try:
             if manifest.why_unverifiable and not is_reference:
                 raise Unsuitable(manifest.why_unverifiable)
             executor = engine.load(snapshot, device, candidate, folder)
-            # On a CPU the reference engine made the probes.
-            if not manifest.why_unverifiable and (device.is_gpu or not is_reference):
+            if device.is_gpu or not is_reference:  # on a CPU the reference engine made the probes
                 executor.exercise(compare, 1)
             if not is_reference:  # so that a failure at the size that is timed is this candidate's alone
                 best_seconds([executor], snapshot, _rows_to_time(device), 0)
         except Exception as error:
             if is_reference and isinstance(error, MemoryError):  # not cached: a larger share may do
-                raise LoadError("The model does not fit in its memory. Raise its `gpu` share.") from None
+                where = f"its {device.memory_limit_mb} MB of the card" if device.is_gpu else "memory"
+                advice = " Raise its `gpu` share." if device.is_gpu else ""
+                raise LoadError(
+                    f"The model does not fit in {where}. {first_line(error, 200)}{advice}"
+                ) from None
             self._rule_out(candidate.title, error)
             return
         if how := next(filter(None, differences), None):
             self.reasons.append(f"the answers of {candidate.title} differ: {how}")
+            self.reference_differs |= is_reference
         else:
             self.survivors.append((candidate, executor))
 

@@ -17,9 +17,12 @@ class Card:
     uuid: str
     model: str
     memory_bytes: int
+    """What CUDA gets, which is less than the board has."""
     capability: tuple[int, int] | None
     """The CUDA compute capability, or None for a MIG slice."""
     is_sliced: bool
+    used_bytes: int = 0
+    """What all programs hold at present."""
 
 
 def find_card(name: str) -> Card | None:
@@ -40,12 +43,22 @@ def find_card(name: str) -> Card | None:
         else:
             handle = pynvml.nvmlDeviceGetHandleByUUID(name)
         # A container may be shown a sliced card, and yet be refused its memory.
-        memory = 0 if is_sliced else int(pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-        return Card(
-            pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), memory, capability, is_sliced
-        )
+        usable, used = (0, 0) if is_sliced else _memory(handle)
+        uuid, model = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+        return Card(uuid, model, usable, capability, is_sliced, used)
     except pynvml.NVMLError:
         return None
+
+
+def _memory(handle: object) -> tuple[int, int]:
+    """Returns the bytes that programs may use, and those that they do."""
+    import pynvml
+
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+        return memory.total - memory.reserved, memory.used
+    except pynvml.NVMLError:  # a driver that is too old for CUDA 12, which `doctor` must still be able to say
+        return pynvml.nvmlDeviceGetMemoryInfo(handle).total, 0
 
 
 def all_cards() -> list[Card]:

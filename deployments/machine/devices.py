@@ -45,6 +45,16 @@ class Device:
         facts = platform.machine(), cpu[:2], hardware.usable_cores(), card
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
+    def shortage(self) -> str | None:
+        """Returns why the card lacks the memory just now, if it does. TensorFlow would quietly take less."""
+        if not (self.card and self.memory_limit_mb and (card := find_card(self.card))):
+            return None
+        # The allowance for a context is generous, so only half of it is insisted on.
+        needed = self.memory_limit_mb + CUDA_CONTEXT_BYTES // 2**21
+        if (free := (card.memory_bytes - card.used_bytes) // 2**20) >= needed:
+            return None
+        return f"Only {free} MB are free there, and it needs {needed}. `nvidia-smi` shows who holds the rest."
+
     def hide_other_cards(self) -> None:
         """Makes this device's card the only visible one. Call it before any library looks for cards."""
         os.environ["CUDA_VISIBLE_DEVICES"] = self.card or ""

@@ -15,6 +15,11 @@ CHUNK_BYTES = 8 * 2**20
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # These mean a file just removed, or a dangling or looping link. After other errors the file may still exist.
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_CAUSES: dict[type[OSError], str] = {
+    FileNotFoundError: "It is not there",
+    FileExistsError: "It is there already",
+    PermissionError: "Access is denied, so the credentials are missing or lack the right",
+}
 
 
 class Entry(NamedTuple):
@@ -76,8 +81,11 @@ class Store(Protocol):
 
 
 def open_store(location: str) -> Store:
-    location = location.removeprefix("file://")
-    return RemoteStore(location) if "://" in location else LocalStore(location)
+    return RemoteStore(location) if is_bucket(location) else LocalStore(location.removeprefix("file://"))
+
+
+def is_bucket(location: str) -> bool:
+    return "://" in location.removeprefix("file://")
 
 
 def absolute(location: str) -> str:
@@ -142,6 +150,8 @@ class LocalStore(Store):
 
 class RemoteStore(Store):
     def __init__(self, uri: str) -> None:
+        # Or gcsfs asks a second API about each bucket, for which rights to a prefix are not enough.
+        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
         try:
             import fsspec
 
@@ -182,9 +192,20 @@ def _as_os_error(path: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        kinds = (FileNotFoundError, FileExistsError, PermissionError)
-        kind = next((each for each in kinds if isinstance(error, each)), OSError)
-        raise kind(errno.EIO, cause_of(error), path) from error
+        kind = _kind_of(error)
+        cause = getattr(error, "strerror", None) or _CAUSES.get(kind) or cause_of(error)
+        raise kind(errno.EIO, cause, path) from error
+
+
+def _kind_of(error: Exception) -> type[OSError]:
+    """Returns an error's kind. Where a store's library gives none, the HTTP status behind it does."""
+    reply = getattr(error.__cause__, "response", None)
+    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+    if status in (409, 412):  # another writer was first
+        return FileExistsError
+    if str(error).startswith("Forbidden") or getattr(error, "code", None) == 401:  # as gcsfs has them
+        return PermissionError
+    return next((each for each in _CAUSES if isinstance(error, each)), OSError)
 
 
 def _from_info(info: dict[str, Any]) -> Entry:

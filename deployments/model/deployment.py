@@ -40,7 +40,7 @@ class Model(Replica):
             )
             device = replace(device, cores=min(device.cores, spec.threads or device.cores))
             snapshot = cache.snapshot(spec.snapshot)
-            device, warning = await asyncio.to_thread(startup.take_device, snapshot, device)
+            await asyncio.to_thread(startup.take_device, snapshot, device)
             started = await asyncio.to_thread(
                 startup.start, snapshot, device, spec.max_batch, spec.max_pixels
             )
@@ -55,12 +55,14 @@ class Model(Replica):
             "reserved": reserved,
             "gpu_share": spec.share or None,
             "gpu_memory_limit_mb": device.memory_limit_mb,
+            "max_batch": spec.max_batch,
+            "peak": started.choice.peak,
             "device": "gpu" if device.is_gpu else "cpu",
             "engine": started.choice.engine,
             "engine_reason": started.choice.reason,
             "precision": started.choice.precision,
             "int8": started.choice.int8 and started.choice.int8.model_dump(),
-            "warning": warning or next((f"{each}." for each in reasons if each.startswith(STAYS_FULL)), None),
+            "warning": next((f"{each}." for each in reasons if each.startswith(STAYS_FULL)), None),
         }
         place = f"GPU {card}" if device.is_gpu else "the CPU"
         logging.getLogger("ray.serve").info(  # the log that Ray's dashboard opens first

@@ -37,7 +37,7 @@ class Replica:
             "pid": os.getpid(),
             "device": "cpu",
             "reserved": [],
-            **dict.fromkeys(("gpu", "gpu_share", "gpu_memory_limit_mb", "precision", "warning")),
+            **dict.fromkeys(("gpu", "gpu_share", "gpu_memory_limit_mb", "max_batch", "precision", "warning")),
         }
         try:
             self._pin = (cache := Cache()).pin(spec.snapshot)

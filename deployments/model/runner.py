@@ -78,7 +78,7 @@ class Runner:
         """After a failure `probe` is run, to tell a bad input from a broken engine."""
         self._probe = probe
         self._costs = costs or Costs(manifest, max_batch)
-        self._probes_out_of_memory = 0
+        self._probes_out_of_memory = self._calls_out_of_memory = 0
         self._limits = BatchLimits(max_batch, executor.tunes_each_shape)
         self._endpoints = manifest.endpoints
         self._executor = executor
@@ -173,9 +173,10 @@ class Runner:
             try:
                 predictions = self._read(feed, own)
                 best = best_classes(predictions, own, self._endpoints[feed.item.signature], feed.rows)
-                rechecked = self._executor.take_rechecked()
+                counts = self._executor.take_rechecked(), self._calls_out_of_memory
+                self._calls_out_of_memory = 0
                 outcomes.append(
-                    ItemResult(predictions, feed.decode_seconds, seconds, batch_rows, best, rechecked)
+                    ItemResult(predictions, feed.decode_seconds, seconds, batch_rows, best, *counts)
                 )
             except Exception as error:
                 outcomes.append(as_outcome(error))
@@ -238,7 +239,11 @@ class Runner:
 
     def _call(self, feed: Feed, inputs: Tensors) -> Tensors:
         inputs = with_constants(inputs, self._endpoints[feed.item.signature], feed.pixels)
-        return self._executor.run(feed.item.signature, inputs, feed.pixels)
+        try:
+            return self._executor.run(feed.item.signature, inputs, feed.pixels)
+        except MemoryError:
+            self._calls_out_of_memory += 1
+            raise
 
     def _read(self, feed: Feed, outputs: Tensors) -> list[Prediction]:
         item, endpoint = feed.item, self._endpoints[feed.item.signature]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from deployments.contract.errors import LoadError, TagserveError, listing
+from deployments.contract.replica import CardError
 from deployments.contract.request import Item, PredictionOrError
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Executor
@@ -35,24 +36,20 @@ class Started:
     """Whether a row costs much less than a call, and no module of the user's, which might block, is run."""
 
 
-def take_device(snapshot: Snapshot, device: Device) -> tuple[Device, str | None]:
-    """Selects an engine and returns the device, or the CPU and a warning. Call it before any engine runs."""
+def take_device(snapshot: Snapshot, device: Device) -> None:
+    """Selects an engine for the device, or raises `CardError`. Call it before any engine runs."""
     device.hide_other_cards()
-    warning = None
-    if device.is_gpu:
-        engines = engines_for(snapshot.manifest, snapshot.settings, on_gpu=True)
-        problems = [engine.claim(device) for engine in engines]
-        if all(problems):
-            warning = f"{problems[0]} Until then, this model runs on the CPU."
-        else:
-            select_once(Cache(), snapshot, device)
-            try:
-                snapshot.choice(device)
-                return device, None
-            except LoadError as error:
-                warning = f"This model runs on the CPU, not on GPU {device.card}. {error}"
-    select_once(Cache(), snapshot, Device.cpu())
-    return Device(device.cores), warning
+    if not device.is_gpu:
+        return select_once(Cache(), snapshot, device)
+    engines = engines_for(snapshot.manifest, snapshot.settings, on_gpu=True)
+    problems = [engine.claim(device) for engine in engines] or ["This node has no engine for it on a card."]
+    if problem := device.shortage() or (all(problems) and problems[0]):
+        raise CardError.because(device.card, problem)
+    select_once(Cache(), snapshot, device)
+    try:
+        snapshot.choice(device)
+    except LoadError as error:
+        raise CardError.because(device.card, error) from None
 
 
 def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float) -> Started:

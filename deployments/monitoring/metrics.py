@@ -42,8 +42,11 @@ FAMILIES = {
         "counter", "Images meant for a shadow, by outcome: agreed, differed, failed or dropped."
     ),
     "rechecked_images": Family("counter", "Images that int8 has run again in float32."),
+    "out_of_memory": Family("counter", "Calls to an engine that ran out of memory."),
     "queue_depth": Family("gauge", "Rows waiting or running."),
     "replicas": Family("gauge", "Replicas that are running."),
+    "gpu_share": Family("gauge", "The shares of cards that the replicas hold; 0 on the CPU."),
+    "cpu_fallback": Family("gauge", "1 while a version that was meant for a card is on the CPU."),
     "int8_agreement": Family("gauge", "The part of the photos set aside on which int8 kept the top class."),
     "load_failures": Family("counter", "Attempts to load a version that failed."),
 }
@@ -88,6 +91,8 @@ class MetricsRecorder:
                 self.count_classes(labels, result)
             if result.rechecked:
                 self._add("rechecked_images", labels, result.rechecked)
+            if result.out_of_memory:
+                self._add("out_of_memory", labels, result.out_of_memory)
 
     def count_classes(self, labels: MetricLabels, result: Result) -> None:
         """Counts best classes. Only the first that a version answers with get a series each."""
@@ -125,7 +130,13 @@ def table_metrics(table: Table) -> Metrics:
     for tag, entry in table.models.items():
         for status in entry.versions:
             labels = labels_of(tag, status.version)
-            metrics.setdefault(("replicas", labels), [0])[0] += len(status.replicas)
+            gauges = {
+                "replicas": len(status.replicas),
+                "gpu_share": sum(each["gpu_share"] or 0 for each in status.replicas),
+                "cpu_fallback": bool(status.fallback and status.replicas),
+            }
+            for name, value in gauges.items():  # a version has two statuses while its files are replaced
+                metrics.setdefault((name, labels), [0])[0] += value
             metrics["load_failures", labels] = [0]
             if status.int8:
                 metrics["int8_agreement", labels] = [status.int8["agreement"]]

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from deployments.contract.options import ServerOptions
 from deployments.machine import hardware
-from deployments.machine.cards import card_memory
+from deployments.machine.cards import card_memory, find_card
 
 MB = 2**20
 
@@ -24,7 +24,11 @@ class Hardware:
     nodes: int = 1
     memory_bytes: float = math.inf
     """The memory that all models together may use."""
+    memory_per_card: float = math.inf
+    """On a joined cluster, the part of a node's memory that goes with each of its cards."""
     embedded: bool = True
+    foreign: dict[str, float] = field(default_factory=dict)
+    """By card, the share that other programs hold."""
 
     @property
     def is_predictable(self) -> bool:
@@ -42,3 +46,9 @@ def this_machine(options: ServerOptions, cards: Sequence[str]) -> Hardware:
         or min(filter(None, map(card_memory, cards)), default=Hardware.card_bytes),
         memory_bytes=options.memory_mb * MB if options.memory_mb else usual,
     )
+
+
+def shares_in_use(cards: Sequence[str]) -> dict[str, float]:
+    """Returns the share of each card that is held now. Less than 0.01 fits in the contexts' allowance."""
+    found = {name: card for name in cards if (card := find_card(name))}
+    return {name: 100 * card.used_bytes // card.memory_bytes / 100 for name, card in found.items()}

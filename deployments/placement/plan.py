@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from deployments.contract.errors import LoadError, listing
-from deployments.contract.manifest import Manifest
+from deployments.contract.manifest import Manifest, Peak
 from deployments.contract.source import Source
 from deployments.engines import engines_for, find_engine
 from deployments.machine.cards import CUDA_CONTEXT_BYTES
 from deployments.placement.hardware import MB, Hardware
 from deployments.placement.packing import pack
+from deployments.placement.shares import HALVINGS, Size, sizes
 
-# cuDNN tries its algorithms in scratch memory, and TensorFlow copies weights as it optimises.
-_WORKSPACE_BYTES = 512 * MB
-_WEIGHT_COPIES_ON_CARD = 2
 _WEIGHT_COPIES_IN_MEMORY = 4
+# TensorFlow's allocator keeps its books on a share in the machine's memory.
+_MEMORY_PER_CARD_BYTE = 0.03
 _PIPELINE_BYTES = 250 * MB
 # Unclaimed memory is divided as if this many more models were on the card.
 _LATER_MODELS = 2
@@ -34,8 +34,11 @@ class Placement:
     max_replicas: int
     memory_bytes: int
     """The memory of each replica."""
+    batch: int = 1
     share: float = 0
     """The part of a card's memory that each replica gets."""
+    sizes: tuple[Size, ...] = ()
+    """What it could do with on a crowded card."""
     may_get_more: bool = False
     """Whether spare memory may be added, because the share is our estimate of the least that it needs."""
     per_node: int | None = None
@@ -48,12 +51,24 @@ class Placement:
         """Whether Ray picks the cards, as on a joined cluster. `cards` are then only what we expect."""
         return self.per_node is not None
 
+    def halved(self, halvings: int) -> "Placement":
+        if not self.sizes:
+            return self
+        return replace(self, batch=self.sizes[halvings].batch, share=self.sizes[halvings].share)
+
 
 class DoesNotFit(LoadError):
     """The model would fit if others made way."""
 
 
-def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardware, tags: int) -> Placement:
+def demand(
+    source: Source,
+    manifest: Manifest,
+    cpu_engine: str,
+    hardware: Hardware,
+    tags: int,
+    peak: Peak | None = None,
+) -> Placement:
     """Returns what a version needs, with no cards yet. `tags` is how many tags share the hardware."""
     settings, name = source.settings, f"{source.tag} v{source.version}"
     if manifest.steps:
@@ -63,7 +78,10 @@ def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardwa
     if on_card and settings.precision == "int8":
         raise LoadError("`precision: int8` is for CPUs. On a card use `precision: reduced`, or set `gpu: 0`.")
     engine = on_card[0] if on_card else find_engine(cpu_engine)
-    share = (settings.gpu or _needed_share(source, manifest, hardware.card_bytes)) if on_card else 0
+    memory = engine.card_process_bytes if on_card else engine.process_bytes
+    memory += _WEIGHT_COPIES_IN_MEMORY * manifest.weight_bytes
+    needs = sizes(settings.batch, manifest, peak, hardware, memory) if on_card and not settings.gpu else ()
+    share = (settings.gpu or needs[0].share) if on_card else 0
     if share and share * hardware.card_bytes < (floor := CUDA_CONTEXT_BYTES + manifest.weight_bytes):
         raise LoadError(
             f"gpu: {share} is {share * hardware.card_bytes / MB:.0f} MB of the card, less than the "
@@ -78,12 +96,34 @@ def demand(source: Source, manifest: Manifest, cpu_engine: str, hardware: Hardwa
         engine=engine.name,
         min_replicas=least,
         max_replicas=most,
-        memory_bytes=engine.process_bytes + _WEIGHT_COPIES_IN_MEMORY * manifest.weight_bytes,
+        memory_bytes=memory + int(_MEMORY_PER_CARD_BYTE * share * hardware.card_bytes),
+        batch=settings.batch.max_size,
         share=share,
+        sizes=needs,
         # A model with state is never restarted, so it could not give spare memory back.
         may_get_more=bool(share) and hardware.embedded and not (settings.gpu or manifest.stateful),
         per_node=None if hardware.embedded else each * math.ceil(least / places),
     )
+
+
+def halvings_for(
+    staying: Sequence[Placement],
+    optional: Sequence[Placement],
+    hardware: Hardware,
+    fixed: Sequence[Placement] = (),
+) -> int:
+    """Returns the fewest halvings of every batch that let as many models as possible onto the cards.
+
+    The `optional` ones may be unloaded, so only the largest of them must have room beside the others.
+    """
+    demands = [*staying, *sorted(optional, key=lambda each: each.share)[-1:]]
+    refused = []
+    for halvings in HALVINGS if any(each.sizes for each in demands) else [0]:
+        outcomes = plan([each.halved(halvings) for each in demands], hardware, 1, fixed)
+        refused.append(sum(isinstance(each, LoadError) for each in outcomes))
+        if not refused[-1]:
+            break
+    return refused.index(min(refused))
 
 
 def plan(
@@ -130,8 +170,8 @@ def has_room_for(placement: Placement, hardware: Hardware, others: Sequence[Plac
 
 
 def card_loads(placements: Sequence[Placement], hardware: Hardware) -> dict[str, float]:
-    """Adds up the shares on each card."""
-    taken: dict[str, float] = {}
+    """Adds up the shares on each card, with those of other programs."""
+    taken = dict(hardware.foreign)
     for each in placements:
         for card in each.cards:
             taken[card] = taken.get(card, 0) + each.share
@@ -157,15 +197,6 @@ def gpus_to_ask_of_ray(placement: Placement, hardware: Hardware) -> float:
     cards = len(hardware.cards)
     part = cards / (2 * cards - 1) * placement.min_replicas / placement.max_replicas
     return max(1, math.floor(round(placement.share * part * 10_000, 6))) / 10_000
-
-
-def _needed_share(source: Source, manifest: Manifest, card_bytes: int) -> float:
-    signature = manifest.default.signature
-    rows = source.settings.batch.max_size if signature.batchable else signature.fixed_rows or 1
-    fixed = CUDA_CONTEXT_BYTES + _WORKSPACE_BYTES + _WEIGHT_COPIES_ON_CARD * manifest.weight_bytes
-    # Batches shrink when memory runs out, so a large one may not claim more than a fair part.
-    batch = min(rows * manifest.activation_bytes, max(manifest.activation_bytes, card_bytes // 4))
-    return min(1.0, math.ceil(100 * (fixed + batch) / card_bytes) / 100)
 
 
 def _replica_range(source: Source, hardware: Hardware, share: float, tags: int) -> tuple[int, int]:
@@ -215,7 +246,10 @@ def _refusal(refused: Placement, hardware: Hardware, others: Sequence[Placement]
             "Set `replicas: {min: 0}` for rarely used models, or raise --memory-mb."
         )
     loads, count = card_loads(others, hardware).values(), refused.min_replicas
-    held = listing(f"{each.name} {len(each.cards)} x {each.share}" for each in others if each.cards)
+    holders = [f"other programs {share} of GPU {card}" for card, share in hardware.foreign.items() if share]
+    held = listing(
+        holders + [f"{each.name} {len(each.cards)} x {each.share}" for each in others if each.cards]
+    )
     return problem(
         f"{refused.name} needs {count} x {refused.share} of a GPU, and the {len(loads)} here "
         f"{'has' if len(loads) == 1 else 'have'} {', '.join(f'{load:.2f}' for load in loads)} "

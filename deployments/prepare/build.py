@@ -85,6 +85,7 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         opened_by=model_format.name,
         reference_engine=model_format.reference_engine,
         stateful=stateful,
+        quantized=any(each.is_quantized for each in facts.values()),
         why_unverifiable=_why_unverifiable(found, facts, stateful),
         weight_bytes=sum((snapshot.model_folder / n).stat().st_size for n in files(snapshot.model_folder)),
         activation_bytes=_ACTIVATIONS_PER_INPUT_BYTE * _row_bytes(first),
@@ -102,9 +103,8 @@ def build_snapshot(staged: Path, settings: Settings, folder: Path) -> Snapshot:
         *found[default].warnings,
         *check_unused(settings, manifest, converted),
     )
-    manifest = manifest.model_copy(
-        update={"warnings": warnings, "notes": manifest.notes + _where_it_runs(manifest, settings)}
-    )
+    off_card = filter(None, [find_engine(manifest.reference_engine).why_no_card(manifest)])
+    manifest = manifest.model_copy(update={"warnings": warnings, "notes": (*manifest.notes, *off_card)})
     probes = [Probe(name, *pair) for name, each in found.items() for pair in each.pairs]
     model.optimize(manifest, probes)
     snapshot.write(manifest, settings, probes, model.warmup_requests(manifest))
@@ -141,12 +141,6 @@ def _assumed_resizing(recipe: Recipe | None, settings: Settings, companions: Com
         f"The resize filter is assumed to be `{recipe.filter}`, which can move scores by 0.1 or more. Set "
         "`image.filter` to the one that training used: for `image_dataset_from_directory`, `tf-bilinear`.",
     )
-
-
-def _where_it_runs(manifest: Manifest, settings: Settings) -> tuple[str, ...]:
-    if find_engine(manifest.reference_engine).runs(manifest, settings, on_gpu=True):
-        return ()
-    return (f"{manifest.format} models run on the CPU. They take no GPU share, whatever `gpu` says.",)
 
 
 def _check_constants(settings: Settings, signatures: dict[str, Signature], converted: Converted) -> None:

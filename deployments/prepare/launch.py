@@ -9,12 +9,14 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from deployments.contract.errors import LoadError
+from deployments.contract.replica import CardError
 from deployments.contract.settings import Settings
 from deployments.machine.devices import Device
+from deployments.machine.libraries import onnxruntime_for_cards
 from deployments.machine.lifeline import python_command
 from deployments.prepare.pipeline import build_pipeline
 from deployments.snapshots.cache import POLL_SECONDS, Cache, CancelCheck, publish, size_of, writing
@@ -58,12 +60,17 @@ def select_once(
 ) -> None:
     """Selects the engine, unless that has been done for this kind of device."""
     with writing(), cache.building(snapshot.key, check_cancelled):
-        if is_whole(snapshot.engine_folder(device)):
-            with suppress(LoadError):  # what made a card fail may have passed, so it is tried again
-                if not device.is_gpu or snapshot.choice(device):
-                    return
-        with cache.scratch() as scratch:
-            _run(cache, scratch, snapshot, device, check_cancelled)
+        if not _is_settled(snapshot, device):
+            with cache.scratch() as scratch:
+                _run(cache, scratch, snapshot, device, check_cancelled)
+
+
+def _is_settled(snapshot: Snapshot, device: Device) -> bool:
+    """Whether there is a choice that stands. What ruled a card out may have passed, so that never does."""
+    try:
+        return is_whole(snapshot.engine_folder(device)) and bool(not device.is_gpu or snapshot.choice(device))
+    except LoadError:
+        return False
 
 
 def _run(
@@ -74,6 +81,8 @@ def _run(
     environment.pop("OMP_NUM_THREADS", None)
     environment.pop("TF_USE_LEGACY_KERAS", None)  # each file says which Keras it needs
     environment["TMPDIR"] = str(scratch)  # so that a process which is killed leaves nothing behind
+    if device.is_gpu:  # only TensorFlow's log says why a CUDA library fails
+        environment["TF_CPP_MIN_LOG_LEVEL"] = "2"
     log, size = scratch / "log.txt", size_of(scratch)
     with (
         log.open("wb") as output,
@@ -85,9 +94,11 @@ def _run(
             status = _wait(process, check_cancelled)
         finally:
             process.kill()
-    if status == 0:
-        return None
     said = log.read_text(errors="replace")[-8000:]
+    if status == 0:
+        if device.is_gpu and not _is_settled(snapshot, device):
+            logger.info("No engine may use GPU %s. They said:\n%s", device.card, said)
+        return None
     level = logging.DEBUG if (scratch / "problem.txt").exists() else logging.INFO  # which then says it better
     logger.log(level, "Preparing %s failed:\n%s", snapshot.key, said)
     cache.rule_out(said, size)
@@ -97,6 +108,10 @@ def _run(
         with cache.scratch() as again:
             (again / "crashed").touch()
             return _run(cache, again, snapshot, device, check_cancelled)
+    if device.is_gpu and -status in _CRASHES:
+        raise CardError.because(
+            device.card, f"Its engine crashed with status {status}. Run `tagserve doctor`."
+        )
     advice = "It may need more memory." if status == -signal.SIGKILL else "Its files may be damaged."
     raise LoadError(f"The process that opens the model ended with status {status}. {advice}")
 
@@ -119,4 +134,5 @@ def code_version(*folders: str) -> str:
     for folder in folders or (".",):
         for path in sorted((_PACKAGE / folder).rglob("*.py")):
             digest.update(path.read_bytes())
-    return digest.hexdigest() + " ".join(map(version, _LIBRARIES))
+    found = (next(iter(distributions(name=name)), None) for name in _LIBRARIES)
+    return digest.hexdigest() + " ".join(each.version for each in (*found, onnxruntime_for_cards()) if each)

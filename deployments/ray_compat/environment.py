@@ -9,6 +9,8 @@ NO_REPORTS_OR_UPLOADS = {
 }
 # Despite its name, this is what keeps every Ray process on loopback, on any system.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# An inherited `disabled` would let any user of this machine run code as ours.
+DEMANDS_TOKEN = {"RAY_AUTH_MODE": "token"}
 # These ports are fixed by default, which would keep a second server from starting cleanly.
 FIXED_PORTS = ("DASHBOARD_METRIC_PORT", "AUTOSCALER_METRIC_PORT")
 # Unless this file is in its HOME, the dashboard asks the network which cloud it is on.

@@ -70,13 +70,12 @@ def start_ray(**options: Any) -> Any:
     import ray
     from ray._private import ray_constants, services
 
-    if not is_on("ray-tuning"):
-        return ray.init(**options)
-    start = services.start_ray_process
+    start, is_tuned = services.start_ray_process, is_on("ray-tuning")
+    trims_dashboard = is_tuned and options["include_dashboard"] is not False
 
     def start_lighter(command: list[str], process_type: str, *rest: Any, **more: Any) -> Any:
         # Each dashboard module is a process, which the dashboard would check every second.
-        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD and options["include_dashboard"] is not False:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD and trims_dashboard:
             script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
             modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
             command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]
@@ -88,8 +87,9 @@ def start_ray(**options: Any) -> Any:
 
     services.start_ray_process = start_lighter
     context = ray.init(**options)
-    node: Any = ray._private.worker._global_node
-    node.kill_log_monitor(check_alive=False)
+    if is_tuned:
+        node: Any = ray._private.worker._global_node
+        node.kill_log_monitor(check_alive=False)
     return context
 
 

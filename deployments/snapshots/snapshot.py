@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from deployments.contract.errors import LoadError
-from deployments.contract.manifest import Manifest
+from deployments.contract.manifest import Manifest, Peak
 from deployments.contract.npz import read_npz, write_npz
 from deployments.contract.settings import Precision, Settings
 from deployments.contract.signature import Frozen, Tensors
@@ -49,6 +50,7 @@ class Choice(Candidate):
     reason: str
     bytes_per_element: float = 0
     """The machine's memory that the engine takes for each element of an input of open size."""
+    peak: Peak | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,14 @@ class Snapshot:
         if not choice.engine:
             raise LoadError(choice.reason)
         return choice
+
+    def peak(self) -> Peak | None:
+        """Returns the largest peak that was measured on a card of any kind, if one was."""
+        peaks = []
+        for file in self.folder.glob("engines/*/choice.json"):
+            with suppress(OSError, ValueError):  # a damaged choice is made again when it is needed
+                peaks.append(Choice.model_validate_json(file.read_bytes()).peak)
+        return max(filter(None, peaks), key=lambda each: each.row_bytes, default=None)
 
     def probes(self) -> list[Probe]:
         signatures = json.loads((self.folder / "probes/signatures.json").read_bytes())

@@ -6,8 +6,11 @@ from deployments.contract.errors import LoadError, TagserveError, cause_of, list
 from deployments.contract.model_config import WARMUP_FILE, Change, ModelConfig, read_config_file
 from deployments.contract.options import ServerOptions
 from deployments.contract.source import Source, TagSources
-from deployments.machine.store import is_within, open_store
+from deployments.machine.store import is_bucket, is_within, open_store
 from deployments.sources.scan import Scanner, broken
+
+# Each listing of a bucket costs money.
+_FOLDER_POLL_SECONDS, _BUCKET_POLL_SECONDS = 1.0, 30.0
 
 
 @dataclass
@@ -32,6 +35,13 @@ class Catalog:
         """Why the config file's latest contents are not in force."""
         self.unread: dict[str, str] = {}
         """By path, why the last scan could not read it."""
+
+    @property
+    def poll_seconds(self) -> float:
+        """The pause between scans; 0 for a single scan."""
+        if self._options.poll_seconds is not None:
+            return self._options.poll_seconds
+        return _BUCKET_POLL_SECONDS if any(map(is_bucket, self._scanners)) else _FOLDER_POLL_SECONDS
 
     def scan(self) -> dict[str, TagSources]:
         """Returns the wanted models by tag. Raises when the models folder can't be read."""

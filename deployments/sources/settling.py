@@ -6,11 +6,14 @@ from pathlib import PurePosixPath
 
 from deployments.contract.settings import VersionSettings
 from deployments.contract.source import Source, TagSources
+from deployments.machine.store import is_bucket
 
 # Replacing a model often means deleting it first.
 _REMOVED_AFTER_SECONDS = 3
 # A mount that has dropped out looks like a folder with nothing in it, and a sync may delete a file first.
 _SLIP_SECONDS = 15
+# A bucket shows no file while it grows, so two equal scans may lie between the files of one upload.
+_UPLOAD_SECONDS = 15
 _SCANS_SHARE_OF_A_CORE = 0.1
 _FAILURES_SHOWN = 3
 
@@ -21,6 +24,9 @@ class Settler:
         self._settled = settled
         self._previous: dict[str, TagSources] = {}
         self._missing_since: dict[str, float] = {}
+        self._same_since: dict[str, float] = {}
+        self.is_uploading = False
+        """Whether new files in a bucket are being held back, in case more follow."""
 
     def settle(
         self,
@@ -40,13 +46,27 @@ class Settler:
             if tag in at_once or now - self._missing_since[tag] >= patience:
                 del settled[tag]
                 settled |= {tag: scan[tag]} if tag in scan else {}
+        same = {tag for tag, found in scan.items() if found == self._previous.get(tag)}
+        self._same_since = {tag: self._same_since[tag] if tag in same else now for tag in scan}
+        uploading = {
+            tag
+            for tag, found in scan.items()
+            if now - self._same_since[tag] < _UPLOAD_SECONDS and _has_new_objects(settled.get(tag), found)
+        }
+        self.is_uploading = bool(uploading)
         for tag, found in scan.items():
-            if tag not in gone and (tag in at_once or found == self._previous.get(tag)):
+            if tag not in gone and (tag in at_once or (tag in same and tag not in uploading)):
                 # Broken settings can't say which versions to serve, so the last good word stands.
                 is_broken = found.policy is None and tag in settled
                 settled[tag] = replace(settled[tag], versions=found.versions) if is_broken else found
         self._settled, self._previous = settled, scan
         return settled
+
+
+def _has_new_objects(before: TagSources | None, now: TagSources) -> bool:
+    """Says whether a version in a bucket is new or changed. A change of `versions` alone need not wait."""
+    known = {each.revision for each in before.versions.values()} if before else set()
+    return any(is_bucket(each.store) and each.revision not in known for each in now.versions.values())
 
 
 def _lost_settings(before: TagSources, now: TagSources) -> bool:

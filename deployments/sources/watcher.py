@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -14,15 +15,16 @@ from deployments.sources.settling import Settler, pause_after_scan, unread_warni
 logger = logging.getLogger(__name__)
 
 _SCANS_TO_SETTLE = 2
-_CONFIG_POLL_SECONDS = 1.0
+_ROUND_SECONDS = 1.0
 _CATCH_UP_POLL_SECONDS = 0.1
+# A bucket may never stop changing.
+_LONGEST_CATCH_UP_SECONDS = 60
 
 
 class Watcher:
     def __init__(
         self,
         catalog: Catalog,
-        poll_seconds: float,
         wanted: dict[str, TagSources] | None,
         on_change: Callable[[], None],
         failure_level: int,
@@ -30,24 +32,26 @@ class Watcher:
         self.wanted = wanted
         """What is to be served. It is None until a scan has succeeded."""
         self.problem: str | None = None
-        self._catalog, self._poll_seconds = catalog, poll_seconds
+        self._catalog = catalog
         self._on_change, self._failure_level = on_change, failure_level
         self._settler = Settler(wanted)
         self._scanning = asyncio.Lock()
-        self._scans_begun = self._scans_ended = 0
+        self._scans_begun = self._scans_ended = self._waiting = 0
 
     async def keep_scanning(self) -> None:
-        first = True
+        scanned_at = -math.inf
         while True:
             async with self._scanning:
                 began, cpu = time.monotonic(), time.process_time()
                 changed = await asyncio.to_thread(self._catalog.follow_config_file, time.time())
-                if first or changed or self._poll_seconds:
+                every = self._catalog.poll_seconds
+                is_due = every and (self._waiting or began - scanned_at >= every)
+                if is_due or changed or not self._scans_ended or self.wanted is None:
                     await self._scan(changed)
+                    scanned_at = began
                 # Neither waiting for a bucket nor the work of other threads is the scan's own.
                 cost = min(time.monotonic() - began, time.process_time() - cpu)
-            first = self.wanted is None
-            await asyncio.sleep(pause_after_scan(self._poll_seconds or _CONFIG_POLL_SECONDS, cost))
+            await asyncio.sleep(pause_after_scan(min(every or _ROUND_SECONDS, _ROUND_SECONDS), cost))
 
     async def apply(self, change: Change) -> set[str]:
         """Applies a caller's change at once, and returns the tags that it touches."""
@@ -57,10 +61,16 @@ class Watcher:
         return tags
 
     async def catch_up(self) -> None:
-        """Waits until `wanted` shows what is in the folder now."""
-        enough = self._scans_begun + _SCANS_TO_SETTLE
-        while self._poll_seconds and self._scans_ended < enough:
-            await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
+        """Scans without the usual pause until `wanted` shows what is in the folder now."""
+        enough, until = self._scans_begun + _SCANS_TO_SETTLE, time.monotonic() + _LONGEST_CATCH_UP_SECONDS
+        self._waiting += 1
+        try:
+            while self._catalog.poll_seconds and (
+                self._scans_ended < enough or (self._settler.is_uploading and time.monotonic() < until)
+            ):
+                await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
+        finally:
+            self._waiting -= 1
 
     async def _scan(self, at_once: set[str]) -> None:
         wanted: dict[str, TagSources] | None

@@ -15,7 +15,7 @@ from deployments.contract.table import MODEL_DEPLOYMENT, PIPELINE_DEPLOYMENT, de
 from deployments.machine.cards import card_memory
 from deployments.model.deployment import Model
 from deployments.pipeline.deployment import Pipeline
-from deployments.placement.hardware import MB, Hardware, this_machine
+from deployments.placement.hardware import MB, Hardware, shares_in_use, this_machine
 from deployments.placement.plan import gpus_to_ask_of_ray
 from deployments.prepare.launch import code_version
 from deployments.ray_compat import internals
@@ -53,15 +53,27 @@ class ServeApps:
         workers = [node for node in nodes if node["Resources"].get("CPU")]
         cards = {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in workers}
         sizes = [_card_bytes_on(node) for node, count in cards.items() if count and not options.gpu_memory]
+        count = sum(cards.values()) if options.gpus is None else options.gpus
+        allowed = options.memory_mb * MB if options.memory_mb else math.inf
+        per_card = [
+            node["Resources"].get("memory", math.inf) / cards[node["NodeID"]]
+            for node in workers
+            if cards[node["NodeID"]]
+        ]
         return Hardware(
             cores=int(sum(node["Resources"]["CPU"] for node in workers)),
-            cards=tuple(map(str, range(sum(cards.values()) if options.gpus is None else options.gpus))),
+            cards=tuple(map(str, range(count))),
             card_bytes=options.gpu_memory or min(filter(None, sizes), default=Hardware.card_bytes),
             cards_per_node=max([1, *cards.values()]),
             nodes=max(1, len(workers)),
-            memory_bytes=options.memory_mb * MB if options.memory_mb else math.inf,
+            memory_bytes=allowed,
+            memory_per_card=min(per_card, default=allowed / max(1, count)),
             embedded=False,
         )
+
+    def shares_in_use(self) -> dict[str, float]:
+        """Returns how much of each card is held now, by anyone. That is not known on a joined cluster."""
+        return shares_in_use(self._site.cards)
 
     def deploy(self, revision: Revision, hardware: Hardware) -> None:
         """Returns before the replicas have started."""
@@ -74,7 +86,7 @@ class ServeApps:
             logs=LogOptions.of(self._options, self._site),
             launcher=self._site.launcher,
             snapshot=revision.snapshot,
-            max_batch=settings.batch.max_size,
+            max_batch=placement.batch,
             wait_seconds=settings.batch.wait_ms / 1000,
             max_pixels=self._options.max_megapixels * 1e6,
             hang_seconds=self._options.hang_seconds,
@@ -137,7 +149,7 @@ def _scaling(revision: Revision) -> dict[str, Any]:
         options["request_router_config"] = {"request_router_class": LeastBusy}
     if placement.min_replicas == placement.max_replicas:
         return options | {"num_replicas": placement.min_replicas}
-    usual = settings.batch.max_size if placement.share else _ROWS_PER_CPU_REPLICA
+    usual = placement.batch if placement.share else _ROWS_PER_CPU_REPLICA
     return options | {
         "autoscaling_config": AutoscalingConfig(
             min_replicas=placement.min_replicas,

@@ -54,7 +54,7 @@ class Supervisor:
         self._table, self._rounds = records.table, 0
         interval = ControllerInterval(set_controller_interval) if site.embedded else None
         catalog = Catalog(options, records.control)
-        self._watcher = Watcher(catalog, options.poll_seconds, records.wanted, nudge, level)
+        self._watcher = Watcher(catalog, records.wanted, nudge, level)
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
             for loop in (self._watcher.keep_scanning(), self._keep_reconciling(interval))

@@ -12,6 +12,10 @@ IDLE_SECONDS = 1.5
 _LEAST_STAY_SECONDS = 10
 
 
+def may_move(revision: Revision, hardware: Hardware) -> bool:
+    return hardware.is_predictable and not revision.has_state
+
+
 def make_way(
     newcomer: Revision,
     loaded: Sequence[Revision],
@@ -36,9 +40,7 @@ def make_way(
     ]
     old = [each for each in replaced if each not in willing]
     movable = [
-        each
-        for each in loaded
-        if hardware.is_predictable and not each.has_state and each not in optional and each not in old
+        each for each in loaded if may_move(each, hardware) and each not in optional and each not in old
     ]
 
     def fits_without(gone: Sequence[Revision]) -> bool:

@@ -4,18 +4,20 @@ import asyncio
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from deployments.contract.errors import LoadError
 from deployments.contract.table import RouterReport
 from deployments.placement.hardware import Hardware
-from deployments.placement.plan import Placement, card_loads, demand, has_room_for, plan
+from deployments.placement.plan import Placement, card_loads, demand, halvings_for, has_room_for, plan
 from deployments.sources.policy import decide
 from deployments.supervisor.apps import ServeApps
-from deployments.supervisor.eviction import IDLE_SECONDS, make_way
+from deployments.supervisor.eviction import IDLE_SECONDS, make_way, may_move
 from deployments.supervisor.lifecycle import LOADED, Event
 from deployments.supervisor.load_order import asked_for, held_back, is_urgent
 from deployments.supervisor.revisions import Records, Revision, app_name
+from deployments.supervisor.trials import begin_trial, due_for_trial
 
 _PLAN_TOGETHER_SECONDS = 180
 _SCHEDULING_SECONDS = 30
@@ -43,15 +45,21 @@ class Loads:
                 if now - revision.last_used > limit:
                     records.apply(revision, "unused")
 
+    async def hardware(self) -> Hardware:
+        records = self._records
+        for card, share in (await asyncio.to_thread(self._apps.shares_in_use)).items():
+            records.foreign[card] = min(share, records.foreign.get(card, share))
+        return replace(await asyncio.to_thread(self._apps.hardware), foreign=dict(records.foreign))
+
     async def start_waiting(self, tags: int, reports: list[RouterReport], now: float) -> None:
         records = self._records
         if not records.waiting:
             return
-        hardware = await asyncio.to_thread(self._apps.hardware)
+        hardware = await self.hardware()
+        halvings = self._halvings(hardware, tags)
 
         def demand_of(revision: Revision) -> Placement:
-            assert revision.manifest
-            return demand(revision.source, revision.manifest, revision.engine[0], hardware, tags)
+            return _demand(revision, hardware, tags).halved(halvings)
 
         # The models found at start are planned together, as `tagserve plan` does it.
         preparing = any(each.state == "preparing" for each in records.revisions.values())
@@ -80,11 +88,7 @@ class Loads:
                 if not self._may_start(placement, hardware, now):
                     revision.reason = "It is waiting for other replicas to start or stop."
                     continue
-                records.apply(revision, "placed")
-                revision.placement = placement
-                revision.app = app_name(self._owner, revision.source, os.urandom(8).hex())
-                await self._save()  # first, so that no restart can leave an app that nobody owns
-                await asyncio.to_thread(self._apps.deploy, revision, hardware)
+                await self._start(revision, placement, hardware)
         for revision, refusal in planned.items():
             if isinstance(refusal, LoadError):
                 replaced = self._replaced_by(revision)
@@ -96,6 +100,50 @@ class Loads:
                 for other in gone:
                     unloaded: Event = "unused" if other.state == "ready" else "moved"
                     records.apply(other, "displaced" if other in replaced else unloaded)
+
+    async def start_trial(self, tags: int) -> None:
+        """Tries a card for a revision that has fallen back, in room that no other model has to give up."""
+        records = self._records
+        if not (revision := due_for_trial(records)):
+            return
+        hardware, trial = await self.hardware(), begin_trial(revision, records)
+        try:
+            wanted = _demand(trial, hardware, tags)
+            halvings = halvings_for([wanted], [], hardware, records.holdings)
+            (placement,) = plan([wanted.halved(halvings)], hardware, tags, records.holdings)
+            if isinstance(placement, LoadError):
+                raise placement
+        except LoadError as error:
+            trial.reason = error.message
+            return
+        if placement.share and self._may_start(placement, hardware, records.now):
+            await self._start(trial, placement, hardware)
+
+    async def _start(self, revision: Revision, placement: Placement, hardware: Hardware) -> None:
+        self._records.apply(revision, "placed")
+        revision.placement = placement
+        revision.app = app_name(self._owner, revision.source, os.urandom(8).hex())
+        await self._save()  # first, so that no restart can leave an app that nobody owns
+        await asyncio.to_thread(self._apps.deploy, revision, hardware)
+
+    def _halvings(self, hardware: Hardware, tags: int) -> int:
+        """Returns how often batches are halved, for the models that will be left once all have loaded."""
+        if not hardware.cards:
+            return 0
+        records = self._records
+        wanted = [each for each in records.revisions.values() if each.state in ("queued", "idle", *LOADED)]
+        wanted.sort(key=lambda each: (not each.placement, each.name))
+        leaving = {old for each in wanted if not each.admitted for old in self._replaced_by(each)}
+        staying: list[Placement] = []
+        optional: list[Placement] = []
+        fixed: list[Placement] = []
+        for each in (each for each in wanted if each not in leaving):
+            with suppress(LoadError):  # it fails when its turn comes
+                if each.placement and not each.may_unload and not may_move(each, hardware):
+                    fixed.append(each.holding)
+                else:
+                    (optional if each.may_unload else staying).append(_demand(each, hardware, tags))
+        return halvings_for(staying, optional, hardware, fixed)
 
     def _may_start(self, placement: Placement, hardware: Hardware, now: float) -> bool:
         records = self._records
@@ -119,6 +167,12 @@ class Loads:
         known = [new if each.revision == new.revision else each for each in tag.known]
         routed = decide(replace(tag, known=known)).routes.values()
         return [each for each in own if each.state == "ready" and each.source.revision not in routed]
+
+
+def _demand(revision: Revision, hardware: Hardware, tags: int) -> Placement:
+    assert revision.manifest
+    usable = replace(hardware, cards=()) if revision.fallback else hardware
+    return demand(revision.source, revision.manifest, revision.engine[0], usable, tags, revision.peak)
 
 
 def free_card(revision: Revision, records: Records, hardware: Hardware) -> str | None:

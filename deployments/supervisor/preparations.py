@@ -62,5 +62,5 @@ class Preparations:
             self._records.fail(revision, reason, again=True)
         else:
             revision.snapshot, revision.manifest, revision.attempts = snapshot.key, manifest, 0
-            revision.engine = choice.engine, choice.reason
+            revision.engine, revision.peak = (choice.engine, choice.reason), snapshot.peak()
             self._records.apply(revision, "prepared")

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from deployments.contract.manifest import Manifest
+from deployments.contract.manifest import Manifest, Peak
+from deployments.contract.replica import CARD_NEVER_SUITS
 from deployments.contract.source import Source, TagSources
 from deployments.contract.table import PIPELINE_DEPLOYMENT, ModelEntry, Table
 from deployments.contract.verdict import Verdict
@@ -23,6 +24,20 @@ ATTEMPTS = 3
 
 _RETRY_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 60
+_FIRST_TRIAL_SECONDS, _LONGEST_TRIAL_SECONDS = 30, 3600
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Why a revision that was meant for a card is on the CPU, and when the card is tried again."""
+
+    cause: str
+    pause: float
+    retry_at: float | None
+
+    def __str__(self) -> str:
+        again = " The card is tried again later." if self.retry_at else ""
+        return f"This model has fallen back to the CPU. {self.cause}{again}"
 
 
 @dataclass(eq=False)
@@ -39,6 +54,8 @@ class Revision(Life):
     manifest: Manifest | None = None
     engine: tuple[str, str] = "", ""
     """Its name, and why it was chosen."""
+    peak: Peak | None = None
+    fallback: Fallback | None = None
     verdict: Verdict | None = None
     fitness: tuple[Fitness, str | None] = "fit", None
     """With the reason, if that keeps it from traffic."""
@@ -72,6 +89,15 @@ class Revision(Life):
             answers_photos=bool(self.manifest and self.manifest.answers_photos),
             takes_labels=not self.label_objection,
         )
+
+    def fall_back(self, cause: str, now: float) -> None:
+        """Keeps it off the cards, each time for twice as long."""
+        pause = (
+            min(2 * self.fallback.pause, _LONGEST_TRIAL_SECONDS) if self.fallback else _FIRST_TRIAL_SECONDS
+        )
+        # Going back to the card would lose a model's state.
+        is_final = cause.endswith(CARD_NEVER_SUITS) or self.has_state
+        self.fallback = Fallback(cause, pause, None if is_final else now + pause)
 
     @property
     def log_fields(self) -> dict[str, object]:
@@ -119,7 +145,11 @@ class Draining:
 @dataclass
 class Records:
     revisions: dict[str, Revision] = field(default_factory=dict)
+    trials: dict[str, Revision] = field(default_factory=dict)
+    """Copies of revisions that have fallen back, which are starting on a card and get no requests."""
     draining: dict[str, Draining] = field(default_factory=dict)
+    foreign: dict[str, float] = field(default_factory=dict)
+    """By card, the least that was ever seen in use. The first look comes before any replica of ours."""
     wanted: dict[str, TagSources] | None = None
     table: Table = field(default_factory=Table)
     control: Control = field(default_factory=Control)
@@ -141,7 +171,7 @@ class Records:
         if event in ("cleared", "reopened"):
             revision.attempts, revision.last_used = 0, self.now
         if revision.state not in LOADED:
-            self._release(revision, was_routed=before == "ready")
+            self.release(revision, was_routed=before == "ready")
         if revision.state != before and SHOWN[revision.state] == "failed":
             self.load_failures.setdefault(revision.source.tag, Counter())[revision.source.version] += 1
 
@@ -169,7 +199,7 @@ class Records:
 
     @property
     def loaded(self) -> list[Revision]:
-        return [each for each in self.revisions.values() if each.placement]
+        return [each for each in (*self.revisions.values(), *self.trials.values()) if each.placement]
 
     @property
     def holdings(self) -> list[Placement]:
@@ -184,13 +214,13 @@ class Records:
 
     @property
     def apps(self) -> list[str]:
-        return [*self.draining, *(each.app for each in self.revisions.values() if each.app)]
+        return [*self.draining, *(each.app for each in self.loaded if each.app)]
 
     def retire(self, names: Iterable[str]) -> None:
         for revision in map(self.revisions.pop, names):
-            self._release(revision, was_routed=revision.state == "ready")
+            self.release(revision, was_routed=revision.state == "ready")
 
-    def _release(self, revision: Revision, was_routed: bool) -> None:
+    def release(self, revision: Revision, was_routed: bool) -> None:
         """Leaves its app, if it has one, to drain."""
         if revision.app:
             source, table_number = revision.source, self.table.number + 1 if was_routed else 0

@@ -9,6 +9,7 @@ from dataclasses import replace
 import psutil
 
 from deployments.contract.errors import LoadError
+from deployments.contract.replica import CardError
 from deployments.contract.source import TagSources
 from deployments.contract.states import ON_ITS_WAY
 from deployments.contract.table import RouterReport, Table
@@ -26,6 +27,7 @@ from deployments.supervisor.review import review
 from deployments.supervisor.revisions import ATTEMPTS, Records, Revision
 from deployments.supervisor.scoring import GATE, Scorer
 from deployments.supervisor.tables import model_entry
+from deployments.supervisor.trials import settle_trials
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +69,7 @@ class Rollout:
     def busy(self) -> bool:
         """Says whether something is under way that is worth checking on often."""
         loading = any(each.state in ("queued", "starting") for each in self.records.revisions.values())
-        return loading or bool(self.records.draining)
+        return loading or bool(self.records.draining or self.records.trials)
 
     def record_report(self, report: RouterReport) -> None:
         now = self._clock()
@@ -80,7 +82,7 @@ class Rollout:
 
     async def lease(self, app: str, pid: int, given: str | None) -> str | None:
         """Returns a starting replica's card, or None while there is none. Ray may have `given` it one."""
-        hardware = None if given else await asyncio.to_thread(self._apps.hardware)
+        hardware = None if given else await self._loads.hardware()
         revision = next((each for each in self.records.loaded if each.app == app), None)
         if revision is None:
             raise LoadError("This version has been retired.")
@@ -107,11 +109,13 @@ class Rollout:
         self._preparations.collect()
         for tag in {each.source.tag for each in records.revisions.values()} - {*(wanted or ())}:
             records.retire(each.source.revision for each in records.of(tag))
+        settle_trials(records)
         review(records, self._gate)
         decisions = self._decide()
         self._preparations.start(asked_for(self.live_reports(now)))
         self._loads.wake_and_unload(self.live_reports(now), now)
         await self._loads.start_waiting(len(wanted or ()) or 1, self.live_reports(now), now)
+        await self._loads.start_trial(len(wanted or ()) or 1)
         self._preparer.keep_only({each.snapshot for each in records.revisions.values() if each.snapshot})
         await self._publish(decisions, problem)
         self._log_failures()
@@ -133,7 +137,7 @@ class Rollout:
     async def _observe(self) -> None:
         """Brings the records up to date with what Serve is running."""
         records = self.records
-        deployed = {each.app: each for each in records.revisions.values() if each.app}
+        deployed = {each.app: each for each in records.loaded if each.app}
         running = await asyncio.to_thread(self._apps.replicas)
         for app, revision in deployed.items():
             before = {each["pid"] for each in revision.replicas}
@@ -145,6 +149,7 @@ class Rollout:
             self._forget_ended_replicas(revision)
             for first in revision.replicas[:1]:
                 revision.engine = first["engine"], first["engine_reason"]
+                revision.peak = first.get("peak") or revision.peak
         if not self.busy and all(each.replicas for each in deployed.values()):
             return
         statuses = await asyncio.to_thread(self._apps.statuses)
@@ -159,6 +164,9 @@ class Rollout:
         enough = 1 if waited > _ALL_REPLICAS_SECONDS else revision.placement.min_replicas
         if status is None:  # somebody deleted it, or we were stopped before we deployed it
             records.apply(revision, "moved")
+        elif status.reason and CardError.explains(status.reason) and _has_given_up(revision, status):
+            revision.fall_back(status.reason, records.now)
+            records.apply(revision, "moved", status.reason)
         elif revision.state == "ready" or (revision.state == "evaluating" and revision.replicas):
             revision.reason = None if revision.replicas else status.reason
         elif status.failed or waited > _START_TIMEOUT_SECONDS:
@@ -236,3 +244,8 @@ class Rollout:
     async def _save(self) -> None:
         async with self._saving:  # so that an older state never overwrites a newer
             await asyncio.to_thread(self._apps.save, self.records.dump(self._apps.made_by))
+
+
+def _has_given_up(revision: Revision, status: AppStatus) -> bool:
+    """Whether no replica runs, or is about to. Serve never gives up on an app that once had one."""
+    return not revision.replicas and (status.failed or revision.state != "starting")

@@ -8,6 +8,10 @@ from deployments.supervisor.revisions import Records, Revision
 
 _REMEMBERED_VERSIONS = 16
 _MISSING = "The settings name version {}, which is not in the folder. Add it, or take it out of `versions`."
+_NO_CARD = (
+    "`gpu` is set, but the model runs on the CPU: the server has no card, or its engine can't use one. "
+    "`tagserve inspect` and `tagserve doctor` tell which."
+)
 _DELETED = (
     "Its files have left the folder, so it will not outlast a restart. Restore them, or name another version."
 )
@@ -48,12 +52,13 @@ def model_entry(
 def route_to(revision: Revision) -> Route:
     assert revision.manifest
     only = revision.replicas[0] if len(revision.replicas) == 1 else {}
+    batch = revision.placement.batch if revision.placement else revision.source.settings.batch.max_size
     return Route(
         revision=revision.source.revision,
         app=revision.app if revision.state in ("evaluating", "ready") else None,
         manifest=revision.manifest,
         # A pipeline's images travel alone, so that each one's cancellation reaches its steps.
-        max_batch=1 if revision.manifest.steps else revision.source.settings.batch.max_size,
+        max_batch=1 if revision.manifest.steps else batch,
         replicas=frozenset((each["node"], each["pid"]) for each in revision.replicas),
         problem=revision.reason if SHOWN[revision.state] == "failed" else None,
         cpu=Cpu(only["node"], only["cores"]) if only.get("cores") and only["device"] == "cpu" else None,
@@ -82,6 +87,9 @@ def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
     reason = revision.reason or objection
     if state == "failed" or objection:
         reason = _explained(source.version, reason, view, decision)
+    warnings = on_disk.warnings if on_disk else (_DELETED,) * (source.version in decision.missing)
+    is_on_cpu = revision.placement and not revision.placement.share and not source.settings.steps
+    ignores_gpu = source.settings.gpu and is_on_cpu and not revision.fallback
     return VersionStatus(
         version=source.version,
         state=state,
@@ -92,7 +100,8 @@ def _status(revision: Revision, view: Tag, decision: Decision) -> VersionStatus:
         replicas=tuple(revision.replicas),
         app=revision.app,
         admitted=revision.admitted,
-        warnings=on_disk.warnings if on_disk else (_DELETED,) * (source.version in decision.missing),
+        warnings=(*warnings, _NO_CARD) if ignores_gpu else warnings,
+        fallback=str(revision.fallback) if revision.fallback else None,
         revision=source.revision,
         settings_file=source.settings_name,
         # Lines move without making a new revision, so the folder has their present places.

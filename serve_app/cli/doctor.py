@@ -12,7 +12,7 @@ from serve_app.cli.terminal import say, size
 if TYPE_CHECKING:
     from serve_app.doctor.visibility import Check
 
-_PACKAGES = ("tagserve", "ray", "tensorflow", "keras", "openvino", "nvidia-cudnn-cu12")
+_PACKAGES = ("tagserve", "ray", "tensorflow", "keras", "openvino", "onnxruntime", "nvidia-cudnn-cu12")
 
 
 @click.command("doctor")
@@ -20,7 +20,7 @@ _PACKAGES = ("tagserve", "ray", "tensorflow", "keras", "openvino", "nvidia-cudnn
 @click.option("--gpu", type=click.IntRange(0), help="The card to check.  [default: the first]")
 @flags.scale
 def command(models: str | None, gpu: int | None) -> None:
-    """Check this machine's GPU: visible, limit held, same answers as the CPU, speed.
+    """Check this machine's GPU: visible, limit held, libraries, same answers as the CPU, speed.
 
     With MODELS, run each of those as a replica would, at each precision. What it prints can be pasted into a
     bug report. Exits with 1 if a check fails. A machine with no card passes.
@@ -56,12 +56,15 @@ def _describe_machine(cards: tuple[str, ...]) -> None:
 
     from deployments.machine import hardware
     from deployments.machine.cards import driver_version, find_card
+    from deployments.machine.libraries import onnxruntime_for_cards
 
     say(
         ", ".join(
             f"{name} {each.version}" for name in _PACKAGES for each in list(distributions(name=name))[:1]
         )
     )
+    if build := onnxruntime_for_cards():
+        say(f"onnxruntime-gpu {build.version}")
     say(f"Python {platform.python_version()} on {platform.platform()}")
     say(f"{hardware.usable_cores()} cores, {size(hardware.usable_memory())} of memory, {len(cards)} GPUs")
     try:
@@ -71,7 +74,8 @@ def _describe_machine(cards: tuple[str, ...]) -> None:
     for name in cards:
         if card := find_card(name):
             capability = ".".join(map(str, card.capability or "?"))
-            say(f"GPU {name}: {card.model}, {size(card.memory_bytes)}, compute capability {capability}")
+            memory = f"{size(card.memory_bytes)} of which {size(card.used_bytes)} in use"
+            say(f"GPU {name}: {card.model}, {memory}, compute capability {capability}")
     if not cards:
         say("There is no card, so models run on the CPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")
 

@@ -7,7 +7,7 @@ import click
 
 from deployments.contract.errors import LoadError, TagserveError
 from serve_app.cli import flags
-from serve_app.cli.terminal import say, size, table
+from serve_app.cli.terminal import say, size, table, warn
 
 if TYPE_CHECKING:
     from serve_app.offline.planning import Planned
@@ -25,7 +25,7 @@ def command(as_json: bool, **options: Any) -> None:
     """
     from deployments.contract.options import parse_options
     from deployments.machine.cards import as_reported, given_cards
-    from deployments.placement.hardware import this_machine
+    from deployments.placement.hardware import shares_in_use, this_machine
     from serve_app.offline.planning import plan_folder
 
     parsed = parse_options(flags.given(options), as_flags=True)
@@ -50,10 +50,13 @@ def command(as_json: bool, **options: Any) -> None:
     else:
         cards = f"{len(names)} x GPU of {size(hardware.card_bytes)}" if hardware.cards else "no GPU"
         say(f"{hardware.cores} cores, {size(hardware.memory_bytes)} of memory for models, {cards}\n")
-        titles = ("TAG", "VERSION", "ENGINE", "REPLICAS", "GPU SHARE", "STARTS ON", "MEMORY")
+        titles = ("TAG", "VERSION", "ENGINE", "REPLICAS", "BATCH", "GPU SHARE", "STARTS ON", "MEMORY")
         say(table([titles, *(_row(each) for each in plans if "reason" not in each)]))
         for card, load in zip(names, loads, strict=True):
             say(("\n" if card == names[0] else "") + f"GPU {card}: {load:.2f} taken, {1 - load:.2f} free")
+    for card, share in shares_in_use(names).items():
+        if share:
+            warn(f"{share:.2f} of GPU {card} is in use now, which a server started now could not have.")
     if problems := [
         f"{each['tag']} v{each['version']}: {each['reason']}" for each in plans if "reason" in each
     ]:
@@ -70,6 +73,7 @@ def _described(planned: "Planned") -> dict[str, Any]:
         "engine": placement.engine,
         "min_replicas": 0 if planned.may_unload else placement.min_replicas,
         "max_replicas": placement.max_replicas,
+        "max_batch": placement.batch,
         "gpu_share": placement.share,
         "cards": list(map(as_reported, placement.cards)),
         "memory": placement.memory_bytes,
@@ -85,6 +89,7 @@ def _row(plan: dict[str, Any]) -> tuple[object, ...]:
         plan["version"],
         plan["engine"],
         least if least == most else f"{least} to {most}",
+        plan["max_batch"],
         plan["gpu_share"] or "-",
         "demand" if "on_demand" in plan else where,
         size(plan["memory"]),

@@ -30,7 +30,9 @@ class _Run(TakingTfServingFlags, config.Configurable):
 @click.option("--routers-per-node", type=int, help="They share the ports.  [default: one for every 8 cores]")
 @click.option("--dashboard/--no-dashboard", default=True, help="Ray's dashboard.  [default: dashboard]")
 @click.option("--dashboard-port", type=click.IntRange(1, 65535), help="[default: 8265, or the next free one]")
-@click.option("--poll-seconds", type=float, help="Between looks at MODELS; 0 looks once.  [default: 1]")
+@click.option(
+    "--poll-seconds", type=float, help="Between looks at MODELS; 0 looks once.  [default: 1; 30 for a bucket]"
+)
 @click.option("--model-name", metavar="TAG", help="Serve MODELS as one model, with this tag.")
 @click.option("--model-config-file", metavar="FILE", help="Serve what this TensorFlow Serving config lists.")
 @click.option("--config-poll-seconds", type=float, help="Between looks at that file.  [default: look once]")

@@ -138,7 +138,8 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
             names += ["outdated"] if each["outdated"] else []
             title = f"{each['version']} ({', '.join(names)})" if names else str(each["version"])
             shares = {"main": f"{percent or 0:g}%", "canary": f"{percent or 0:g}% canary", "shadow": "shadow"}
-            places = Counter("cpu" if r["device"] == "cpu" else f"gpu {r['gpu']}" for r in each["replicas"])
+            cpu = "cpu (fallback)" if each["fallback"] else "cpu"
+            places = Counter(cpu if r["device"] == "cpu" else f"gpu {r['gpu']}" for r in each["replicas"])
             rows.append(
                 (
                     model["tag"],
@@ -152,6 +153,7 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
             )
             remarks = (
                 each["reason"] or each["question"] or (each["evaluation"] or {}).get("summary"),
+                each["fallback"],
                 role == "shadow" and _shadowing(model["shadow"]),
             )
             notes += [f"\n{model['tag']} v{title}: {text}" for text in remarks if text and reasons]

@@ -63,7 +63,7 @@ def check_models(location: str, cards: tuple[str, ...]) -> Iterator[Check]:
             card = (placement.cards or cards)[0]
             device = Device.gpu(card, placement.share, card_memory(card) or hardware.card_bytes)
         for precision in ["int8"] if source.settings.precision == "int8" else ["full", "reduced"]:
-            report = run_on_device(_with(source, {"precision": precision}), device)
+            report = run_on_device(_with(source, {"precision": precision}), device, placement.batch)
             yield judge(f"{placement.name}, {precision}", report, device)
 
 
@@ -73,6 +73,7 @@ def judge(name: str, report: DeviceReport, device: Device) -> Check:
     parts = [report.agreement]
     if report.peak_mb is not None:
         parts.append(f"peak memory {report.peak_mb} of its {device.memory_limit_mb} MB")
+    parts.append(f"{report.resident_mb} MB of the machine's memory")
     if report.rows_per_second:
         parts.append(f"{report.rows_per_second:.0f} images/s")
     place = f"GPU {device.card}" if device.is_gpu else "the CPU"

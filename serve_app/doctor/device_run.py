@@ -11,7 +11,8 @@ from pathlib import Path
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.request import Item
 from deployments.contract.source import Source
-from deployments.engines.compare import difference, tolerance_for
+from deployments.engines.compare import probe_difference, tolerance_for
+from deployments.machine import memory
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.model import startup
@@ -34,13 +35,15 @@ class DeviceReport:
     """Whether it agrees with the reference engine on the CPU. None where the probes would prove nothing."""
     agreement: str = ""
     peak_mb: int | None = None
+    resident_mb: int = 0
     rows_per_second: float | None = None
 
 
-def run_on_device(source: Source, device: Device) -> DeviceReport:
+def run_on_device(source: Source, device: Device, max_batch: int | None = None) -> DeviceReport:
+    rows = max_batch or source.settings.batch.max_size
     try:
         with offline.prepared(source) as snapshot:
-            arguments = str(snapshot.folder), json.dumps(asdict(device)), str(source.settings.batch.max_size)
+            arguments = str(snapshot.folder), json.dumps(asdict(device)), str(rows)
             command, environment = python_command("serve_app.doctor.device_run", *arguments)
             ran = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
     except LoadError as error:
@@ -52,20 +55,17 @@ def run_on_device(source: Source, device: Device) -> DeviceReport:
 
 
 def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> DeviceReport:
-    device, warning = startup.take_device(snapshot, device)
+    startup.take_device(snapshot, device)
     started, manifest = startup.start(snapshot, device, max_batch, math.inf), snapshot.manifest
     choice, executor, runner = started.choice, started.executor, started.runner
-    report = DeviceReport(warning, choice.engine, choice.reason, choice.precision)
+    report = DeviceReport(None, choice.engine, choice.reason, choice.precision)
     if manifest.why_unverifiable:
         report.agreement = f"can't be checked: {manifest.why_unverifiable}"
     elif choice.int8:
         report.agreement = f"keeps the top class on {choice.int8.agreement:.1%} of its photos"
     else:
         tolerance = tolerance_for(choice.precision, device.is_gpu)
-        found = (
-            difference(executor.run(p.signature, p.inputs), p.outputs, tolerance) for p in snapshot.probes()
-        )
-        how = next(filter(None, found), None)
+        how = probe_difference(executor, snapshot, choice.precision, device.is_gpu)
         report.agrees, report.agreement = not how, how or f"agrees with the CPU within {tolerance:g}"
     if manifest.default.recipe:
         image = sample_image(0, *manifest.default.probe_size)
@@ -90,6 +90,7 @@ def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> DeviceReport
         report.rows_per_second = rows / (time.perf_counter() - start)
     if (peak := executor.peak_bytes()) is not None:
         report.peak_mb = peak // 2**20
+    report.resident_mb = memory.in_use() // 2**20
     return report
 
 

@@ -3,6 +3,7 @@
 Ray reads its switches when it is imported, so this module must come first.
 """
 
+import fcntl
 import logging
 import os
 import secrets
@@ -20,11 +21,13 @@ import psutil
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import Launcher, ServerOptions, Site
 from deployments.machine import hardware, logs, signals
-from deployments.machine.cards import given_cards
+from deployments.machine.cards import find_card, given_cards
+from deployments.machine.libraries import has_cuda_libraries
 from deployments.machine.lifeline import python_command
 from deployments.ray_compat import tuning
 from deployments.ray_compat.environment import (
     BOOTSTRAP_FILE,
+    DEMANDS_TOKEN,
     FIXED_PORTS,
     LOOPBACK_ONLY,
     NO_REPORTS_OR_UPLOADS,
@@ -36,6 +39,10 @@ logger = logging.getLogger(__name__)
 _OBJECT_STORE_BYTES = 2 * 2**30
 _EXIT_SECONDS = 3
 _OWN_PORTS = range(20_000, 30_000)
+_NO_GPU_EXTRA = (
+    "This machine has a GPU, but tagserve was installed without its CUDA libraries, so models will run on "
+    "the CPU. Install them with `pip install '.[gpu]'`, or pass `--gpus 0`."
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,7 @@ def set_switches(address: str | None) -> None:
     local = address is None or address.startswith(("127.", "localhost"))
     os.environ.update(NO_REPORTS_OR_UPLOADS | (LOOPBACK_ONLY if local else {}))
     if address is None:
+        os.environ.update(DEMANDS_TOKEN)
         tuning.set_variables()
         for name in FIXED_PORTS:
             os.environ.setdefault(name, str(free_port()))
@@ -71,6 +79,8 @@ def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool
 
     internals.keep_our_sigterm_handler()
     cards = given_cards(options.gpus)
+    if any(map(find_card, cards)) and not has_cuda_libraries():
+        logger.warning(_NO_GPU_EXTRA)
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cards)
     home = str(Path.home())
     command, environment = python_command("serve_app.launch.sweeper")
@@ -105,6 +115,8 @@ def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool
             # Models and their modules need the real one, for the cache and for credentials.
             site = Site(environment={"HOME": home}, embedded=True, cards=cards, launcher=launcher)
             cluster = replace(_describe(context, site), begin_stopping=services.begin_stopping)
+            for folder in (private_home, Path(cluster.logs).parent):
+                _keep_from_cleaners(folder)
             services.watch(internals.ended_vital_process, give_up)
             yield cluster
         finally:
@@ -115,6 +127,12 @@ def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool
             _kill(ours)
             sweeper.communicate()
             psutil.wait_procs(ours, timeout=_EXIT_SECONDS)
+
+
+def _keep_from_cleaners(folder: str | Path) -> None:
+    """systemd deletes old temporary files, except in a folder that is locked. The lock ends with us."""
+    with suppress(OSError):
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:

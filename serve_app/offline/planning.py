@@ -7,7 +7,7 @@ from deployments.contract.errors import LoadError
 from deployments.contract.source import Source
 from deployments.machine.devices import Device
 from deployments.placement.hardware import Hardware
-from deployments.placement.plan import DoesNotFit, Placement, demand, lay_out, plan
+from deployments.placement.plan import DoesNotFit, Placement, demand, halvings_for, lay_out, plan
 from serve_app import offline
 from serve_app.offline.folder import Folder
 
@@ -28,8 +28,8 @@ def plan_folder(location: str, hardware: Hardware) -> list[Planned]:
         try:
             with offline.prepared(source) as snapshot:
                 manifest, engine = snapshot.manifest, snapshot.choice(Device.cpu()).engine
-            may_unload = source.settings.replicas.min == 0 and not manifest.stateful
-            return Planned(source, demand(source, manifest, engine, hardware, len(tags)), may_unload)
+                wanted = demand(source, manifest, engine, hardware, len(tags), snapshot.peak())
+            return Planned(source, wanted, source.settings.replicas.min == 0 and not manifest.stateful)
         except LoadError as error:
             return Planned(source, error)
 
@@ -45,6 +45,9 @@ def plan_folder(location: str, hardware: Hardware) -> list[Planned]:
                 each.outcome = error
     wanted = [(each, each.outcome) for each in found if isinstance(each.outcome, Placement)]
     wanted.sort(key=lambda pair: (pair[0].may_unload, pair[1].name))
+    optional = [asked for each, asked in wanted if each.may_unload]
+    halvings = halvings_for([asked for each, asked in wanted if not each.may_unload], optional, hardware)
+    wanted = [(each, asked.halved(halvings)) for each, asked in wanted]
     staying: list[Placement] = []
     for (each, asked), outcome in zip(
         wanted, plan([asked for _, asked in wanted], hardware, len(tags)), strict=True

@@ -54,7 +54,17 @@ def report():
 
 @pytest.mark.skipif(not all_cards(), reason="no GPU")
 @pytest.mark.parametrize(
-    "check", ["visible", "limit held", "same answers", "speed", "xla", "reduced precision"]
+    "check",
+    [
+        "visible",
+        "limit held",
+        "matrix product",
+        "convolution",
+        "same answers",
+        "speed",
+        "xla",
+        "reduced precision",
+    ],
 )
 def test_on_a_real_card(check, report):
     assert f"ok      {check}:" in report

@@ -13,8 +13,8 @@ from serve_app import TagserveError
 from tests.support import toy
 from tests.support.images import encoded, pixels, png
 from tests.support.inprocess import prepare_all
-from tests.support.servers import Server, tagserve_process, wait_until
-from tests.support.simulated_card import T4, Cards
+from tests.support.servers import Server, tagserve, tagserve_process, wait_until
+from tests.support.simulated_card import MB, T4, Cards
 from tests.support.traffic import Traffic
 
 # By tag: megabytes of weights, the side of its images, and its settings.
@@ -36,8 +36,9 @@ def t4(tmp_path_factory):
         toy.write(folder / "models" / tag / "1", number, settings, **more)
     cards = Cards(folder / "cards")
     prepare_all(folder / "models", toy.ENVIRONMENT)
+    planned = plan_of(folder / "models", cards)
     with Server(folder / "models", "--no-dashboard", env=cards.environment) as server:
-        server.cards = cards
+        server.cards, server.planned = cards, planned
         yield server
         assert not cards.events("overcommitted")
 
@@ -46,16 +47,21 @@ def replicas(server):
     return {tag: model["replicas"] for tag, model in server.client.models().items()}
 
 
-def assert_as_planned(server, cards, environment=()):
+def plan_of(models, cards, environment=()):
+    """Ask before the server starts, because `plan` uses the peaks that a card has measured."""
     printed = tagserve_process(
-        "plan", server.models, "--json", env=os.environ | cards.environment | dict(environment)
+        "plan", models, "--json", env=os.environ | cards.environment | dict(environment)
     )
-    assert {
-        tag: sorted((each["gpu"], each["gpu_share"]) for each in found)
-        for tag, found in replicas(server).items()
-    } == {
-        each["tag"]: sorted((card, each["gpu_share"]) for card in each["cards"])
+    return {
+        each["tag"]: sorted((card, each["gpu_share"], each["max_batch"]) for card in each["cards"])
         for each in json.loads(printed.stdout)["models"]
+    }
+
+
+def places(server):
+    return {
+        tag: sorted((each["gpu"], each["gpu_share"], each["max_batch"]) for each in found)
+        for tag, found in replicas(server).items()
     }
 
 
@@ -68,17 +74,29 @@ def assert_right(server, tag, number, count, side=16):
 
 
 def test_six_models_of_mixed_sizes_share_the_card_as_planned(t4):
-    assert_as_planned(t4, t4.cards)
+    assert places(t4) | {"wrong": None} == t4.planned | {"wrong": None}
     for number, (tag, (_, side, _)) in enumerate(SIX.items()):
         assert_right(t4, tag, number, 40, side or 64)
     assert {tag for tag, (each,) in replicas(t4).items() if each["engine"] != "simulated"} == {"wrong"}
 
 
 def test_a_model_whose_answers_differ_on_the_card_runs_on_the_cpu_and_says_why(t4):
-    assert replicas(t4)["wrong"][0]["device"] == "cpu"
+    assert places(t4)["wrong"] == [(None, None, 32)]
     assert re.search(
-        r"wrong: This model runs on the CPU, not on GPU 0\. .* differ: 'output_0' is off by 1", t4.output
+        r"wrong: This model has fallen back .* GPU 0\. .* differ: 'output_0' is off by 1", t4.output
     )
+    assert re.search(r"wrong .* 1 on cpu \(fallback\)", tagserve("status", "--url", t4.url).stdout)
+    assert [t4.metric("cpu_fallback", model=tag) for tag in ("wrong", "open")] == [1, 0]
+    assert [t4.metric("gpu_share", model=tag) for tag in ("wrong", "open")] == [0, 0.12]
+
+
+def test_a_later_plan_uses_the_peak_that_the_card_measured(t4):
+    def least(env):
+        printed = tagserve_process("plan", t4.models / "resnet", "--json", "--gpu-memory", "1800MiB", env=env)
+        return json.loads(printed.stdout)["models"][0]["max_batch"]
+
+    environment = os.environ | t4.cards.environment
+    assert least(environment) == 32 > least(environment | {"TAGSERVE_CACHE": str(t4.models.parent / "empty")})
 
 
 def test_no_caller_pays_for_a_new_batch_size(t4):
@@ -102,6 +120,43 @@ def test_a_huge_input_slows_nobody_afterwards(t4):
     assert [4, 1200, 1200, 3] in [each["shape"] for each in t4.cards.events("out of memory")]
     model.predict_tensors(np.ones((32, 64, 64, 3), np.uint8))
     assert t4.cards.events("ran")[-1]["shape"] == [32, 64, 64, 3]
+    assert t4.metric("out_of_memory_total", model="open") == len(t4.cards.events("out of memory"))
+
+
+@pytest.mark.slow
+def test_fourteen_classifiers_start_on_one_card(tmp_path):
+    cards = Cards(tmp_path / "cards")
+    for number in range(14):
+        toy.write(tmp_path / f"models/m{number}", number, megabytes=45, side=224)
+    prepare_all(tmp_path / "models", toy.ENVIRONMENT)
+    planned = plan_of(tmp_path / "models", cards)
+    with Server(tmp_path / "models", "--no-dashboard", env=cards.environment) as server:
+        assert places(server) == planned == {f"m{number}": [(0, 0.07, 8)] for number in range(14)}
+        for number in range(14):
+            assert_right(server, f"m{number}", number, 20, 224)
+    assert not cards.events("overcommitted", "out of memory")
+    assert max(each["shape"][0] for each in cards.events("ran")) == 8
+
+
+@pytest.mark.slow
+def test_a_model_leaves_a_card_that_another_program_has_filled_and_comes_back(tmp_path):
+    cards = Cards(tmp_path / "cards")
+    toy.write(tmp_path / "models/m", 1)
+
+    def is_on(device):
+        return [each["device"] for each in server.model("m")["replicas"]] == [device]
+
+    with Server(tmp_path / "models", "--no-dashboard", env=cards.environment) as server:
+        cards.describe([T4 | {"used": 14_500 * MB}])
+        server.kill(*server.pids("m"))
+        wait_until(lambda: is_on("cpu"), explain=lambda: server.model("m"))
+        assert "Only 412 MB are free" in server.model("m")["fallback"]
+        with Traffic(server.url, "m", 8) as traffic:
+            cards.describe([T4])
+            wait_until(lambda: is_on("gpu") and server.states("m") == [(1, "ready")])
+            ran = len(cards.events("ran"))
+            assert set(traffic.next_answers()) == {(1, 1)} and len(cards.events("ran")) > ran
+        assert server.model("m")["fallback"] is None and server.metric("cpu_fallback") == 0
 
 
 @pytest.mark.slow
@@ -133,11 +188,12 @@ def test_the_doctor_runs_each_model_as_a_replica_would(tmp_path):
         and result.stdout.startswith("```\ntagserve")
         and result.stdout.endswith("```\n")
     )
-    assert "NVIDIA driver 570.86.15\nGPU 0: Tesla T4, 15.0 GiB, compute capability 7.5" in result.stdout
+    assert (
+        "NVIDIA driver 570.86.15\nGPU 0: Tesla T4, 14.6 GiB of which 0 MiB in use, compute capability 7.5"
+        in result.stdout
+    )
     for precision in ("full", "reduced"):
-        found = (
-            rf"ok +good v1, {precision}: agrees .*; peak memory 571 of its 2572 MB; (\d+) images/s; simulated"
-        )
+        found = rf"ok +good v1, {precision}: agrees .*; peak memory 571 of its 2482 MB; .*; (\d+) images/s"
         assert 0 < int(re.search(found, result.stdout)[1]) <= 416
         assert re.search(rf"FAILED +wrong v1, {precision}: .* differ", result.stdout)
     assert "TensorFlow says: " in result.stdout
@@ -154,8 +210,9 @@ def test_a_lone_model_gets_a_fair_part_of_the_one_card_that_we_were_given_and_ma
         refused.returncode == 1
         and "--gpus is 2, but CUDA_VISIBLE_DEVICES allows only these: 3" in refused.stderr
     )
+    planned = plan_of(tmp_path / "models", cards, given)
     with Server(tmp_path / "models", "--poll-seconds", 0.2, env=cards.environment | given) as server:
-        assert_as_planned(server, cards, given)
+        assert places(server) == planned
         assert_right(server, "lone", 1, 1, side=2500)  # which takes 2 GB
         with Traffic(server.url, "lone", 8) as traffic:
             toy.write(tmp_path / "models/large", 2, "gpu: 0.9")
@@ -172,7 +229,7 @@ def two_cards(tmp_path_factory):
     for tag, share in zip("abcd", (0.3, 0.3, 0.7, 0.7), strict=True):
         toy.write(folder / "models" / tag, 1, f"gpu: {share}")
     with Server(folder / "models", "--poll-seconds", 0.2, env=cards.environment) as server:
-        assert_as_planned(server, cards)
+        assert places(server) == plan_of(server.models, cards)
         yield server
         assert not cards.events("overcommitted")
 

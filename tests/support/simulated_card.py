@@ -1,6 +1,6 @@
 """A Tesla T4 that can fail us, as an engine for toy models. Processes share it through a folder.
 
-It has 15 GiB. A process takes a context and its whole limit, as TensorFlow does, and its weights and
+CUDA gets 14.56 GiB of it. A process takes a context and its whole limit, as TensorFlow does. Its weights and
 activations count against that limit. One kernel runs at a time, each new shape stalls, and it can be broken.
 """
 
@@ -17,7 +17,8 @@ from deployments.engines.base import Engine, EngineBroken, Executor
 from tests.support import toy
 
 MB = 2**20
-T4 = {"model": "Tesla T4", "memory": 15 * 2**30, "capability": (7, 5)}
+T4 = {"model": "Tesla T4", "memory": 15 * 2**30, "reserved": 448 * MB, "capability": (7, 5)}
+CUDA_BYTES = T4["memory"] - T4["reserved"]
 # Published times of a ResNet-50 on that card, by batch size, at 224x224.
 SECONDS = {1: 0.007, 8: 0.023, 32: 0.077}
 
@@ -33,14 +34,19 @@ class Cards:
     def __init__(self, folder, cards=(T4,)):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        described = [{"uuid": f"GPU-{at}{at}aa-bb"} | card for at, card in enumerate(cards)]
-        (folder / "cards.json").write_text(json.dumps(described))
+        self.describe(cards)
         (folder / "events").touch()
         self.environment = {
             "SIMULATED_CARDS": str(folder),
             "TAGSERVE_PLUGINS": f"{toy.__name__},{__name__}",
             "PYTHONPATH": f"{Path(__file__).with_name('driver')}{os.pathsep}{toy.ENVIRONMENT['PYTHONPATH']}",
         }
+
+    def describe(self, cards):
+        """Sets what the driver says. A card's `used` is what another program holds."""
+        described = [{"uuid": f"GPU-{at}{at}aa-bb"} | card for at, card in enumerate(cards)]
+        (self.folder / "draft").write_text(json.dumps(described))
+        (self.folder / "draft").replace(self.folder / "cards.json")
 
     def events(self, *kinds):
         """Of these kinds: opened, overcommitted, tuned, ran, out of memory."""
@@ -73,7 +79,8 @@ class OnCard(Executor):
         return True
 
     def peak_bytes(self):
-        return self._peak
+        peak, self._peak = self._peak, self._weights
+        return peak
 
     def run(self, signature, inputs, pixels=False):
         for mark in self._folder.glob(f"broken-{os.getpid()}-*"):
@@ -109,8 +116,8 @@ class OnCard(Executor):
         self._held = (folder / f"{os.getpid()}-{_CONTEXT_BYTES + self._limit}").open("w")
         fcntl.flock(self._held, fcntl.LOCK_SH)
         taken = sum(int(path.name.split("-")[1]) for path in folder.iterdir() if _is_held(path))
-        self._tell("opened" if taken <= T4["memory"] else "overcommitted", taken=taken)
-        if taken > T4["memory"] or self._weights > self._limit:
+        self._tell("opened" if taken <= CUDA_BYTES else "overcommitted", taken=taken)
+        if taken > CUDA_BYTES or self._weights > self._limit:
             raise MemoryError
 
     def _tell(self, kind, **facts):
@@ -126,7 +133,8 @@ def _is_held(path):
 
 
 class SimulatedCard(Engine):
-    name, title, process_bytes = "simulated", "The simulated card", 100 * MB
+    name, title = "simulated", "The simulated card"
+    process_bytes = card_process_bytes = 100 * MB
 
     def runs(self, manifest, settings, on_gpu):
         return manifest.reference_engine == "toy" and on_gpu

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 from deployments.contract.errors import LoadError
 from deployments.contract.options import ServerOptions
+from deployments.contract.replica import CardError
 from deployments.contract.settings import Settings, VersionSettings
 from deployments.contract.source import Source, SourceFile, TagSources
 from deployments.contract.table import RouterReport, Table
@@ -50,6 +51,7 @@ class World:
         self.folder, self.apps, self.checkpoint, self._hardware = {}, {}, None, hardware
         self.router, self.calls, self.busy_tags = Table(), {}, set()
         self.pinned, self.preparing, self.stumbled = set(), set(), set()
+        self.foreign, self.card_trouble = {}, None
         self.restart()
 
     def restart(self):
@@ -95,11 +97,16 @@ class World:
     def hardware(self):
         return self._hardware
 
+    def shares_in_use(self):
+        return {card: self.loads()[card] + share for card, share in self.foreign.items()}
+
     def deploy(self, revision, hardware):
         self.maybe_die()
         app = App(revision.source.tag, revision.placement, self.now + self.chance.uniform(0, 4))
         if self.fate(revision.source) == "fails to start":
             app.failure = AppStatus(True, "It is bad.")
+        elif revision.placement.share and self.card_trouble:
+            app.failure = AppStatus(True, CardError.because("0", self.card_trouble).message)
         elif self.stumbles(revision.source.revision):
             app.failure = AppStatus(True)
         self.apps[revision.app] = app
@@ -163,7 +170,10 @@ class World:
             raise CopyError("It changed while it was read.")
         choice = SimpleNamespace(engine="tensorflow", reason="")
         return SimpleNamespace(
-            key=source.revision, manifest=self.manifest(source), choice=lambda device: choice
+            key=source.revision,
+            manifest=self.manifest(source),
+            choice=lambda device: choice,
+            peak=lambda: None,
         )
 
     def keep_only(self, keys):

@@ -1,10 +1,10 @@
-"""TensorFlow: the reference engine for its own and Keras's formats, and the one that runs on a GPU."""
+"""TensorFlow: the reference engine for its own and Keras's formats, on the CPU or a card."""
 
 from pathlib import Path
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
-from deployments.engines.base import Engine, Executor
+from deployments.engines.base import INSTALL_CUDA, Engine, Executor
 from deployments.machine.devices import Device
 from deployments.machine.libraries import tensorflow
 from deployments.machine.switches import is_on
@@ -26,10 +26,7 @@ class TensorFlowEngine(Engine):
     def claim(self, device: Device) -> str | None:
         if limit_memory("GPU", device.memory_limit_mb):
             return None
-        return (
-            f"TensorFlow can't use GPU {device.card}. Install the CUDA libraries with the `gpu` extra "
-            "(pip install '.[gpu]'), then run `tagserve doctor`."
-        )
+        return f"TensorFlow does not see the card. {INSTALL_CUDA}"
 
     def build(
         self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
@@ -51,7 +48,7 @@ class XlaEngine(TensorFlowEngine):
 
     name = "xla"
     title = "XLA"
-    process_bytes = 900 * 2**20
+    process_bytes, card_process_bytes = 900 * 2**20, 1200 * 2**20
     xla = True
 
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:

@@ -70,7 +70,11 @@ class TensorFlowExecutor(Executor):
             return call(inputs)
 
     def peak_bytes(self) -> int | None:
-        return int(tf.config.experimental.get_memory_info("GPU:0")["peak"]) if self._is_gpu else None
+        if not self._is_gpu:
+            return None
+        peak = int(tf.config.experimental.get_memory_info("GPU:0")["peak"])
+        tf.config.experimental.reset_memory_stats("GPU:0")
+        return peak
 
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
         super().exercise(run, max_rows)

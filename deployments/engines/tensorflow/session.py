@@ -27,9 +27,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel  # noqa: E402
 _CALLERS_FAULT = (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError)
 # cuDNN, cuBLAS and copies to the card report these as internal, unknown or not-found errors.
 _OUT_OF_MEMORY = re.compile(
-    r"(?i)out.of.memory|STATUS_ALLOC_FAILED|ALLOCATION_FAILED|CUBLAS_STATUS_NOT_INITIALIZED"
-    r"|Failed to allocate|Failed to get convolution algorithm|Dst tensor is not initialized"
+    r"(?i)out.of.memory|STATUS_ALLOC_FAILED|ALLOCATION_FAILED"
+    r"|Failed to allocate|Dst tensor is not initialized"
 )
+_DID_NOT_START = {
+    "cuBLAS": re.compile(r"(?i)No BLAS |initialize BLAS|CUBLAS_STATUS_NOT_INITIALIZED"),
+    "cuDNN": re.compile(r"No DNN |CUDNN_STATUS_(NOT_INITIALIZED|SUBLIBRARY)"),
+}
 # After these, CUDA fails every call of the process.
 _FATAL = re.compile(
     r"CUDA_ERROR_(ILLEGAL_\w+|LAUNCH_(FAILED|TIMEOUT)|ECC_UNCORRECTABLE|MISALIGNED_ADDRESS)"
@@ -95,6 +99,9 @@ def _as_ours(error: Any) -> Exception:
         return EngineBroken(first_line(error))
     if isinstance(error, tf.errors.ResourceExhaustedError) or _OUT_OF_MEMORY.search(error.message):
         return MemoryError(first_line(error))
+    for library in (name for name, words in _DID_NOT_START.items() if words.search(error.message)):
+        cause = "so the CUDA libraries are broken or the card is full. `tagserve doctor` tells which"
+        return TagserveError("model_error", f"{library} did not start, {cause}.")
     return TagserveError("model_error", f"The model failed: {first_line(error)}")
 
 

@@ -52,6 +52,7 @@ class ModelFacts:
     decodes_ctc = False
     parses_examples = False
     works_on_images = False
+    ranks_results = False
     result_size_varies = False
     """Whether what is in an image can decide an output's shape, which probes may never show."""
     layer_names: Collection[str] = ()

@@ -31,9 +31,10 @@ def study(calls: ProbeCalls, facts: ModelFacts, endpoint: Endpoint) -> ProbeResu
     recipe, signature = endpoint.recipe, endpoint.signature
     fed = pairs[0][0]
     learned: dict[str, Any] = {
+        "ranked": facts.ranks_results,
         "strict_shapes": recipe is not None
         and not (recipe.others or recipe.fillers)
-        and all(spec.fits(fed[name].shape) for name, spec in signature.required.items())
+        and all(spec.fits(fed[name].shape) for name, spec in signature.required.items()),
     }
     learned |= _batching(calls, facts, endpoint, samples, pairs)
     if random:

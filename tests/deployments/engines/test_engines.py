@@ -10,8 +10,10 @@ import pytest
 import tensorflow as tf
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.replica import CARD_NEVER_SUITS
 from deployments.engines import selection
 from deployments.engines.base import EngineBroken
+from deployments.engines.compare import agree_but_for_ties
 from deployments.engines.openvino import executor as vino
 from deployments.engines.tensorflow import TensorFlowEngine, session
 from deployments.engines.tensorflow.executor import TensorFlowExecutor, session_config
@@ -113,6 +115,41 @@ def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path,
     assert "the answers of XLA with float16 differ" in choice.reason
     choice = selected(lambda _: 1)
     assert not choice.engine and "the answers of TensorFlow differ" in choice.reason
+    assert choice.reason.endswith(CARD_NEVER_SUITS)
+
+
+def test_on_a_card_a_detector_may_swap_boxes_but_not_change_them(tmp_path, monkeypatch):
+    def detect(x):
+        cells = tf.reshape(x, [-1, 64, 12])
+        scores, best = tf.math.top_k(tf.reduce_mean(cells, 2), 20)
+        return {"scores": scores, "boxes": tf.gather(cells[..., :4], best, batch_dims=1)}
+
+    path = models.export(tmp_path, detect, "output: {kind: raw}", x=[None, 16, 16, 3])
+    snapshot, run = Loaded(path, device=Device.cpu()).snapshot, TensorFlowExecutor.run
+    monkeypatch.setattr(TensorFlowEngine, "claim", lambda *_: None)
+
+    def serves(change):
+        monkeypatch.setattr(
+            TensorFlowExecutor, "run", lambda *call: {k: change(k, v) for k, v in run(*call).items()}
+        )
+        return bool(
+            selection.select_engine(snapshot, Device(2, "0"), Path(tempfile.mkdtemp(dir=tmp_path))).engine
+        )
+
+    swapped = [1, 0, *range(2, 20)]
+    assert serves(lambda name, values: values[:, swapped])
+    assert not serves(lambda name, values: values + 0.05 * (name == "boxes"))
+    assert not serves(lambda name, values: values[:, ::-1] if name == "boxes" else values)
+
+
+def test_a_tie_may_replace_a_few_results_and_padding_hides_no_wrong_ones():
+    def agrees(real, replaced):
+        expected = np.zeros((1, 100, 6), np.float32)
+        expected[0, :real] = np.random.default_rng(0).random((real, 6))
+        (got := expected.copy())[0, :replaced] += 0.5
+        return agree_but_for_ties({"y": got}, {"y": expected}, 1e-3)
+
+    assert [agrees(100, 3), agrees(100, 20), agrees(3, 3), agrees(0, 3)] == [True, False, False, False]
 
 
 def test_a_share_becomes_a_memory_limit_that_allows_for_the_cuda_context():
@@ -148,7 +185,7 @@ assert len(tf.config.get_logical_device_configuration(tf.config.list_physical_de
             MemoryError,
         ),
         ("Internal", "Failed copying input tensor: Dst tensor is not initialized.", MemoryError),
-        ("Internal", "failed to create cublas handle: CUBLAS_STATUS_NOT_INITIALIZED", MemoryError),
+        ("Internal", "failed to create cublas handle: CUBLAS_STATUS_NOT_INITIALIZED", "model_error"),
         ("Internal", "Failed to allocate: CUDA_ERROR_ILLEGAL_ADDRESS", EngineBroken),
         ("InvalidArgument", "assertion failed: [CUDA_ERROR_ILLEGAL_ADDRESS]", "bad_tensor"),
         ("Unknown", "CUDNN_STATUS_NOT_SUPPORTED", "model_error"),

@@ -8,6 +8,7 @@ import pytest
 
 from deployments.contract.errors import TagserveError
 from deployments.machine.cards import card_memory, given_cards
+from deployments.machine.devices import Device
 from tests.support.driver import pynvml as played
 from tests.support.simulated_card import T4, Cards
 
@@ -69,12 +70,19 @@ def test_a_slice_has_its_own_memory_and_unlike_cards_can_be_named(given):
     assert given("1", cards=[T4, T4 | {"model": "L4"}], order="PCI_BUS_ID") == "1"
 
 
+def test_a_card_has_what_cuda_gets_and_a_share_needs_its_memory_free(given):
+    given(None, cards=[T4 | {"used": 12 * 2**30}, T4 | {"old_driver": True}])
+    assert [round(card_memory(name) / 2**30, 2) for name in "01"] == [14.56, 15]
+    assert Device.gpu("0", 0.15, card_memory()).shortage() is None
+    assert "Only 2624 MB are free" in Device.gpu("0", 0.2, card_memory()).shortage()
+
+
 def test_without_a_driver_cards_are_logical_or_absent(given):
     assert [given("0,1", count, cards=[]) for count in (None, 2)] == ["", "0,1"]
 
 
 def test_the_played_driver_has_the_real_one_s_calls():
     for name, function in vars(played).items():
-        if name.startswith("nvml"):
+        if name.startswith("nvml") and callable(function):
             inspect.signature(getattr(pynvml, name)).bind(*inspect.signature(function).parameters)
     assert played.NVML_DEVICE_MIG_ENABLE == pynvml.NVML_DEVICE_MIG_ENABLE

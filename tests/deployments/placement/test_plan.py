@@ -5,12 +5,20 @@ from dataclasses import replace
 import pytest
 
 from deployments.contract.errors import LoadError
-from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.manifest import Endpoint, Manifest, Peak
 from deployments.contract.settings import Settings
 from deployments.contract.signature import Signature
 from deployments.contract.source import Source
 from deployments.placement.hardware import MB, Hardware
-from deployments.placement.plan import DoesNotFit, Placement, card_loads, demand, gpus_to_ask_of_ray, plan
+from deployments.placement.plan import (
+    DoesNotFit,
+    Placement,
+    card_loads,
+    demand,
+    gpus_to_ask_of_ray,
+    halvings_for,
+    plan,
+)
 from deployments.supervisor.eviction import make_way
 from deployments.supervisor.loads import free_card
 from deployments.supervisor.revisions import Records, Revision
@@ -22,6 +30,7 @@ def machine(cards, **facts):
 
 T4, FOUR = machine(1), machine(4)
 JOINED = machine(4, cards_per_node=4, embedded=False)
+REAL_T4 = machine(1, card_bytes=14_912 * MB)
 T4_NODES = machine(4, embedded=False)
 
 
@@ -58,6 +67,44 @@ def test_a_lone_model_gets_the_same_part_in_each_version_and_leaves_room_for_ano
     old = placed(T4)
     assert old.share == placed(T4, [old]).share == 0.37
     assert placed(T4, [old], 2, tag="later").share > 0.13 and placed(T4, gpu=0.1).share == 0.1
+
+
+def crowd(count, megabytes=45, hardware=REAL_T4, peak=None, **settings):
+    sources = [Source(f"m{number}", 1, settings=Settings(**settings)) for number in range(count)]
+    demands = [demand(each, manifest(megabytes), "openvino", hardware, count, peak) for each in sources]
+    halvings = halvings_for(demands, [], hardware)
+    outcomes = plan([each.halved(halvings) for each in demands], hardware, count)
+    return [each.batch for each in outcomes if isinstance(each, Placement)]
+
+
+@pytest.mark.parametrize("megabytes", [14, 45], ids=["MobileNetV2", "ResNet-18"])
+def test_batches_are_halved_only_as_far_as_a_crowd_needs(megabytes):
+    assert [crowd(count, megabytes) for count in (7, 8, 14)] == [[32] * 7, [16] * 8, [8] * 14]
+    assert len(crowd(30, megabytes)) >= 16
+
+
+def test_a_batch_or_share_that_the_user_has_set_stays():
+    assert crowd(14, batch={"max_size": 32}) == [32] * 9
+    assert crowd(14, batch={"max_size": 4}) == [4] * 14
+    assert crowd(14, gpu=0.07) == [32] * 14
+    assert Source("m", 1, settings=Settings(batch={"max_size": 32})).revision != Source("m", 1).revision
+
+
+def test_a_model_that_can_never_fit_costs_the_others_nothing():
+    demands = [wanted(REAL_T4, "a"), wanted(REAL_T4, "b"), wanted(REAL_T4, "whole", gpu=1)]
+    assert halvings_for(demands, [], REAL_T4) == 0
+
+
+def test_a_measured_peak_replaces_the_estimate():
+    assert crowd(14, peak=Peak(fixed_bytes=50 * MB, row_bytes=5 * MB)) == [32] * 14
+    assert crowd(7, peak=Peak(fixed_bytes=600 * MB, row_bytes=60 * MB)) == [8] * 7
+
+
+def test_a_replica_on_a_card_is_charged_the_memory_that_was_measured():
+    small, whole = (wanted(REAL_T4, model=manifest(0), gpu=share).memory_bytes / MB for share in (0.07, 0.9))
+    assert 1000 < small < 1050 and 1380 < whole < 1450
+    assert len(crowd(14, hardware=replace(REAL_T4, memory_bytes=12 * 1024 * MB))) == 9
+    assert len(crowd(14, hardware=replace(REAL_T4, memory_per_card=12 * 1024 * MB, embedded=False))) == 10
 
 
 def test_shares_that_cannot_fit_show_their_sums():

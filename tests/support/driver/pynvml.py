@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 NVML_DEVICE_MIG_ENABLE = 1
+nvmlMemory_v2 = 2
 
 
 class NVMLError(Exception):
@@ -45,8 +46,12 @@ def nvmlDeviceGetName(handle):
     return handle["model"]
 
 
-def nvmlDeviceGetMemoryInfo(handle):
-    return SimpleNamespace(total=handle["memory"])
+def nvmlDeviceGetMemoryInfo(handle, version=None):
+    if version and handle.get("old_driver"):
+        raise NVMLError("Function Not Found")
+    return SimpleNamespace(
+        total=handle["memory"], reserved=handle.get("reserved", 0), used=handle.get("used", 0)
+    )
 
 
 def nvmlDeviceGetCudaComputeCapability(handle):

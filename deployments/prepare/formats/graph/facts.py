@@ -30,6 +30,7 @@ _WRITES = re.compile(
     r"|(Resource)?CountUpTo|LookupTable(Insert|Remove).*|QueueEnqueue.*|ResourceStridedSliceAssign"
 )
 _RESULT_SIZE_VARIES = re.compile(r"Where|NonMaxSuppression.*|Unique.*|CTC.*Decoder|RaggedTensorToTensor")
+_RANKS = re.compile(r"TopK.*|.*NonMaxSuppression.*")
 _IMAGE_OPS = re.compile(r".*Conv2D.*|Resize.*")
 _IMAGE_DECODERS = re.compile(r"Decode(Jpeg|Png|Image|Bmp|Gif|WebP|AndCropJpeg)")
 
@@ -60,6 +61,7 @@ class GraphFacts(FlowFacts):
         self.decodes_ctc = self._decoder is not None
         self.parses_examples = any(op.startswith(("ParseExample", "ParseSingleExample")) for op in ops)
         self.works_on_images |= has(_IMAGE_OPS)
+        self.ranks_results = has(_RANKS)
         self.result_size_varies = has(_RESULT_SIZE_VARIES) and any(
             not spec.padded and (spec.shape is None or None in spec.shape[1:] or spec.shape == (None,))
             for spec in signature.outputs.values()

@@ -17,6 +17,8 @@ from deployments.prepare.formats.base import BatchNorm, Converted, ModelFacts, O
 from deployments.prepare.formats.flow import FlowFacts, Op
 from deployments.prepare.formats.onnx.outputs import choose_outputs, unzip_maps
 
+# The CUDA 12 build of ONNX Runtime refuses a higher number, whatever is in the file.
+_NEWEST_IR_VERSION = 13
 _RENAMED_TYPES = {"float": "float32", "double": "float64"}
 # What an ONNX file's own metadata may state of its image.
 _STATED = {
@@ -39,6 +41,7 @@ def convert(path: Path, outputs: list[str], out: Path) -> Converted:
         raise LoadError(f"{message} {advice}") from None
     names = unzip_maps(model.graph)
     dropped = choose_outputs(model.graph, outputs)
+    model.ir_version = min(model.ir_version, _NEWEST_IR_VERSION)
     out.mkdir()
     onnx.save(model, out / ONNX_FILE)
     about = {each.key: each.value for each in model.metadata_props}
@@ -106,6 +109,7 @@ class _OnnxFacts(FlowFacts):
         self._model = model
         self._executors: dict[str, OnnxExecutor] = {}
         self.is_quantized = any(op.startswith(("QLinear", "Quantize", "DynamicQuantize")) for op in ops)
+        self.ranks_results = "TopK" in ops
         self.result_size_varies = bool(ops & {"NonMaxSuppression", "NonZero"})
 
     def fetch(self, tensor: str, inputs: Tensors) -> np.ndarray:

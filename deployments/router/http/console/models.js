@@ -23,7 +23,7 @@ function versionRows(model, each, live) {
     [state, { className: `state ${state}` }],
     [{ main: share, canary: `${share} canary`, shadow: "shadow" }[each.role]],
     [each.int8 ? `${each.engine}, int8` : each.engine, { title: each.engine_reason ?? "" }],
-    [[...devices].join(", ")],
+    each.fallback ? ["cpu (fallback)", { className: "warning" }] : [[...devices].join(", ")],
     [live && String(each.replicas.length)],
     [each.steps ? null : each.preprocessing?.origin],
   ].map(([text, properties], at) => {

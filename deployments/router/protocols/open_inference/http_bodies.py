@@ -65,12 +65,14 @@ def read_inference(data: bytes, json_length: str | None, limits: Limits) -> Infe
             at += size
     if at != len(data):
         raise _malformed("The bytes after the JSON don't add up to the inputs' binary_data_size.")
-    if not isinstance(body.get("id", ""), str) or not body.get("id", "").isprintable():
+    if (request_id := body.get("id")) is not None and not (
+        isinstance(request_id, str) and request_id.isprintable()
+    ):
         raise _malformed("id must be printable text.")
     parameters = _parameters(body)
     outputs = [_output(each) for each in _objects(body.get("outputs") or [], "outputs")]
     binary = bool(parameter(parameters, "binary_data_output", bool))
-    return Inference(lambda endpoint: inputs, outputs, parameters, binary, body.get("id"))
+    return Inference(lambda endpoint: inputs, outputs, parameters, binary, request_id)
 
 
 def write_inference(result: Result, asked: Inference) -> tuple[bytes, list[bytes]]:

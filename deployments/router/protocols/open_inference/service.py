@@ -27,6 +27,7 @@ _STATES = {
     "missing": "UNAVAILABLE",
     "draining": "UNLOADING",
 }
+_PLATFORMS = {"onnxruntime": "onnxruntime_onnx", "litert": "tensorflow_lite"}
 _FORMATS = {"hwc": "FORMAT_NHWC", "chw": "FORMAT_NCHW"}
 
 
@@ -216,7 +217,8 @@ def _sides(shape: Shape | None) -> list[int]:
 
 
 def _platform(manifest: Manifest) -> str:
-    return "tensorflow_graphdef" if "frozen" in manifest.format else "tensorflow_savedmodel"
+    tensorflow = "tensorflow_graphdef" if "frozen" in manifest.format else "tensorflow_savedmodel"
+    return "ensemble" if manifest.steps else _PLATFORMS.get(manifest.reference_engine, tensorflow)
 
 
 def index(table: Table, only_ready: bool) -> list[dict[str, str]]:

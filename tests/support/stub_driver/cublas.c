@@ -1,0 +1,1 @@
+const char *cublasGetStatusString(int status) { return "the library was not initialized"; }

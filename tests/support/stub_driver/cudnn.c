@@ -1,0 +1,1 @@
+const char *cudnnGetErrorString(int status) { return "CUDNN_STATUS_NOT_INITIALIZED"; }
