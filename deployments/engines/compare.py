@@ -1,13 +1,14 @@
 """Compares executors: whether their answers are the same, and how fast they are."""
 
 import time
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Tensors
-from deployments.contract.tensors import join_rows
+from deployments.contract.tensors import in_parts, join_rows
 from deployments.engines.base import Executor
 from deployments.snapshots.snapshot import Snapshot
 
@@ -48,9 +49,16 @@ def probe_difference(
     for probe in snapshot.probes():
         got = executor.run(probe.signature, probe.inputs)
         how = difference(got, probe.outputs, tolerance)
-        may_swap = on_gpu and snapshot.manifest.endpoints[probe.signature].signature.ranked
-        if how and not (may_swap and agree_but_for_ties(got, probe.outputs, tolerance)):
-            found = found or how
+        signature = snapshot.manifest.endpoints[probe.signature].signature
+        if how and on_gpu and signature.ranked:
+            have, want = (
+                in_parts(each, 1) if signature.batchable else [each] for each in (got, probe.outputs)
+            )
+            if len(have) == len(want) and all(
+                map(partial(agree_but_for_ties, tolerance=tolerance), have, want)
+            ):
+                continue
+        found = found or how
     return found
 
 

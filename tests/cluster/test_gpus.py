@@ -37,6 +37,16 @@ def test_load_takes_a_model_from_one_t4_node_to_three_and_back(tmp_path):
     assert not cards.events("overcommitted")
 
 
+def test_a_model_that_uses_no_card_starts_no_gpu_node(tmp_path):
+    toy.write(tmp_path / "m", 1)
+    with RayCluster() as cluster:
+        cluster.start_autoscaling_head(env=toy.ENVIRONMENT)  # whose engine is for CPUs only, as TFLite's is
+        flags = "--address", cluster.address, "--routers", "one", "--gpus", 3, "--gpu-memory", "14.56GiB"
+        with Server(tmp_path, *flags, env=cluster.env) as server:
+            assert server.client["m"].predict(png(0)).outputs
+            assert len(cluster.nodes()) == 2 and not cluster.gpu_nodes()
+
+
 def test_on_a_node_with_two_cards_shares_are_true_siblings_spread_and_tight_sets_start(tmp_path):
     cards, folder = Cards(tmp_path / "cards", [T4] * 2), tmp_path / "models"
     for tag, share in zip("abcd", (0.3, 0.3, 0.7, 0.7), strict=True):

@@ -74,7 +74,8 @@ def create(api, thing, namespace="default"):
     """Unknown fields are errors, as they are for kubectl."""
     group = "api/v1" if thing["apiVersion"] == "v1" else f"apis/{thing['apiVersion']}"
     place = f"namespaces/{namespace}/" if namespace else ""
-    return api.post(f"/{group}/{place}{thing['kind'].lower()}s?fieldValidation=Strict", json=thing)
+    plural = f"{thing['kind'].lower()}s".replace("policys", "policies")
+    return api.post(f"/{group}/{place}{plural}?fieldValidation=Strict", json=thing)
 
 
 def accepted(reply):
@@ -90,8 +91,8 @@ def test_the_deployment_and_service_are_accepted_under_the_strictest_pod_securit
     labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
     namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "strict", "labels": labels}}
     accepted(create(api, namespace, None))
-    deployment, service = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
-    for thing in (deployment, service, pod("tagserve", deployment["spec"]["template"])):
+    deployment, *others = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
+    for thing in (deployment, *others, pod("tagserve", deployment["spec"]["template"])):
         accepted(create(api, thing, "strict"))
 
     deployment["spec"]["replica"] = 1
@@ -102,7 +103,9 @@ def test_the_deployment_and_service_are_accepted_under_the_strictest_pod_securit
 def test_the_rayservice_fits_kuberay_s_schema_and_its_templates_make_pods(api):
     accepted(create(api, yaml.safe_load(SCHEMA.read_text()), None))
     wait_until(lambda: api.get("/apis/ray.io/v1/rayservices").is_success)
-    service = yaml.safe_load((ROOT / "deploy/rayservice.yaml").read_text())
+    service, *others = yaml.safe_load_all((ROOT / "deploy/rayservice.yaml").read_text())
+    for thing in others:
+        accepted(create(api, thing))
     cluster = accepted(create(api, service))["spec"]["rayClusterConfig"]
     assert cluster["authOptions"] == {"mode": "token"}
     # The schema knows a pod's fields but not its rules, such as those for the names of ports.

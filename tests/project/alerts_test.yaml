@@ -65,3 +65,25 @@ tests:
             exp_annotations: {summary: "pets v2 failed to load. `tagserve status` says why."}
           - exp_labels: {severity: warning, model: pets, version: "3"}
             exp_annotations: {summary: "pets v3 failed to load. `tagserve status` says why."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="tagserve", instance="dropped"}', values: 1x10 stale}
+    alert_rule_test:
+      - {alertname: TagserveMissing, eval_time: 10m, exp_alerts: []}
+      - alertname: TagserveMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagserve}
+            exp_annotations: {summary: Prometheus finds no server for the job tagserve. Check that one runs.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tagserve_cpu_fallback{model="pets", version="1"}', values: 1x20}
+      - {series: 'tagserve_cpu_fallback{model="back", version="1"}', values: 1x15 0x5}
+    alert_rule_test:
+      - alertname: TagserveOnCpu
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: pets, version: "1"}
+            exp_annotations: {summary: "pets v1 has fallen back to the CPU. `tagserve status` says why."}

@@ -30,7 +30,7 @@ def test_each_metric_label_and_outcome_exists(zoo):
     for text in uses:
         labels = set(re.findall(r"\w+", " ".join(map(" ".join, LABELS.findall(text)))))
         metrics = re.findall(r"tagserve_\w+", text)
-        assert labels and (metrics or text.startswith("up{")), text
+        assert labels and (metrics or 'up{job="tagserve"}' in text), text
         for metric in metrics:
             assert labels - {"job", "instance"} <= served[metric], text  # Prometheus adds those two
         for outcomes in re.findall(r'outcome[=!~]+"(.*?)"', text):

@@ -82,6 +82,13 @@ def test_tritonclient(zoo, zoo_models, tmp_path, protocol):
     assert int(stages["queue"]["count"]) == zoo.metric("queue_seconds_count", **ours)
 
 
+def test_a_null_id_is_none_and_the_platform_follows_the_format(zoo):
+    reply = zoo.http.post("/v2/models/plain/infer", json={"id": None, "inputs": [X]})
+    assert reply.is_success and "id" not in reply.json()
+    platforms = [zoo.http.get(f"/v2/models/{tag}").json()["platform"] for tag in ("plain", "pose")]
+    assert platforms == ["tensorflow_savedmodel", "onnxruntime_onnx"]
+
+
 def test_plain_json_and_a_bare_tensor(zoo):
     assert zoo.http.post("/v2/models/plain/versions/3/infer", json={"id": "7", "inputs": [X]}).json() == {
         "id": "7",

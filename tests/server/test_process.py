@@ -7,14 +7,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 
 from serve_app import TagserveError, serve_models
-from tests.support import downloads, models
+from tests.support import downloads, models, toy
 from tests.support.images import png
 from tests.support.servers import Server, alive, ray_token, tagserve_process, wait_until
 
@@ -141,3 +143,24 @@ def test_children_end_when_the_server_is_killed_outright(gated):
         family = server.family()
         server.process.kill()
         wait_until(lambda: not alive(family), 60, lambda: [each.cmdline() for each in alive(family)])
+
+
+@pytest.mark.slow
+def test_a_second_server_keeps_its_token_its_logs_and_its_temporary_files(zoo, tmp_path):
+    toy.write(tmp_path / "models/m", 1)
+    inherited = toy.ENVIRONMENT | {"RAY_AUTH_MODE": "disabled", "TAGSERVE_DISABLE": "ray-tuning"}
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        Server(tmp_path / "models", env=inherited | {"TMPDIR": temporary}) as server,
+    ):
+        logs = f"{server.printed('Dashboard')}/api/v0/logs?node_id={server.model('m')['replicas'][0]['node']}"
+        assert httpx.get(logs, trust_env=False).status_code == 401
+        token = {"authorization": f"Bearer {ray_token()}"}
+        wait_until(lambda: "raylet" in httpx.get(logs, headers=token, trust_env=False, timeout=60).text)
+
+        if shutil.which("systemd-tmpfiles"):
+            (stray := Path(temporary, "stray")).touch()
+            (rules := tmp_path / "rules.conf").write_text(f"d {temporary} - - - 0\n")
+            subprocess.run(["systemd-tmpfiles", "--clean", rules], check=True)
+            assert not stray.exists() and list(Path(temporary).glob("tagserve-*/running"))
+            assert Path(server.printed("Logs"), "raylet.out").exists()

@@ -198,7 +198,7 @@ class RayCluster:
     def _start_as_written(self, kind, resources, *flags, **env):
         """Runs cluster.yaml's `ray start` line in a shell, and never the line before it."""
         (line,) = [each for each in cluster_yaml()[f"{kind}_start_ray_commands"] if "ray start" in each]
-        assert re.fullmatch(r"ulimit -n \d+; ~/venv/bin/ray start [^;&|`(\n]*", line), line
+        assert re.fullmatch(r"ulimit -n \d+; (unset \w+; )?~/venv/bin/ray start [^;&|`(\n]*", line), line
         (ray := self.home / "venv/bin/ray").parent.mkdir(parents=True, exist_ok=True)
         ray.write_text(
             f'#!/bin/sh\ntest "$1" = start && exec {shlex.join([sys.executable, "-c", RAY])} "$@"\n'

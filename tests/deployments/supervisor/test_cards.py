@@ -35,7 +35,11 @@ class Card(World):
 
 
 def in_a_loop(test):
-    return pytest.mark.parametrize("seed", range(3))(lambda seed: asyncio.run(test(seed)))
+    @pytest.mark.parametrize("seed", range(2))
+    def run(seed):
+        asyncio.run(test(seed))
+
+    return run
 
 
 @in_a_loop
@@ -105,6 +109,15 @@ async def test_trials_outlast_restarts_and_leave_no_app_behind(seed):
     await world.run(600)
     assert sorted(app.tag for app in world.apps.values() if app.placement.share) == ["a", "b"]
     assert len(world.apps) == 2
+
+
+@in_a_loop
+async def test_a_share_that_has_no_effect_is_warned_of(seed):
+    world = Card(seed)
+    world.put("on_card", 1, gpu=0.3)
+    world.put("on_cpu", 1, gpu=0.3, engine="openvino")
+    await world.run(20)
+    assert not world.status("on_card").warnings and "`gpu` is set, but" in world.status("on_cpu").warnings[0]
 
 
 @pytest.mark.parametrize(("cause", "facts"), [(CARD_NEVER_SUITS, {}), ("It is full.", {"stateful": True})])

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from deployments.placement.hardware import MB, Hardware
-from deployments.placement.plan import Placement, demand, plan
+from deployments.placement.plan import Placement, demand, halvings_for, plan
 from tests.deployments.placement.test_plan import machine, manifest, random_shares
 from tests.support.world import World, fate, routed_apps
 
@@ -94,11 +94,9 @@ async def arrive(seed, together):
         await world.tick()
 
     sources.sort(key=lambda source: source.tag)
-    planned = plan(
-        [demand(each, manifest(1), "tensorflow", hardware, len(shares)) for each in sources],
-        hardware,
-        len(shares),
-    )
+    demands = [demand(each, manifest(1), "tensorflow", hardware, len(shares)) for each in sources]
+    halvings = halvings_for(demands, [], hardware)
+    planned = plan([each.halved(halvings) for each in demands], hardware, len(shares))
     running = {world.apps[name].tag: world.apps[name].placement for name in world.running()}
     assert running.keys() == {tag for tag, entry in world.router.models.items() if entry.state == "ready"}
     assert (len(running) == len(shares)) == all(isinstance(each, Placement) for each in planned)

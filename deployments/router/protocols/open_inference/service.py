@@ -27,7 +27,7 @@ _STATES = {
     "missing": "UNAVAILABLE",
     "draining": "UNLOADING",
 }
-_PLATFORMS = {"onnxruntime": "onnxruntime_onnx", "litert": "tensorflow_lite"}
+_PLATFORMS = {"ONNX": "onnxruntime_onnx", "TFLite": "tensorflow_lite"}
 _FORMATS = {"hwc": "FORMAT_NHWC", "chw": "FORMAT_NCHW"}
 
 
@@ -218,7 +218,7 @@ def _sides(shape: Shape | None) -> list[int]:
 
 def _platform(manifest: Manifest) -> str:
     tensorflow = "tensorflow_graphdef" if "frozen" in manifest.format else "tensorflow_savedmodel"
-    return "ensemble" if manifest.steps else _PLATFORMS.get(manifest.reference_engine, tensorflow)
+    return "ensemble" if manifest.steps else _PLATFORMS.get(manifest.format, tensorflow)
 
 
 def index(table: Table, only_ready: bool) -> list[dict[str, str]]:
