@@ -51,9 +51,10 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
     if may_fall_back and not (comparison.survivors or tried_reference):
         comparison.enter([reference], "full")
     if not comparison.survivors:
+        reasons = "; ".join(dict.fromkeys(comparison.reasons))
         advice = " Use `engine: auto`." if named and not named.falls_back else ""
         advice += f" {CARD_NEVER_SUITS}" if comparison.reference_differs else ""
-        return Choice(engine="", reason=f"No engine may serve it: {'; '.join(comparison.reasons)}.{advice}")
+        return Choice(engine="", reason=f"No engine may serve it: {reasons}.{advice}")
 
     winner = comparison.fastest()
     for built in folder.iterdir():

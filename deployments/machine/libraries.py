@@ -19,8 +19,12 @@ _CUDNN = "libcudnn.so.9"
 _CUDA_LIBRARIES = (
     "libcudart.so.12", "libcublasLt.so.12", "libcublas.so.12", "libcurand.so.10", "libcufft.so.11", _CUDNN,
 )  # fmt: skip
-# Colours, names of nodes, and the code before each of a graph's root errors.
-_DECORATION = re.compile(r"\x1b\[\d+m|\{\{.*?\}\}|\[\[.*?\]\]|\(\d+\) [A-Z_]+: ")
+_DECORATION = re.compile(
+    r"\x1b\[\d+m|\{\{.*?\}\}|\[\[.*?\]\]"  # colours, and the names of nodes
+    r"|\(\d+\) [A-Z_]+: "  # the code before each of a graph's root errors
+    r"|\S+:\d+ [^(\n]*onnxruntime::[^(\n]*\(.*?\)( const)?( \[with .*?\])? "  # a C++ function's signature
+    r"| ; GPU=.*"  # the machine's name
+)
 _HEADING = re.compile(r"Exception (from|encountered)|File |in user code|\d+ root error")
 
 

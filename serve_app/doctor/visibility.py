@@ -38,13 +38,14 @@ def check_visibility(card: str) -> list[Check]:
     # TensorFlow names a library that it can't load only at this level of logging.
     environment |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
     ran = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
-    said = dict.fromkeys(
-        line.partition("] ")[2] for line in ran.stderr.splitlines() if _SAYS_WHY.search(line)
-    )
+    # Running out of memory is what the check of the limit asks for.
+    lines = (line for line in ran.stderr.splitlines() if "RESOURCE_EXHAUSTED" not in line)
+    said = dict.fromkeys(line.partition("] ")[2] for line in lines if _SAYS_WHY.search(line))
     words = "".join(f"{_NEXT_LINE}TensorFlow says: {line}" for line in said if line)
     checks = [Check(*json.loads(line)) for line in ran.stdout.splitlines() if line.startswith('["')]
     if ran.returncode:
-        checks.append(Check("running" if checks else "visible", False, "TensorFlow crashed."))
+        last = ran.stderr.strip().rpartition("\n")[2]
+        checks.append(Check("running" if checks else "visible", False, f"TensorFlow crashed. {last}"))
     is_unseen = not checks[0].passed
     try:
         cause = known_cause(card, find_card(card), driver_version(), ran.stderr if is_unseen else "")
@@ -113,7 +114,7 @@ def _computes(name: str, compute: Callable[[], Any], expected: float) -> Check:
         is_right = bool((abs(compute().numpy() - expected) < 0.01).all())
     except tensorflow().errors.OpError as error:
         advice = "If a library below is not the `gpu` extra's, take its folder out of LD_LIBRARY_PATH."
-        return Check(name, False, f"{first_line(error).partition(' [Op:')[0]} {advice}")
+        return Check(name, False, f"{first_line(error).partition(' [Op:')[0].rstrip('.')}. {advice}")
     return Check(name, is_right, f"its answer is {'right' if is_right else 'wrong'}")
 
 

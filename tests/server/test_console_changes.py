@@ -7,6 +7,7 @@ from tests.support import toy
 from tests.support.console import hand_in, pick
 from tests.support.images import png
 from tests.support.servers import NO_SCALE, Server
+from tests.support.simulated_card import Cards
 
 pytestmark = pytest.mark.slow
 
@@ -62,3 +63,12 @@ def test_the_page_stays_true(tmp_path, page):
         expect(states).to_have_text(["ready"] * 3)
         expect(page.get_by_label("Tag", exact=True)).to_have_value("m")
         assert page.locator("#answers").inner_text() == answers and not page.errors
+
+
+def test_a_model_that_has_fallen_back_stands_out(tmp_path, page):
+    toy.write(tmp_path / "models/m", 1, card_error=1)
+    with Server(tmp_path / "models", "--no-dashboard", env=Cards(tmp_path / "cards").environment) as server:
+        page.goto(server.url)
+        expect(page.locator("#models .warning")).to_contain_text(
+            ["cpu (fallback)", "has fallen back to the CPU"]
+        )

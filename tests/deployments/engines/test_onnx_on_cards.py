@@ -12,6 +12,7 @@ import pytest
 from deployments.contract.errors import LoadError
 from deployments.contract.source import Source
 from deployments.engines import onnx_runtime
+from deployments.engines.base import by_its_words
 from deployments.engines.selection import select_engine
 from deployments.machine.devices import Device
 from deployments.machine.libraries import onnxruntime
@@ -89,6 +90,14 @@ def test_on_a_card_it_is_capped_and_checked(snapshot, installed, tmp_path, monke
     except LoadError as error:
         assert says in error.message
     assert (asked["gpu_mem_limit"], asked["fallback"], asked["use_tf32"]) == (700 * 2**20, 0, 0)
+
+
+def test_an_error_on_a_card_names_its_cause_and_not_the_machine():
+    place = "/src/cuda_call.cc:122 std::conditional_t<THRW, void, onnxruntime::common::Status> onnxruntime::CudaCall(ERRTYPE, int) [with ERRTYPE = cudaError; bool THRW = true] "
+    error = RuntimeError(
+        2 * place + "CUDA failure 35: the driver is too old ; GPU=-1 ; hostname=vm ; line=336"
+    )
+    assert str(by_its_words(error)) == "The model failed: CUDA failure 35: the driver is too old."
 
 
 def test_every_file_installs_the_build_that_the_manual_names():
