@@ -91,12 +91,13 @@ def test_a_model_whose_answers_differ_on_the_card_runs_on_the_cpu_and_says_why(t
 
 
 def test_a_later_plan_uses_the_peak_that_the_card_measured(t4):
-    def least(env):
-        printed = tagserve_process("plan", t4.models / "resnet", "--json", "--gpu-memory", "1800MiB", env=env)
-        return json.loads(printed.stdout)["models"][0]["max_batch"]
+    def share(**variables):
+        flags = t4.models / "resnet", "--json", "--gpus", 1, "--gpu-memory", "4GiB"
+        printed = tagserve("plan", *flags, env=t4.cards.environment | variables)
+        return json.loads(printed.stdout)["models"][0]["gpu_share"]
 
-    environment = os.environ | t4.cards.environment
-    assert least(environment) == 32 > least(environment | {"TAGSERVE_CACHE": str(t4.models.parent / "empty")})
+    # Its rows take less than the estimate, which a cache with no measurement still gives.
+    assert share() < share(TAGSERVE_CACHE=str(t4.models.parent / "empty"))
 
 
 def test_no_caller_pays_for_a_new_batch_size(t4):
