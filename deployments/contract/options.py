@@ -79,7 +79,7 @@ class ServerOptions(BaseModel):
     memory_mb: float | None = Field(default=None, gt=0)
     cache_mb: float = Field(default=10_240, gt=0)
     gpus: int | None = Field(default=None, ge=0)
-    gpu_memory: ByteSize | None = None
+    gpu_memory: ByteSize | None = Field(default=None, gt=0)
     routers: Literal["every-node", "one"] = "every-node"
     routers_per_node: int | None = Field(default=None, gt=0, le=16)
 

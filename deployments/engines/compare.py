@@ -1,11 +1,10 @@
 """Compares executors: whether their answers are the same, and how fast they are."""
 
 import time
-from functools import partial
-from itertools import islice
 
 import numpy as np
 
+from deployments.contract.manifest import Endpoint
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Tensors
 from deployments.contract.tensors import in_parts, join_rows
@@ -47,41 +46,58 @@ def probe_difference(
     """Runs every probe, and returns how an answer differs from the stored one, or None if all agree."""
     tolerance, found = tolerance_for(precision, on_gpu), None
     for probe in snapshot.probes():
-        got = executor.run(probe.signature, probe.inputs)
+        got, endpoint = (
+            executor.run(probe.signature, probe.inputs),
+            snapshot.manifest.endpoints[probe.signature],
+        )
         how = difference(got, probe.outputs, tolerance)
-        signature = snapshot.manifest.endpoints[probe.signature].signature
-        if how and on_gpu and signature.ranked:
-            have, want = (
-                in_parts(each, 1) if signature.batchable else [each] for each in (got, probe.outputs)
-            )
-            if len(have) == len(want) and all(
-                map(partial(agree_but_for_ties, tolerance=tolerance), have, want)
-            ):
-                continue
-        found = found or how
+        if how and not (on_gpu and agree_but_for_ties(got, probe.outputs, endpoint, tolerance)):
+            found = found or how
     return found
 
 
-def agree_but_for_ties(got: Tensors, expected: Tensors, tolerance: float) -> bool:
-    """Whether ranked outputs list the same results in any order. Outputs of one length form one list."""
-    if any(got[name].shape != want.shape or not want.size for name, want in expected.items()):
+def agree_but_for_ties(got: Tensors, expected: Tensors, endpoint: Endpoint, tolerance: float) -> bool:
+    """Whether outputs differ only as near ties make a model's ranked results differ."""
+    signature, count = endpoint.signature, endpoint.readout.count
+    if not signature.ranked or any(
+        got[n].shape != want.shape or not want.size for n, want in expected.items()
+    ):
         return False
+    if count and np.allclose(got[count], expected[count], rtol=_MOST_RESULTS_REPLACED):
+        got = got | {count: expected[count]}
+    rows = (in_parts(each, 1) if signature.batchable else [each] for each in (got, expected))
+    return all(_lists_agree(have, want, tolerance) for have, want in zip(*rows, strict=True))
+
+
+def _lists_agree(got: Tensors, expected: Tensors, tolerance: float) -> bool:
+    """Compares one image's outputs. Those of one length are the columns of one list of results."""
     lengths = {name: next((side for side in want.shape if side > 1), 1) for name, want in expected.items()}
-
-    def results(outputs: Tensors, length: int) -> np.ndarray:
-        """Returns one row for each result, in units of what is allowed."""
-        names = (name for name in expected if lengths[name] == length)
-        return np.hstack([outputs[n].reshape(length, -1) / _allowed(expected[n], tolerance) for n in names])
-
-    def mostly_among(rows: np.ndarray, others: np.ndarray) -> bool:
-        most = int(_MOST_RESULTS_REPLACED * len(np.unique(rows, axis=0)))  # so that padding counts once
-        moved = rows[~(abs(rows - others) <= 1).all(axis=1)]
-        lost = (row for row in moved if not (abs(others - row) <= 1).all(axis=1).any())
-        return next(islice(lost, most, None), None) is None
-
     differing = {lengths[name] for name, want in expected.items() if difference(got, {name: want}, tolerance)}
-    lists = ((results(got, length), results(expected, length)) for length in differing)
-    return all(mostly_among(have, want) and mostly_among(want, have) for have, want in lists)
+    for length in differing:
+        allowed = {
+            name: _allowed(want, tolerance) for name, want in expected.items() if lengths[name] == length
+        }
+        have, want = (
+            np.hstack([each[name].reshape(length, -1) / allowed[name] for name in allowed])
+            for each in (got, expected)
+        )
+        # While both are sorted by one score, only results that tie in it can have changed places.
+        is_sorted = (_falls(have) & _falls(want)).any()
+        if not (
+            is_sorted and np.isfinite(have).all() and _mostly_among(have, want) and _mostly_among(want, have)
+        ):
+            return False
+    return True
+
+
+def _falls(columns: np.ndarray) -> np.ndarray:
+    return np.asarray((np.diff(columns, axis=0) <= 0).all(axis=0) & (columns[0] > columns[-1]))
+
+
+def _mostly_among(rows: np.ndarray, others: np.ndarray) -> bool:
+    """Whether nearly every row is within 1 of one of the others."""
+    lost = sum(not (abs(others - row) <= 1).all(axis=1).any() for row in rows)
+    return lost <= _MOST_RESULTS_REPLACED * len(np.unique(rows, axis=0))  # so that padding counts once
 
 
 def _largest(values: np.ndarray) -> float:

@@ -31,7 +31,8 @@ class OnnxRuntimeEngine(Engine):
     process_bytes = 250 * 2**20
 
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
-        return manifest.reference_engine == self.name and not (on_gpu and self.why_no_card(manifest))
+        needs_cpu = settings.precision == "int8" or self.why_no_card(manifest)
+        return manifest.reference_engine == self.name and not (on_gpu and needs_cpu)
 
     def why_no_card(self, manifest: Manifest) -> str | None:
         if manifest.quantized:

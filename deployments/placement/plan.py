@@ -84,8 +84,8 @@ def demand(
     share = (settings.gpu or needs[0].share) if on_card else 0
     if share and share * hardware.card_bytes < (floor := CUDA_CONTEXT_BYTES + manifest.weight_bytes):
         raise LoadError(
-            f"gpu: {share} is {share * hardware.card_bytes / MB:.0f} MB of the card, less than the "
-            f"model's weights and its CUDA context ({floor / MB:.0f} MB). Raise it, or remove it."
+            f"A share of {share} is {share * hardware.card_bytes / MB:.0f} MB of the card, less than the "
+            f"model's weights and its CUDA context ({floor / MB:.0f} MB). Raise `gpu`, or set it to 0."
         )
     least, most = (1, 1) if manifest.stateful else _replica_range(source, hardware, share, tags)
     # A further replica helps only on a card of its own, or on a CPU with a node of its own.

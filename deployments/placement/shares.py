@@ -30,7 +30,6 @@ def sizes(
 ) -> tuple[Size, ...]:
     """Returns a size for each of `HALVINGS`. If the user has set the batch, only scratch shrinks."""
     signature, card_bytes = manifest.default.signature, hardware.card_bytes
-    held = CUDA_CONTEXT_BYTES + max(_WEIGHT_COPIES * manifest.weight_bytes, peak.fixed_bytes if peak else 0)
     row = _MARGIN_ON_A_PEAK * peak.row_bytes if peak else manifest.activation_bytes
     # A joined Ray fills a node by shares alone, so they must also keep it within its memory.
     least = memory_bytes / hardware.memory_per_card
@@ -40,7 +39,10 @@ def sizes(
         # Batches shrink when memory runs out, so a large one may not claim more than a fair part.
         running = min(rows * row, max(row, card_bytes // 4))
         scratch = max(_LEAST_WORKSPACE_BYTES, _WORKSPACE_BYTES >> halvings)
-        return min(1.0, math.ceil(100 * max(least, (held + scratch + running) / card_bytes)) / 100)
+        # A peak has its weights and scratch in it.
+        held = max(_WEIGHT_COPIES * manifest.weight_bytes + scratch, peak.fixed_bytes if peak else 0)
+        needed = (CUDA_CONTEXT_BYTES + held + running) / card_bytes
+        return min(1.0, math.ceil(100 * max(least, needed)) / 100)
 
     def size(halvings: int) -> Size:
         share = share_for(batch.max_size if batch.is_set else max(1, batch.max_size >> halvings), halvings)

@@ -21,6 +21,7 @@ from deployments.supervisor.trials import begin_trial, due_for_trial
 
 _PLAN_TOGETHER_SECONDS = 180
 _SCHEDULING_SECONDS = 30
+_CALM_SECONDS = 10
 
 
 class Loads:
@@ -46,10 +47,16 @@ class Loads:
                     records.apply(revision, "unused")
 
     async def hardware(self) -> Hardware:
-        records = self._records
-        for card, share in (await asyncio.to_thread(self._apps.shares_in_use)).items():
-            records.foreign[card] = min(share, records.foreign.get(card, share))
-        return replace(await asyncio.to_thread(self._apps.hardware), foreign=dict(records.foreign))
+        """Returns the hardware, with what other programs hold: all that is in use beyond our shares."""
+        records, hardware = self._records, await asyncio.to_thread(self._apps.hardware)
+        ours = card_loads(records.holdings, hardware)
+        records.note_stirring()
+        # While a replica starts or ends, its share and its memory don't match.
+        is_calm = records.now - records.cards_stirred_at > _CALM_SECONDS
+        for card, used in (await asyncio.to_thread(self._apps.shares_in_use)).items():
+            known = min(used, records.foreign.get(card, used))
+            records.foreign[card] = max(0, round(used - ours[card], 2)) if is_calm else known
+        return replace(hardware, foreign=dict(records.foreign))
 
     async def start_waiting(self, tags: int, reports: list[RouterReport], now: float) -> None:
         records = self._records
@@ -109,7 +116,11 @@ class Loads:
         hardware, trial = await self.hardware(), begin_trial(revision, records)
         try:
             wanted = _demand(trial, hardware, tags)
-            halvings = halvings_for([wanted], [], hardware, records.holdings)
+            if sum(each.awaits_trial for each in records.revisions.values()) > 1:  # the others need the rest
+                wanted = replace(wanted, may_get_more=False)
+            halvings = max(
+                self._halvings(hardware, tags), halvings_for([wanted], [], hardware, records.holdings)
+            )
             (placement,) = plan([wanted.halved(halvings)], hardware, tags, records.holdings)
             if isinstance(placement, LoadError):
                 raise placement
@@ -139,10 +150,13 @@ class Loads:
         fixed: list[Placement] = []
         for each in (each for each in wanted if each not in leaving):
             with suppress(LoadError):  # it fails when its turn comes
-                if each.placement and not each.may_unload and not may_move(each, hardware):
+                if each.placement and not (each.may_unload or each.awaits_trial or may_move(each, hardware)):
                     fixed.append(each.holding)
                 else:
-                    (optional if each.may_unload else staying).append(_demand(each, hardware, tags))
+                    needs = _demand(
+                        replace(each, fallback=None) if each.awaits_trial else each, hardware, tags
+                    )
+                    (optional if each.may_unload else staying).append(needs)
         return halvings_for(staying, optional, hardware, fixed)
 
     def _may_start(self, placement: Placement, hardware: Hardware, now: float) -> bool:

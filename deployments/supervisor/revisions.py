@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import pickle
 import re
 from collections import Counter
@@ -100,6 +101,14 @@ class Revision(Life):
         self.fallback = Fallback(cause, pause, None if is_final else now + pause)
 
     @property
+    def lacks_replicas(self) -> bool:
+        return self.placement is not None and len(self.replicas) < self.placement.min_replicas
+
+    @property
+    def awaits_trial(self) -> bool:
+        return bool(self.fallback and self.fallback.retry_at)
+
+    @property
     def log_fields(self) -> dict[str, object]:
         return {"model": self.source.tag, "version": self.source.version}
 
@@ -149,7 +158,9 @@ class Records:
     """Copies of revisions that have fallen back, which are starting on a card and get no requests."""
     draining: dict[str, Draining] = field(default_factory=dict)
     foreign: dict[str, float] = field(default_factory=dict)
-    """By card, the least that was ever seen in use. The first look comes before any replica of ours."""
+    """By card, the share that other programs hold."""
+    cards_stirred_at: float = -math.inf
+    """When a replica of ours was last seen starting or stopping on a card."""
     wanted: dict[str, TagSources] | None = None
     table: Table = field(default_factory=Table)
     control: Control = field(default_factory=Control)
@@ -215,6 +226,13 @@ class Records:
     @property
     def apps(self) -> list[str]:
         return [*self.draining, *(each.app for each in self.loaded if each.app)]
+
+    def note_stirring(self) -> None:
+        starting = (each.placement for each in self.loaded if each.state == "starting")
+        if any(
+            each and each.cards for each in (*starting, *(each.placement for each in self.draining.values()))
+        ):
+            self.cards_stirred_at = self.now
 
     def retire(self, names: Iterable[str]) -> None:
         for revision in map(self.revisions.pop, names):

@@ -105,6 +105,7 @@ class Rollout:
         """Runs one round of the control loop. `wanted` is None until the folder has been read."""
         records, now = self.records, self._clock()
         records.wanted, records.now, before = wanted, now, records.table
+        records.note_stirring()
         await self._observe()
         self._preparations.collect()
         for tag in {each.source.tag for each in records.revisions.values()} - {*(wanted or ())}:
@@ -150,7 +151,7 @@ class Rollout:
             for first in revision.replicas[:1]:
                 revision.engine = first["engine"], first["engine_reason"]
                 revision.peak = first.get("peak") or revision.peak
-        if not self.busy and all(each.replicas for each in deployed.values()):
+        if not (self.busy or any(each.lacks_replicas or each.reason for each in deployed.values())):
             return
         statuses = await asyncio.to_thread(self._apps.statuses)
         for app, revision in deployed.items():
@@ -168,7 +169,7 @@ class Rollout:
             revision.fall_back(status.reason, records.now)
             records.apply(revision, "moved", status.reason)
         elif revision.state == "ready" or (revision.state == "evaluating" and revision.replicas):
-            revision.reason = None if revision.replicas else status.reason
+            revision.reason = status.reason if revision.lacks_replicas else None
         elif status.failed or waited > _START_TIMEOUT_SECONDS:
             revision.failed_starts += 1
             reason = status.reason or "Its replica died or never started; see its log in Ray's dashboard."

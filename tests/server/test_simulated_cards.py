@@ -223,6 +223,19 @@ def test_a_lone_model_gets_a_fair_part_of_the_one_card_that_we_were_given_and_ma
     assert {each["card"] for each in cards.events("opened")} == {"3"} and not cards.events("overcommitted")
 
 
+@pytest.mark.slow
+def test_a_replica_that_can_t_get_its_card_back_is_explained(tmp_path):
+    cards = Cards(tmp_path / "cards", [T4] * 2)
+    toy.write(tmp_path / "models/m", 1)
+    with Server(tmp_path / "models", "--no-dashboard", env=cards.environment) as server:
+        cards.describe([T4 | {"used": 14_500 * MB}, T4])
+        server.kill(next(each["pid"] for each in server.model("m")["replicas"] if each["gpu"] == 0))
+        wait_until(lambda: "GPU 0. Only 412 MB are free" in (server.model("m")["reason"] or ""))
+        assert_right(server, "m", 1, 3)
+        cards.describe([T4] * 2)
+        wait_until(lambda: len(server.pids("m")) == 2 and not server.model("m")["reason"], 180)
+
+
 @pytest.fixture(scope="module")
 def two_cards(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")

@@ -98,7 +98,8 @@ class World:
         return self._hardware
 
     def shares_in_use(self):
-        return {card: self.loads()[card] + share for card, share in self.foreign.items()}
+        loads = self.loads(self.running())
+        return {card: round(loads[card] + share, 2) for card, share in self.foreign.items()}
 
     def deploy(self, revision, hardware):
         self.maybe_die()
@@ -120,9 +121,9 @@ class World:
             self.apps[app].deleted, self.apps[app].due = True, self.now + self.chance.uniform(0, 2)
         self.maybe_die()
 
-    def loads(self):
+    def loads(self, names=None):
         loads = Counter()
-        for app in self.apps.values():
+        for app in map(self.apps.get, self.apps if names is None else names):
             for card in app.placement.cards:
                 loads[card] += app.placement.share
         return loads

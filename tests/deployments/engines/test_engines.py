@@ -10,7 +10,9 @@ import pytest
 import tensorflow as tf
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.manifest import Endpoint, Readout
 from deployments.contract.replica import CARD_NEVER_SUITS
+from deployments.contract.signature import Signature
 from deployments.engines import selection
 from deployments.engines.base import EngineBroken
 from deployments.engines.compare import agree_but_for_ties
@@ -118,10 +120,11 @@ def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path,
     assert choice.reason.endswith(CARD_NEVER_SUITS)
 
 
-def test_on_a_card_a_detector_may_swap_boxes_but_not_change_them(tmp_path, monkeypatch):
+def test_on_a_card_a_detector_may_swap_tied_boxes_but_not_change_them(tmp_path, monkeypatch):
     def detect(x):
         cells = tf.reshape(x, [-1, 64, 12])
-        scores, best = tf.math.top_k(tf.reduce_mean(cells, 2), 20)
+        best = tf.math.top_k(tf.reduce_mean(cells, 2), 20).indices
+        scores = tf.ones_like(best, tf.float32) * [1, 1, *np.linspace(0.9, 0.1, 18)]  # the first two tie
         return {"scores": scores, "boxes": tf.gather(cells[..., :4], best, batch_dims=1)}
 
     path = models.export(tmp_path, detect, "output: {kind: raw}", x=[None, 16, 16, 3])
@@ -138,18 +141,36 @@ def test_on_a_card_a_detector_may_swap_boxes_but_not_change_them(tmp_path, monke
 
     swapped = [1, 0, *range(2, 20)]
     assert serves(lambda name, values: values[:, swapped])
+    assert not serves(lambda name, values: values[:, [0, 2, 1, *range(3, 20)]])
     assert not serves(lambda name, values: values + 0.05 * (name == "boxes"))
     assert not serves(lambda name, values: values[:, ::-1] if name == "boxes" else values)
 
 
-def test_a_tie_may_replace_a_few_results_and_padding_hides_no_wrong_ones():
-    def agrees(real, replaced):
-        expected = np.zeros((1, 100, 6), np.float32)
-        expected[0, :real] = np.random.default_rng(0).random((real, 6))
-        (got := expected.copy())[0, :replaced] += 0.5
-        return agree_but_for_ties({"y": got}, {"y": expected}, 1e-3)
+def test_only_what_a_tie_explains_is_excused():
+    endpoint = Endpoint(
+        signature=Signature(inputs={}, outputs={}, ranked=True), readout=Readout(count="count")
+    )
 
-    assert [agrees(100, 3), agrees(100, 20), agrees(3, 3), agrees(0, 3)] == [True, False, False, False]
+    def agrees(real, change, count=0):
+        boxes = np.zeros((1, 100, 5), np.float32)
+        boxes[0, :real] = np.random.default_rng(0).random((real, 5))
+        boxes[0, :real, 4] = np.linspace(1, 0.1, real)
+        expected = {"boxes": boxes, "count": np.float32([real]), "chances": np.float32([[0.1, 0.7, 0.2]])}
+        got = {name: each.copy() for name, each in expected.items()}
+        got["count"] += count
+        change(got)
+        return agree_but_for_ties(got, expected, endpoint, 1e-3)
+
+    def moving(rows, by=0.5):
+        return lambda got: got["boxes"][0, :rows, 0].__iadd__(by)
+
+    def reversing(name):
+        return lambda got: got.update({name: got[name][:, ::-1]})
+
+    assert agrees(100, moving(3)) and agrees(57, moving(1), count=1)
+    assert not agrees(57, moving(1), count=20)
+    assert not agrees(100, moving(20)) and not agrees(3, moving(3)) and not agrees(100, moving(1, np.nan))
+    assert not agrees(100, reversing("boxes")) and not agrees(100, reversing("chances"))
 
 
 def test_a_share_becomes_a_memory_limit_that_allows_for_the_cuda_context():

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 from deployments.contract.errors import LoadError
+from deployments.contract.settings import Settings
 from deployments.contract.source import Source
 from deployments.engines import onnx_runtime
 from deployments.engines.base import by_its_words
@@ -38,8 +39,8 @@ def installed(monkeypatch):
     monkeypatch.setattr(onnx_runtime, "prefer_onnxruntime_for_cards", lambda: None)
 
 
-def share(manifest):
-    return demand(Source("m", 1), manifest, "onnxruntime", T4, 1).share
+def share(manifest, **settings):
+    return demand(Source("m", 1, settings=Settings(**settings)), manifest, "onnxruntime", T4, 1).share
 
 
 @pytest.mark.skipif(bool(onnx_runtime.onnxruntime_for_cards()), reason="the CUDA build is installed")
@@ -49,6 +50,7 @@ def test_without_the_cuda_build_it_asks_for_no_card_and_says_how_to_get_one(snap
 
 def test_with_it_only_a_quantized_model_stays_on_the_cpu(snapshot, installed):
     assert share(snapshot.manifest) > 0 == share(snapshot.manifest.model_copy(update={"quantized": True}))
+    assert share(snapshot.manifest, precision="int8") == 0
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -106,7 +108,7 @@ def test_every_file_installs_the_build_that_the_manual_names():
         for name in ("docs/gpus-and-clusters.md", "deploy/Dockerfile", "cluster.yaml")
     ]
     assert (
-        len({re.search(r"--no-deps .*--target \S+/onnxruntime-gpu\S* (\S+[\d])", text)[1] for text in texts})
+        len({re.search(r"--no-deps .*--target .+/onnxruntime-gpu\S* (\S+\d)", text)[1] for text in texts})
         == 1
     )
 

@@ -98,6 +98,7 @@ def test_a_model_that_can_never_fit_costs_the_others_nothing():
 def test_a_measured_peak_replaces_the_estimate():
     assert crowd(14, peak=Peak(fixed_bytes=50 * MB, row_bytes=4 * MB)) == [32] * 14
     assert crowd(7, peak=Peak(fixed_bytes=600 * MB, row_bytes=60 * MB)) == [8] * 7
+    assert crowd(14, peak=Peak(fixed_bytes=400 * MB, row_bytes=25 * MB)) == [4] * 14
 
 
 def test_a_replica_on_a_card_is_charged_the_memory_that_was_measured():

@@ -1,6 +1,7 @@
 """The control loop on one T4: crowding, other programs, and falling back to the CPU."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -10,8 +11,8 @@ from tests.support.world import World
 
 
 class Card(World):
-    def __init__(self, seed=0, calm=True, **facts):
-        super().__init__(seed, REAL_T4)
+    def __init__(self, seed=0, calm=True, cards="0", **facts):
+        super().__init__(seed, replace(REAL_T4, cards=tuple(cards)))
         self.calm, self.facts = calm, facts
 
     def manifest(self, source):
@@ -75,6 +76,31 @@ async def test_what_another_program_holds_is_planned_around_until_it_ends(seed):
     world.foreign = {"0": 0}
     await world.run(30)
     assert world.status("large").state == world.status("small").state == "ready"
+
+
+@in_a_loop
+async def test_a_program_that_comes_later_is_planned_around_too(seed):
+    world = Card(seed, cards="01")
+    world.foreign = {"0": 0, "1": 0}
+    world.put("a", 1, gpu=0.2, replicas={"min": 1})
+    await world.run(30)
+    world.foreign["1"] = 0.95
+    world.put("b", 1, replicas={"min": 1})
+    await world.run(30, lambda: not world.loads()["1"])
+    assert world.status("b").state == "ready" and not world.status("b").fallback
+
+
+@in_a_loop
+async def test_a_whole_crowd_comes_back_from_the_cpu(seed):
+    world = Card(seed)
+    world.card_trouble = "Its libraries are missing."
+    for number in range(14):
+        world.put(f"m{number}", 1)
+    await world.run(40)
+    assert all(world.status(f"m{number}").fallback for number in range(14))
+    world.card_trouble = None
+    await world.run(200)
+    assert world.batches() == [8] * 14
 
 
 @in_a_loop
