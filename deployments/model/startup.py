@@ -12,6 +12,7 @@ from deployments.engines.base import Executor
 from deployments.engines.int8 import load_rechecking
 from deployments.images import compiled
 from deployments.machine.devices import Device
+from deployments.machine.libraries import first_line
 from deployments.model.costs import Costs
 from deployments.model.outcomes import check_example
 from deployments.model.runner import Feed, Runner
@@ -74,7 +75,13 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
             executor.take_rechecked()  # resets the count, since warm-up rows are no caller's
         return runner, executor
 
-    runner, executor = load()
+    try:
+        runner, executor = load()
+    except Exception as error:
+        if not device.is_gpu:
+            raise
+        # The choice may be cached from a time when the card's libraries worked.
+        raise CardError.because(device.card, first_line(error)) from error
     _replay_warmup_file(snapshot, runner)
     _check_examples(snapshot, runner)
     if manifest.stateful:

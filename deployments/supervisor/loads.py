@@ -50,7 +50,7 @@ class Loads:
         """Returns the hardware, with what other programs hold: all that is in use beyond our shares."""
         records, hardware = self._records, await asyncio.to_thread(self._apps.hardware)
         ours = card_loads(records.holdings, hardware)
-        records.note_stirring()
+        records.note_stirring()  # a replica may ask for its card before the next round
         # While a replica starts or ends, its share and its memory don't match.
         is_calm = records.now - records.cards_stirred_at > _CALM_SECONDS
         for card, used in (await asyncio.to_thread(self._apps.shares_in_use)).items():
@@ -153,10 +153,8 @@ class Loads:
                 if each.placement and not (each.may_unload or each.awaits_trial or may_move(each, hardware)):
                     fixed.append(each.holding)
                 else:
-                    needs = _demand(
-                        replace(each, fallback=None) if each.awaits_trial else each, hardware, tags
-                    )
-                    (optional if each.may_unload else staying).append(needs)
+                    as_meant = replace(each, fallback=None) if each.awaits_trial else each
+                    (optional if each.may_unload else staying).append(_demand(as_meant, hardware, tags))
         return halvings_for(staying, optional, hardware, fixed)
 
     def _may_start(self, placement: Placement, hardware: Hardware, now: float) -> bool:

@@ -26,7 +26,7 @@ PAGES = {
 # their own tests, in tests/cluster and tests/project.
 PAGES_NOT_RUN = {"deploying.md"}
 LINES_NOT_RUN = ("make ", "pip install ")
-NOT_OURS = {"--data-binary", "--build-arg", "--shm-size", "--help", "--port"}
+NOT_OURS = {"--data-binary", "--build-arg", "--shm-size", "--help", "--port", "--no-deps", "--target"}
 
 
 def blocks(page, *languages):
@@ -139,7 +139,7 @@ def test_the_flags_and_metrics_named_exist():
 
 def test_every_link_leads_somewhere():
     for path, text in PAGES.items():
-        for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
             target = (path.parent / file).resolve() if file else path
             assert target.exists(), (path, file)
             titles = re.findall(r"(?m)^#+ (.*)", PAGES.get(target, "").lower())

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Readout
-from deployments.contract.replica import CARD_NEVER_SUITS
+from deployments.contract.replica import CARD_NEVER_SUITS, CardError
 from deployments.contract.signature import Signature
 from deployments.engines import selection
 from deployments.engines.base import EngineBroken
@@ -144,6 +144,16 @@ def test_on_a_card_a_detector_may_swap_tied_boxes_but_not_change_them(tmp_path, 
     assert not serves(lambda name, values: values[:, [0, 2, 1, *range(3, 20)]])
     assert not serves(lambda name, values: values + 0.05 * (name == "boxes"))
     assert not serves(lambda name, values: values[:, ::-1] if name == "boxes" else values)
+
+
+def test_a_card_that_breaks_after_its_engine_was_selected_is_left_too(tmp_path, monkeypatch):
+    def fail(*_):
+        raise session._as_ours(tf.errors.InternalError(None, None, "No DNN in stream executor."))
+
+    Loaded(path := saved(tmp_path, None)[1], device=Device(2, "0"))
+    monkeypatch.setattr(TensorFlowExecutor, "run", fail)
+    with pytest.raises(CardError, match=r"GPU 0\. The warm-up call failed\. cuDNN did not start"):
+        Loaded(path, device=Device(2, "0"))
 
 
 def test_only_what_a_tie_explains_is_excused():

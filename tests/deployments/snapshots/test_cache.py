@@ -1,5 +1,4 @@
 import os
-from importlib.metadata import version
 
 import pytest
 
@@ -48,11 +47,13 @@ def test_a_wait_for_another_s_build_can_be_given_up(tmp_path):
         pass
 
 
-def test_the_key_follows_tensorflow_s_version(monkeypatch):
+def test_the_key_follows_tensorflow_s_version(monkeypatch, tmp_path):
     before = launch.snapshot_key({}, Settings())
     monkeypatch.setattr(launch, "code_version", launch.code_version.__wrapped__)
     assert launch.snapshot_key({}, Settings()) == before
-    monkeypatch.setattr(launch, "version", lambda name: "9.9" if name == "tensorflow" else version(name))
+    (newer := tmp_path / "tensorflow-9.9.dist-info").mkdir()
+    (newer / "METADATA").write_text("Name: tensorflow\nVersion: 9.9\n")
+    monkeypatch.syspath_prepend(tmp_path)
     assert launch.snapshot_key({}, Settings()) != before
 
 
