@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from serve_app.launch.cluster import free_port
-from tests.support import models
+from tests.support import logical_cards, models
 from tests.support.clusters import BIN, RayCluster, can_hide_folders, watching
 from tests.support.data import ROOT
 from tests.support.images import png
@@ -63,6 +63,7 @@ def test_load_takes_a_model_across_nodes_and_back_and_losing_one_fails_no_reques
 def test_a_joined_cluster_spreads_four_replicas_gets_a_router_per_node_and_is_left_clean(tmp_path):
     models.telling_its_card(tmp_path / "m")
     with RayCluster() as cluster:
+        cluster.env |= logical_cards.ENVIRONMENT
         cluster.start_head("--num-cpus=0")
         cluster.add_worker("--num-cpus=1", "--num-gpus=4")
         cluster.python(f"serve.start(proxy_location='Disabled'); {STRANGER}")
@@ -153,17 +154,17 @@ def test_ray_s_autoscaler_adds_a_node_for_a_busy_model(tmp_path):
     slow_model(tmp_path / "m", "{min: 1, max: 2, idle_seconds: 5}")
     with RayCluster() as cluster:
         cluster.start_autoscaling_head(idle_seconds=10, env={"ON_EVERY_NODE": "yes"})
-        assert not cluster.gpu_nodes()
+        head = cluster.nodes()
         flags = ["--address", cluster.address, "--routers", "one", "--gpus", "0"]
         with Server(tmp_path, *flags, env=cluster.env) as server:
-            assert set(nodes_of(server, "m")) == cluster.gpu_nodes()
+            assert set(nodes_of(server, "m")) == cluster.nodes() - head
             with Traffic(server.url, "m", clients=48, pause=0):
                 wait_until(lambda: len(set(nodes_of(server, "m"))) == 2, 240, lambda: server.model("m"))
-                assert set(nodes_of(server, "m")) == cluster.gpu_nodes()
+                assert set(nodes_of(server, "m")) == cluster.nodes() - head
                 for pid in server.pids("m"):
                     assert psutil.Process(pid).environ()["ON_EVERY_NODE"] == "yes"
             with Traffic(server.url, "m", clients=1, pause=0.3) as traffic:
-                wait_until(lambda: len(cluster.gpu_nodes()) == 1, 240, lambda: server.model("m"))
+                wait_until(lambda: len(cluster.nodes() - head) == 1, 240, lambda: server.model("m"))
                 traffic.next_answers(2)
 
 

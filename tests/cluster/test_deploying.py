@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from serve_app.launch.cluster import free_port
+from tests.support import logical_cards
 from tests.support.clusters import RayCluster, cluster_yaml, watching
 from tests.support.data import ROOT
 from tests.support.images import png
@@ -36,7 +37,7 @@ def test_cluster_yaml_s_head_and_serve_yaml_bring_up_a_t4_and_listen_on_loopback
     numbered(1, tmp_path / "m")
     config, server, proxy = on_free_ports(yaml.safe_load((ROOT / "deploy/serve.yaml").read_text()), tmp_path)
     with RayCluster() as cluster:
-        cluster.start_autoscaling_head()
+        cluster.start_autoscaling_head(env=logical_cards.ENVIRONMENT)
         cluster.python("from ray.autoscaler.v2.utils import is_autoscaler_v2 as v2; assert v2(True)")
         assert not cluster.gpu_nodes()
         cluster.deploy(config)
@@ -53,10 +54,11 @@ def test_cluster_yaml_s_head_and_serve_yaml_bring_up_a_t4_and_listen_on_loopback
 def test_kuberay_would_send_no_traffic_until_the_models_have_loaded(numbered, tmp_path):
     """KubeRay switches once every Serve app is RUNNING, and to each pod whose proxy is healthy."""
     numbered(2, tmp_path / "m")
-    spec = yaml.safe_load((ROOT / "deploy/rayservice.yaml").read_text())["spec"]
+    spec = next(yaml.safe_load_all((ROOT / "deploy/rayservice.yaml").read_text()))["spec"]
     config, server, proxy = on_free_ports(yaml.safe_load(spec["serveConfigV2"]), tmp_path)
     config["http_options"]["host"] = config["applications"][0]["args"]["host"] = "127.0.0.1"
     with RayCluster() as cluster:
+        cluster.env |= logical_cards.ENVIRONMENT
 
         def would_switch():
             return set(cluster.apps().values()) == {"RUNNING"}

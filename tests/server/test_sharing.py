@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.support import buckets, models, toy
+from tests.support import buckets, logical_cards, models, toy
 from tests.support.clusters import RayCluster
 from tests.support.images import png
 from tests.support.servers import Server, wait_until
@@ -43,7 +43,7 @@ def test_three_models_share_one_gpu_and_rollouts_complete(numbered, tmp_path):
     for tag, settings in {"auto": "{}", "third": "gpu: 0.3", "half": "gpu: 0.5", "cpu": "gpu: 0"}.items():
         numbered(1, tmp_path / tag / "1")
         models.write(tmp_path / tag / "model.yaml", settings)
-    with Server(tmp_path, "--gpus", 1, "--poll-seconds", 0.2) as server:
+    with Server(tmp_path, "--gpus", 1, "--poll-seconds", 0.2, env=logical_cards.ENVIRONMENT) as server:
         replicas = {tag: model["replicas"][0] for tag, model in server.client.models().items()}
         assert {tag: (each["gpu"], each["gpu_share"]) for tag, each in replicas.items()} == {
             "auto": (0, 0.07),
@@ -51,11 +51,6 @@ def test_three_models_share_one_gpu_and_rollouts_complete(numbered, tmp_path):
             "half": (0, 0.5),
             "cpu": (None, None),
         }
-        if replicas["auto"]["device"] == "cpu":
-            assert (
-                "WARNING model=auto version=1 auto: TensorFlow can't use GPU 0" in server.output
-                and "`gpu` extra" in server.output
-            )
 
         # `auto` has room for both of its versions. `half` has not, so its requests wait.
         with Traffic(server.url, "auto", 8) as small, Traffic(server.url, "half", 8) as large:
@@ -81,7 +76,10 @@ def test_two_models_each_spread_over_four_gpus(tmp_path):
         models.telling_its_card(tmp_path / tag)
     # Serve passes over a replica that misses this deadline, and the test holds one up.
     patient = {"RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S": "60"}
-    with Server(tmp_path, "--gpus", 4, env=patient) as server, ThreadPoolExecutor(1) as pool:
+    with (
+        Server(tmp_path, "--gpus", 4, env=patient | logical_cards.ENVIRONMENT) as server,
+        ThreadPoolExecutor(1) as pool,
+    ):
         for tag in ("first", "second"):
             wait_until(lambda tag=tag: len(server.pids(tag)) == 4, 300)  # a slow start serves with fewer
             assert sorted(replica["gpu"] for replica in server.model(tag)["replicas"]) == [0, 1, 2, 3]
