@@ -43,9 +43,9 @@ class CardError(LoadError):
         return cls(f"{_NO_CARD} {card}. {cause}")
 
     @staticmethod
-    def explains(reason: str | None) -> bool:
+    def explains(reason: str) -> bool:
         """Whether a failure that came from a replica as text is one of these."""
-        return bool(reason and reason.startswith(_NO_CARD))
+        return reason.startswith(_NO_CARD)
 
 
 def mark_reason(reason: str) -> str:

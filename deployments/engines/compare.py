@@ -46,10 +46,8 @@ def probe_difference(
     """Runs every probe, and returns how an answer differs from the stored one, or None if all agree."""
     tolerance, found = tolerance_for(precision, on_gpu), None
     for probe in snapshot.probes():
-        got, endpoint = (
-            executor.run(probe.signature, probe.inputs),
-            snapshot.manifest.endpoints[probe.signature],
-        )
+        got = executor.run(probe.signature, probe.inputs)
+        endpoint = snapshot.manifest.endpoints[probe.signature]
         how = difference(got, probe.outputs, tolerance)
         if how and not (on_gpu and agree_but_for_ties(got, probe.outputs, endpoint, tolerance)):
             found = found or how

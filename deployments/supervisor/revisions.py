@@ -228,10 +228,9 @@ class Records:
         return [*self.draining, *(each.app for each in self.loaded if each.app)]
 
     def note_stirring(self) -> None:
-        starting = (each.placement for each in self.loaded if each.state == "starting")
-        if any(
-            each and each.cards for each in (*starting, *(each.placement for each in self.draining.values()))
-        ):
+        starting = [each.placement for each in self.loaded if each.state == "starting"]
+        stopping = [each.placement for each in self.draining.values()]
+        if any(each and each.cards for each in starting + stopping):
             self.cards_stirred_at = self.now
 
     def retire(self, names: Iterable[str]) -> None:

@@ -115,8 +115,9 @@ class Rollout:
         decisions = self._decide()
         self._preparations.start(asked_for(self.live_reports(now)))
         self._loads.wake_and_unload(self.live_reports(now), now)
-        await self._loads.start_waiting(len(wanted or ()) or 1, self.live_reports(now), now)
-        await self._loads.start_trial(len(wanted or ()) or 1)
+        tags = len(wanted or ()) or 1
+        await self._loads.start_waiting(tags, self.live_reports(now), now)
+        await self._loads.start_trial(tags)
         self._preparer.keep_only({each.snapshot for each in records.revisions.values() if each.snapshot})
         await self._publish(decisions, problem)
         self._log_failures()

@@ -13,7 +13,7 @@ from deployments.contract.manifest import Readout, Recipe
 from deployments.contract.question import in_words
 from deployments.contract.source import Source, SourceFile
 from deployments.evaluation.truth import Classes
-from deployments.machine.store import is_within, open_store
+from deployments.machine.store import is_bucket, is_within, open_store
 from deployments.prepare import companions
 from deployments.prepare.scaling.options import (
     SCALE_KEYS,
@@ -133,7 +133,7 @@ def _findings(source: Source, code: Path | None) -> tuple[Finding, ...]:
 def _as_companions(source: Source, photos: list[Path]) -> dict[str, SourceFile]:
     """Lays some photos beside a local model, for its batch norm to be compared with."""
     found = {}
-    for at, photo in enumerate([] if "://" in source.store else _spread(photos, _MOST_FOR_BATCH_NORM)):
+    for at, photo in enumerate([] if is_bucket(source.store) else _spread(photos, _MOST_FOR_BATCH_NORM)):
         with suppress(OSError), photo.open("rb"):
             entry = open_store(source.store).entry(str(photo.absolute()))
             found[f"{companions.FOLDER}/calibrate-{at}.jpg"] = SourceFile(entry.path, entry.stamp)

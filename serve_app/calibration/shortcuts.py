@@ -14,7 +14,7 @@ from deployments.engines.int8 import LEAST_PHOTOS
 from deployments.engines.selection import STAYS_FULL
 from deployments.evaluation.agreement import agree
 from deployments.machine.devices import Device
-from deployments.machine.store import open_store
+from deployments.machine.store import is_bucket, open_store
 from deployments.prepare.samples import sample_extra_inputs
 from deployments.sources.scan import calibration_files
 from serve_app import offline
@@ -43,7 +43,7 @@ def measure_int8(source: Source, recipe: dict[str, Any], photos: list[Path]) -> 
     try:
         if len(photos) < LEAST_PHOTOS:
             raise LoadError(f"it takes {LEAST_PHOTOS} photos")
-        if "://" in source.store:
+        if is_bucket(source.store):
             raise LoadError("it is measured only for a model on this machine")
         with offline.prepared(replace(variant, files=own | calibration_files(entries))) as snapshot:
             choice = snapshot.choice(Device.cpu())

@@ -9,7 +9,7 @@ from deployments.contract.errors import TagserveError, cause_of
 from deployments.contract.source import DEPLOY_BEGUN, TagSources
 from deployments.contract.verdict import FOLDER as VERDICTS
 from deployments.contract.verdict import Verdict
-from deployments.machine.store import Entry, open_store
+from deployments.machine.store import Entry, is_bucket, open_store
 from deployments.sources.finder import VERSION
 from deployments.sources.scan import Scanner
 from serve_app import offline
@@ -27,7 +27,7 @@ class TagFolder:
         self.tag, self.location = tag, f"{models.rstrip('/')}/{tag}"
         self.store = open_store(models)
         self.path = f"{self.store.root}/{tag}"
-        self.is_local = "://" not in self.store.location
+        self.is_local = not is_bucket(self.store.location)
         if self.is_local and not Path(self.store.root).is_dir():
             raise TagserveError("not_found", f"There is no folder {models}. Check --to, or make it first.")
 

@@ -99,7 +99,7 @@ def _as_ours(error: Any) -> Exception:
         return EngineBroken(first_line(error))
     if isinstance(error, tf.errors.ResourceExhaustedError) or _OUT_OF_MEMORY.search(error.message):
         return MemoryError(first_line(error))
-    for library in (name for name, words in _DID_NOT_START.items() if words.search(error.message)):
+    if library := next((name for name, words in _DID_NOT_START.items() if words.search(error.message)), None):
         cause = "so the CUDA libraries are broken or the card is full. `tagserve doctor` tells which"
         return TagserveError("model_error", f"{library} did not start, {cause}.")
     return TagserveError("model_error", f"The model failed: {first_line(error)}")
