@@ -22,6 +22,8 @@ from deployments.ray_compat import internals
 logger = logging.getLogger(__name__)
 
 _BY_REFERENCE_BYTES = 4 * 2**20
+# Groups hold only importable classes, and cloudpickle would look at each object in Python.
+_PLAIN_PICKLE = {"request_serialization": "pickle", "response_serialization": "pickle"}
 _WATCH_SECONDS = 1.0
 _IDLE_WATCH_SECONDS = 3.0
 _DRAINING_WATCH_SECONDS = 0.1
@@ -37,7 +39,7 @@ class ModelLinks:
 
     async def send(self, app: str, items: list[Item], backlog: int) -> list[Outcome | MemoryRequest]:
         if app not in self._handles:
-            handle = internals.new_handle(deployment_in(app), app).options(method_name="run")
+            handle = internals.new_handle(deployment_in(app), app).options(method_name="run", **_PLAIN_PICKLE)
             self._handles[app] = internals.over_grpc(handle), handle
         large = sum(item.size for item in items) > _BY_REFERENCE_BYTES
         response = self._handles[app][large].remote(items, self._router, backlog)

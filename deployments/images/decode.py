@@ -129,6 +129,8 @@ def _formats(data: bytes) -> tuple[str, ...]:
 
 def _make_upright(image: Pillow.Image) -> bool:
     """Applies the EXIF orientation, and tells whether that swapped the sides."""
+    if not image.info:  # where every format keeps its metadata
+        return False
     try:
         orientation = image.getexif().get(_ORIENTATION, 1)
     except Exception:  # viewers show a photo with broken EXIF as it is stored

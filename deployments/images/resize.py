@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image as Pillow
@@ -16,7 +17,7 @@ from deployments.images.decode import Decoded, check_pixels
 _ROUNDINGS: dict[str | None, Callable[[float], float]] = {None: float, "down": math.floor, "nearest": round}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, frozen=True)
 class Frame:
     """Which part of the upright original lies where in the model's input."""
 
@@ -38,6 +39,7 @@ class Frame:
         return np.asarray((points - kept[0]) * (placed[1] - placed[0]) / (kept[1] - kept[0]) + placed[0])
 
 
+@lru_cache(maxsize=256)  # small images, for which this counts, come in few sizes
 def plan_frame(original: tuple[int, int], recipe: Recipe) -> Frame:
     width, height = original
     want_height, want_width = (None, None) if recipe.resize == "none" else recipe.size

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import islice, takewhile
 from typing import Any
 
@@ -14,7 +13,8 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.request import Item, MemoryRequest, Outcome
 from deployments.contract.tensors import count_bytes
 from deployments.machine import memory
-from deployments.model.runner import Feed, Runner
+from deployments.model.feed import Feed
+from deployments.model.runner import Runner
 from deployments.model.startup import Started
 from deployments.model.threads import Threads
 from deployments.ray_compat import internals
@@ -114,7 +114,7 @@ class Batcher:
         """Decodes items on the event loop, up to the first whose header shows that it is large."""
         if sum(item.size + item.granted for item in items) > _WORTH_A_THREAD_BYTES:
             return []
-        feeds = (self._runner.decode(replace(item, allowance=_LIGHT_ALLOWANCE)) for item in items)
+        feeds = (self._runner.decode(item, _LIGHT_ALLOWANCE) for item in items)
         return list(takewhile(lambda feed: not isinstance(feed, MemoryRequest), feeds))
 
     async def _decode(self, items: list[Item]) -> list[Feed | MemoryRequest | TagserveError]:

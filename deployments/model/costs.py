@@ -35,37 +35,43 @@ class Costs:
         }
 
     def of_image(
-        self, item: Item, endpoint: Endpoint, size: tuple[int, int], fed: Tensors | None = None
+        self,
+        item: Item,
+        allowance: float,
+        endpoint: Endpoint,
+        size: tuple[int, int],
+        fed: Tensors | None = None,
     ) -> MemoryRequest | None:
         """Returns the memory that an image must ask for, by its size or by what `preprocess` has `fed`."""
-        recipe, running = endpoint.recipe, self.running(item.signature, fed or {})
+        recipe, running = endpoint.recipe, self.running(item.signature, fed) if fed else 0
         if recipe and recipe.feed == "pixels" and (recipe.resize == "none" or None in recipe.size):
             targets = (plan_frame(sides, recipe).target for sides in (size, size[::-1]))  # EXIF may turn it
             running = max(across * down for across, down in targets) * recipe.channels * self._element_bytes
-        return self._needs(item, decoding_bytes(size), running, 1, "An image of {}x{}".format(*size))
+        if self._fits(item.granted, allowance, decoding := decoding_bytes(size), running):
+            return None
+        return MemoryRequest(most := max(decoding, running), most, "An image of {}x{}".format(*size))
 
     def of_tensors(
-        self, item: Item, endpoint: Endpoint, tensors: Tensors, max_pixels: float
+        self, item: Item, allowance: float, endpoint: Endpoint, tensors: Tensors, max_pixels: float
     ) -> MemoryRequest | None:
         recipe, decoding = endpoint.recipe, 0
         if recipe and recipe.feed in ("bytes", "base64"):  # the model decodes these itself
             for data in tensors[recipe.input].flat:
                 decoding += decoding_bytes(_size_of(data, recipe.feed == "base64", max_pixels))
-        rows = count_rows(tensors, endpoint.signature) or 1
-        return self._needs(item, decoding, self.running(item.signature, tensors), rows, "This input")
+        running = self.running(item.signature, tensors)
+        row = running / (count_rows(tensors, endpoint.signature) or 1)
+        if self._fits(item.granted, allowance, decoding, row):
+            return None
+        return MemoryRequest(max(decoding, running), max(decoding, row), "This input")
 
     def running(self, signature: str, inputs: Tensors) -> float:
         return self._element_bytes * sum(inputs[key].size for key in self._open[signature] if key in inputs)
 
-    def _needs(
-        self, item: Item, decoding: float, running: float, rows: int, what: str
-    ) -> MemoryRequest | None:
-        least = max(decoding, running / rows)
-        if least <= item.granted:
-            return None
-        if max(decoding * self._decoders, running / rows * self._max_batch) <= item.allowance:
-            return None
-        return MemoryRequest(max(decoding, running), least, what)
+    def _fits(self, granted: float, allowance: float, decoding: float, row: float) -> bool:
+        return (
+            max(decoding, row) <= granted
+            or max(decoding * self._decoders, row * self._max_batch) <= allowance
+        )
 
 
 def decoding_bytes(size: tuple[int, int]) -> int:

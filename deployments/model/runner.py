@@ -1,14 +1,11 @@
-"""An item's way through a replica: checked and decoded alone, run in a batch, read alone."""
+"""An item's way through a replica: checked and decoded alone, then run and read in a batch."""
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 from deployments.contract.errors import TagserveError, listing
-from deployments.contract.manifest import Endpoint, Manifest
-from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome, Prediction
+from deployments.contract.manifest import Manifest
+from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome
 from deployments.contract.signature import Tensors
 from deployments.contract.tensors import (
     check_rows,
@@ -21,45 +18,15 @@ from deployments.contract.tensors import (
 from deployments.engines.base import EngineBroken, Executor
 from deployments.images.decode import opened
 from deployments.images.feeds import feed_image, with_constants
-from deployments.images.resize import Frame
-from deployments.images.scale import to_input
 from deployments.model.batch_limits import BatchLimits
 from deployments.model.costs import Costs
-from deployments.model.outcomes import as_outcome, as_prediction, with_original
-from deployments.outputs import best_classes, has_no_numbers, read_row, row_of, unpadded, with_threshold
-from deployments.outputs.preview import preview
+from deployments.model.feed import Feed
+from deployments.model.outcomes import as_outcome, with_original
+from deployments.model.reader import Reader
 from deployments.snapshots import hooks
 from deployments.snapshots.snapshot import Probe
 
 _MOST_PROBES_OUT_OF_MEMORY = 3
-
-
-@dataclass(slots=True)
-class Feed:
-    """An item that is ready for the engine."""
-
-    item: Item
-    inputs: Tensors
-    by_rows: bool
-    """Whether the inputs may be split by rows. If not, they can only be run whole and alone."""
-    frame: Frame | None
-    pixels: bool
-    decode_seconds: float
-    deadline: float
-
-    @property
-    def rows(self) -> int:
-        """The number of rows, or 0 unless `by_rows`. It comes from the arrays that join the batch."""
-        return common_rows(self.inputs) if self.by_rows else 0
-
-    @property
-    def shape(self) -> Hashable:
-        """A key that is the same for feeds whose rows can be joined."""
-        return (
-            self.item.signature,
-            self.pixels,
-            tuple((name, each.shape[1:]) for name, each in self.inputs.items()),
-        )
 
 
 class Runner:
@@ -83,41 +50,45 @@ class Runner:
         self._endpoints = manifest.endpoints
         self._executor = executor
         self._user = user
+        self._reader = Reader(manifest.endpoints, user)
         self._max_pixels = max_pixels
         self.max_batch = max_batch
 
-    def decode(self, item: Item) -> Feed | MemoryRequest | TagserveError:
+    def decode(self, item: Item, allowance: float | None = None) -> Feed | MemoryRequest | TagserveError:
+        """Decodes an item, or asks for memory if it needs more than `allowance`, by default its own."""
         try:
-            return self._decode(item)
+            return self._decode(item, allowance or item.allowance)
         except Exception as error:
             return as_outcome(error)
 
-    def _decode(self, item: Item) -> Feed | MemoryRequest:
+    def _decode(self, item: Item, allowance: float) -> Feed | MemoryRequest:
         start = time.perf_counter()
         deadline = start + item.seconds_left
         endpoint, most = self._endpoints[item.signature], self._max_pixels
         signature, recipe = endpoint.signature, endpoint.recipe
         if isinstance(item.payload, dict):
-            by_rows = count_rows(item.payload, signature) is not None
-            needs = self._costs.of_tensors(item, endpoint, item.payload, most)
-            return needs or Feed(item, item.payload, by_rows, None, False, 0, deadline)
+            rows = count_rows(item.payload, signature) or 0
+            needs = self._costs.of_tensors(item, allowance, endpoint, item.payload, most)
+            return needs or Feed(item, item.payload, rows, None, False, 0, deadline)
         assert recipe is not None, "the router sends images only where there is a recipe"
         size = (header := opened(item.payload, most)).size
-        if needs := self._costs.of_image(item, endpoint, size):
+        if needs := self._costs.of_image(item, allowance, endpoint, size):
             return needs
         as_pixels = self._executor.takes_pixels(item.signature)
         fed = feed_image(item.payload, signature, recipe, self._user, most, as_pixels, header)
-        if recipe.feed == "hook" and (needs := self._costs.of_image(item, endpoint, size, fed.inputs)):
+        if recipe.feed == "hook" and (
+            needs := self._costs.of_image(item, allowance, endpoint, size, fed.inputs)
+        ):
             return needs
-        if signature.rowwise and common_rows(fed.inputs) != 1:
+        if signature.rowwise and not fed.pixels and common_rows(fed.inputs) != 1:
             shapes = listing(f"{name!r} {list(array.shape)}" for name, array in fed.inputs.items())
             message = f"`preprocess` must return one row for each image, but for this one gave {shapes}."
             raise TagserveError("model_error", f"{message} Fix the module.")
         seconds = time.perf_counter() - start
         return Feed(
             item,
-            fed.inputs | (item.extra_inputs or {}),
-            signature.rowwise,
+            fed.inputs | item.extra_inputs if item.extra_inputs else fed.inputs,
+            int(signature.rowwise),
             fed.frame,
             fed.pixels,
             seconds,
@@ -129,7 +100,7 @@ class Runner:
         alike: dict[object, list[Feed]] = defaultdict(list)
         now = time.perf_counter()
         for feed in (feed for feed in feeds if feed.deadline > now):
-            batchable = feed.by_rows and self._endpoints[feed.item.signature].signature.batchable
+            batchable = feed.rows and self._endpoints[feed.item.signature].signature.batchable
             alike[feed.shape if batchable else id(feed)].append(feed)
         outcomes = {
             id(feed): outcome
@@ -156,7 +127,6 @@ class Runner:
         start = time.perf_counter()
         try:
             outputs, batch_rows = self._compute(first, join_rows([feed.inputs for feed in batch]))
-            own_outputs = _split(outputs, batch)
         except EngineBroken:
             raise
         except Exception as raised:
@@ -167,19 +137,15 @@ class Runner:
             self._check_engine()
             return [self._blaming_input(as_outcome(raised), first)]
         seconds, self._probes_out_of_memory = time.perf_counter() - start, 0
-
-        outcomes: list[Outcome] = []
-        for feed, own in zip(batch, own_outputs, strict=True):
-            try:
-                predictions = self._read(feed, own)
-                best = best_classes(predictions, own, self._endpoints[feed.item.signature], feed.rows)
-                counts = self._executor.take_rechecked(), self._calls_out_of_memory
-                self._calls_out_of_memory = 0
-                outcomes.append(
-                    ItemResult(predictions, feed.decode_seconds, seconds, batch_rows, best, *counts)
-                )
-            except Exception as error:
-                outcomes.append(as_outcome(error))
+        outcomes: list[Outcome] = [
+            read
+            if isinstance(read, TagserveError)
+            else ItemResult(read[0], feed.decode_seconds, seconds, batch_rows, read[1])
+            for feed, read in zip(batch, self._reader.read(batch, outputs), strict=True)
+        ]
+        if result := next((each for each in outcomes if isinstance(each, ItemResult)), None):
+            result.rechecked = self._executor.take_rechecked()
+            result.out_of_memory, self._calls_out_of_memory = self._calls_out_of_memory, 0
         return outcomes
 
     def _blaming_input(self, error: TagserveError, feed: Feed) -> TagserveError:
@@ -216,7 +182,7 @@ class Runner:
         """Runs the inputs in parts, and returns the outputs and the most rows that ran in one call."""
         signature = self._endpoints[first.item.signature].signature
         fixed = signature.fixed_rows
-        if not first.by_rows:
+        if not first.rows:
             is_image = not isinstance(first.item.payload, dict)
             return self._call(first, pad_rows(inputs, fixed) if fixed and is_image else inputs), 1
         parts, done, total = [], 0, common_rows(inputs)
@@ -244,36 +210,3 @@ class Runner:
         except MemoryError:
             self._calls_out_of_memory += 1
             raise
-
-    def _read(self, feed: Feed, outputs: Tensors) -> list[Prediction]:
-        item, endpoint = feed.item, self._endpoints[feed.item.signature]
-        if isinstance(item.payload, dict) and (item.raw or not feed.rows):
-            return [{"outputs": unpadded(outputs, endpoint.signature)}]
-        rows = (row_of(outputs, endpoint.signature, index) for index in range(feed.rows or 1))
-        predictions = [self._predict(row, endpoint, feed) for row in rows]
-        if item.preview and (recipe := endpoint.recipe):
-            fed = feed.inputs.get(recipe.input)
-            if feed.pixels:
-                fed = to_input(feed.inputs[recipe.input], recipe)
-            predictions[0]["preview"] = preview(fed, recipe, feed.frame)
-        return predictions
-
-    def _predict(self, row: Tensors, endpoint: Endpoint, feed: Feed) -> Prediction:
-        if feed.item.raw:
-            return {"outputs": row}
-        if endpoint.readout.kind == "hook" and self._user.postprocess:
-            if has_no_numbers(row.values()):  # a few NaNs may be padding, which the hook judges
-                raise TagserveError(
-                    "model_error", "The model gives only NaN for this input. See it with raw=true."
-                )
-            return as_prediction(self._user.postprocess(row), "`postprocess`")
-        return read_row(row, with_threshold(endpoint, feed.item.threshold), feed.item.top_k, feed.frame)
-
-
-def _split(outputs: Tensors, batch: list[Feed]) -> list[Tensors]:
-    """Gives each feed as many rows as it brought."""
-    if not batch[0].by_rows:
-        return [outputs]
-    edges = list(accumulate((feed.rows for feed in batch), initial=0))
-    check_rows(outputs, edges[-1])
-    return [take_rows(outputs, start, stop) for start, stop in pairwise(edges)]

@@ -14,8 +14,9 @@ from deployments.images import compiled
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.model.costs import Costs
+from deployments.model.feed import Feed
 from deployments.model.outcomes import check_example
-from deployments.model.runner import Feed, Runner
+from deployments.model.runner import Runner
 from deployments.prepare.launch import select_once
 from deployments.prepare.samples import sample_extra_inputs, sample_image
 from deployments.snapshots.cache import Cache

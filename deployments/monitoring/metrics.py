@@ -1,13 +1,15 @@
 """A router's metrics, and their forms for Prometheus."""
 
-from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
+from operator import add
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from deployments.contract.request import Result
+from deployments.contract.request import Best, Result
 from deployments.contract.table import Metrics, Table
 from deployments.monitoring.trace import Trace
 
@@ -17,6 +19,8 @@ _SCORES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES, _LONGEST_LABEL, _OTHER_CLASSES = 50, 100, "(other)"
 # These describe a model's answers, so they start again when other files take over its version number.
 _OF_A_REVISION = ("top_score", "answers", "shadow_images")
+_HISTOGRAMS = ("request_seconds", "batch_size", "queue_seconds", "decode_seconds", "engine_seconds")
+_COUNTED_TOGETHER = 256
 
 MetricLabels = tuple[tuple[str, str], ...]
 
@@ -56,23 +60,41 @@ def labels_of(tag: str | None, version: int | None) -> MetricLabels:
     return ("model", tag or ""), ("version", "" if version is None else str(version))
 
 
+@dataclass(slots=True)
+class _Answered:
+    """Requests to one version that have yet to be counted."""
+
+    figures: list[tuple[float, ...]] = field(default_factory=list)
+    """For each, its rows and then its value in each of `_HISTOGRAMS`."""
+    best: list[Best] = field(default_factory=list)
+
+
 class MetricsRecorder:
+    """Only notes a request's figures, and counts many at once, as arrays."""
+
     def __init__(self) -> None:
-        self.metrics: Metrics = {}
+        self._metrics: Metrics = {}
+        self._answered: dict[MetricLabels, _Answered] = defaultdict(_Answered)
         self._classes: dict[MetricLabels, set[str]] = {}
         self._revisions: dict[MetricLabels, str] = {}
+
+    @property
+    def metrics(self) -> Metrics:
+        while self._answered:
+            self._count_together(*self._answered.popitem())
+        return self._metrics
 
     def follow(self, table: Table) -> None:
         """Forgets what a version has answered, once another revision of it has the route."""
         for tag, entry in table.models.items():
             for version, route in entry.routes.items():
                 if self._is_replaced(labels := labels_of(tag, version), route.revision):
-                    self._classes.pop(labels, None)
-                    self.metrics = {
+                    self._metrics = {
                         (name, own): values
                         for (name, own), values in self.metrics.items()
                         if name not in _OF_A_REVISION or own[:2] != labels
                     }
+                    self._classes.pop(labels, None)
                 self._revisions[labels] = route.revision
 
     def _is_replaced(self, labels: MetricLabels, revision: str) -> bool:
@@ -82,46 +104,56 @@ class MetricsRecorder:
         labels = labels_of(trace.tag, trace.version)
         self._add("requests", (*labels, ("outcome", trace.outcome)), 1)
         if (result := trace.result) and result.rows:
-            self._add("images", labels, result.rows)
-            self._observe("request_seconds", labels, seconds)
-            self._observe("batch_size", labels, result.batch_rows)
-            for stage in ("queue", "decode", "engine"):
-                self._observe(f"{stage}_seconds", labels, result.seconds[stage])
+            stages, figures = result.seconds, self._answered[labels].figures
+            figures.append(
+                (result.rows, seconds, result.batch_rows, stages["queue"], stages["decode"], stages["engine"])
+            )
             if result.is_live:
                 self.count_classes(labels, result)
             if result.rechecked:
                 self._add("rechecked_images", labels, result.rechecked)
             if result.out_of_memory:
                 self._add("out_of_memory", labels, result.out_of_memory)
+            if len(figures) >= _COUNTED_TOGETHER:
+                self._count_together(labels, self._answered.pop(labels))
 
     def count_classes(self, labels: MetricLabels, result: Result) -> None:
-        """Counts best classes. Only the first that a version answers with get a series each."""
-        for label, score in () if self._is_replaced(labels, result.revision) else result.best:
-            known, label = self._classes.setdefault(labels, set()), label[:_LONGEST_LABEL]
-            if len(known) < _MOST_CLASSES:
-                known.add(label)
-            self._add("answers", (*labels, ("label", label if label in known else _OTHER_CLASSES)), 1)
-            self._observe("top_score", labels, score)
+        if not self._is_replaced(labels, result.revision):
+            self._answered[labels].best += result.best
+
+    def _count_together(self, labels: MetricLabels, answered: _Answered) -> None:
+        if answered.figures:
+            rows, *columns = np.transpose(answered.figures)
+            self._add("images", labels, int(rows.sum()))
+            for name, values in zip(_HISTOGRAMS, columns, strict=True):
+                self._observe(name, labels, values)
+        if answered.best:
+            names, scores = zip(*answered.best, strict=True)
+            self._observe("top_score", labels, np.array(scores))
+            # Only the first classes that a version answers with get a series each.
+            for name, count in Counter(names).items():
+                known, label = self._classes.setdefault(labels, set()), name[:_LONGEST_LABEL]
+                if len(known) < _MOST_CLASSES:
+                    known.add(label)
+                self._add("answers", (*labels, ("label", label if label in known else _OTHER_CLASSES)), count)
 
     def count_shadow(self, labels: MetricLabels, revision: str, outcome: str, images: int) -> None:
         if not self._is_replaced(labels, revision):
             self._add("shadow_images", (*labels, ("outcome", outcome)), images)
 
     def forget(self, keep: set[MetricLabels]) -> None:
-        self.metrics = {key: values for key, values in self.metrics.items() if key[1][:2] in keep}
+        self._metrics = {key: values for key, values in self.metrics.items() if key[1][:2] in keep}
         self._classes = {labels: known for labels, known in self._classes.items() if labels in keep}
         self._revisions = {labels: each for labels, each in self._revisions.items() if labels in keep}
 
     def _add(self, name: str, labels: MetricLabels, amount: int) -> None:
-        self.metrics.setdefault((name, labels), [0])[0] += amount
+        self._metrics.setdefault((name, labels), [0])[0] += amount
 
-    def _observe(self, name: str, labels: MetricLabels, value: float) -> None:
+    def _observe(self, name: str, labels: MetricLabels, values: np.ndarray) -> None:
         bounds = FAMILIES[name].bounds
-        values = self.metrics.get((name, labels)) or self.metrics.setdefault(
-            (name, labels), [0] * (len(bounds) + 2)
-        )
-        values[bisect_left(bounds, value)] += 1
-        values[-1] += value
+        counts = np.bincount(np.searchsorted(bounds, values), minlength=len(bounds) + 1)
+        totals = self._metrics.setdefault((name, labels), [0] * (len(bounds) + 2))
+        totals[:] = map(add, totals, [*counts.tolist(), float(values.sum())])
 
 
 def table_metrics(table: Table) -> Metrics:

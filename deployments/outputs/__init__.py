@@ -10,7 +10,7 @@ from deployments.contract.request import MOST_BEST, Best, Prediction
 from deployments.contract.signature import Signature, Tensors
 from deployments.images.resize import Frame
 from deployments.outputs.boxes import read_boxes
-from deployments.outputs.classes import class_scores, read_classes
+from deployments.outputs.classes import activate, class_scores, read_classes
 from deployments.outputs.lines import read_lines
 from deployments.outputs.png import read_image, read_mask
 from deployments.outputs.text import read_text
@@ -26,11 +26,24 @@ def read_row(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | No
     return fields or {"outputs": outputs}
 
 
+def classify_rows(outputs: Tensors, endpoint: Endpoint, top_k: int) -> list[Prediction]:
+    """Reads all rows of a classifier's batch at once. Returns none if they need `read_row`, one by one."""
+    readout, signature = endpoint.readout, endpoint.signature
+    if readout.kind != "classes" or readout.classes or readout.tensor not in signature.row_outputs:
+        return []
+    try:
+        values = dequantized(outputs, signature)[readout.tensor]
+        scores = activate(values.reshape(len(values), -1), readout.activation)
+        return [{"classes": each} for each in read_classes(scores, readout, top_k)]
+    except (TagserveError, ValueError, TypeError):  # which must fail only the row that causes it
+        return []
+
+
 def _fields(outputs: Tensors, endpoint: Endpoint, top_k: int, frame: Frame | None) -> Prediction:
     readout, recipe = endpoint.readout, endpoint.recipe
     match readout.kind:
         case "classes":
-            return {"classes": read_classes(class_scores(outputs, readout), readout, top_k)}
+            return {"classes": read_classes(class_scores(outputs, readout)[None], readout, top_k)[0]}
         case "text":
             return read_text(outputs[readout.tensor], readout)
         case "boxes" if frame and readout.layout == "db":
@@ -58,8 +71,12 @@ def best_classes(
             predictions = [read_row(row, endpoint, 1, None) for row in each_row]
         except TagserveError:  # a raw answer is given whatever its scores are
             return []
-    leaders = (next(iter(each.get("classes", ())), None) for each in predictions[:MOST_BEST])
-    return [(each["label"], each["score"]) if each else ("", 0) for each in leaders]
+    return leaders(predictions)
+
+
+def leaders(predictions: list[Prediction]) -> list[Best]:
+    ranked = [each["classes"] for each in predictions[:MOST_BEST]]
+    return [(each[0]["label"], each[0]["score"]) if each else ("", 0) for each in ranked]
 
 
 def has_no_numbers(outputs: Iterable[np.ndarray]) -> bool:

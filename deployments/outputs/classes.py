@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 import numpy as np
+import orjson
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Readout
@@ -56,25 +57,32 @@ def shortest(value: np.floating[Any]) -> float:
 
 
 def _best_first(scores: np.ndarray, count: int) -> np.ndarray:
-    """Ranks at least the best `count` classes, ties in class order. Sorting them all would take longer."""
-    cut = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
-    leaders = np.flatnonzero(scores >= cut)
-    return leaders[np.argsort(-scores[leaders], kind="stable")]
+    """Ranks each row's best `count` classes, ties in class order. Sorting them all would take longer."""
+    count = min(count, scores.shape[1])
+    rows, classes = np.nonzero(scores >= np.partition(scores, -count)[:, -count, None])
+    ranked = classes[np.lexsort((-scores[rows, classes], rows))]
+    return np.asarray(ranked[np.searchsorted(rows, np.arange(len(scores)))[:, None] + np.arange(count)])
 
 
-def read_classes(scores: np.ndarray, readout: Readout, top_k: int) -> list[dict[str, Any]]:
-    if len(finite(scores)) == 1:
+def read_classes(scores: np.ndarray, readout: Readout, top_k: int) -> list[list[dict[str, Any]]]:
+    """Ranks the classes of each row of scores."""
+    floor = -np.inf
+    if finite(scores).shape[1] == 1:
         # One sigmoid is the chance of class 1, and the threshold says when that class leads.
         cut = 0.5 if readout.threshold is None else readout.threshold
-        order = [1, 0] if scores[0] > cut else [0, 1]
-        scores = np.array([1 - scores[0], scores[0]], np.float32)
+        order = np.where(scores > cut, [1, 0], [0, 1])[:, :top_k]
+        scores = np.hstack([1 - scores, scores])
     else:
-        ranked = _best_first(scores, top_k)
-        if readout.threshold is not None:
-            ranked = ranked[scores[ranked] >= readout.threshold]
-        order = ranked[:top_k].tolist()
-    labels = readout.labels
+        order = _best_first(scores, top_k)
+        floor = floor if readout.threshold is None else readout.threshold
+    best, labels = scores[np.arange(len(scores))[:, None], order], readout.labels
+    # As `shortest` does, but for all at once.
+    printed = orjson.loads(orjson.dumps(np.ascontiguousarray(best), option=orjson.OPT_SERIALIZE_NUMPY))
+    counts = (best >= floor).sum(axis=1).tolist()
     return [
-        {"index": index, "label": labels.get(index, str(index)), "score": shortest(scores[index])}
-        for index in order[:top_k]
+        [
+            {"index": index, "label": labels[index] if index in labels else str(index), "score": score}
+            for index, score in zip(indices[:count], row, strict=False)
+        ]
+        for indices, row, count in zip(order.tolist(), printed, counts, strict=True)
     ]

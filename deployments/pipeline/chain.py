@@ -244,7 +244,7 @@ def _mean(
         raise TagserveError("model_error", "`combine` needs models with the same number of classes.")
     readout = with_threshold(results[0].endpoint, threshold).readout
     try:
-        return {_MEAN: {"classes": read_classes(np.mean(scores, axis=0), readout, top_k)}}
+        return {_MEAN: {"classes": read_classes(np.mean(scores, axis=0)[None], readout, top_k)[0]}}
     except TagserveError as error:  # it fails only this region
         return {listing(result.tag for result in results): error}
 

@@ -16,7 +16,7 @@ from deployments.machine import memory
 from deployments.machine.devices import Device
 from deployments.machine.lifeline import python_command
 from deployments.model import startup
-from deployments.model.runner import Feed
+from deployments.model.feed import Feed
 from deployments.prepare.samples import sample_extra_inputs, sample_image
 from deployments.snapshots.snapshot import Snapshot
 from serve_app import offline

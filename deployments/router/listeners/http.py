@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -26,6 +26,33 @@ _HEADER_BYTES = 64 * 1024
 _H2C = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 
 
+class _HeadWithBody:
+    """A transport that sends a reply's head with its body. uvicorn writes each, and each wakes the caller."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._head = transport, b""
+        self.is_closing, self._call_soon = transport.is_closing, asyncio.get_running_loop().call_soon
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head or not data.startswith(b"HTTP/1.1 "):
+            self._transport.write(self._head + data)
+            self._head = b""
+        else:
+            self._head = data
+            self._call_soon(self._flush)  # in case no body follows
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
+
+
 class _Connection(HttpToolsProtocol):
     options: ServerOptions
     _phase: Literal["idle", "header", "body", "answering"] = "idle"
@@ -33,7 +60,7 @@ class _Connection(HttpToolsProtocol):
     _due = 0.0
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, _HeadWithBody(transport)))
         self._enter("idle")
 
     def data_received(self, data: bytes) -> None:

@@ -13,7 +13,8 @@ def write_result(result: Result) -> bytes:
     """Writes a result as JSON. If the request's only image failed, it raises that error."""
     if len(result.predictions) == 1 and isinstance(result.predictions[0], TagserveError):
         raise result.predictions[0]
-    return to_json(result.about | {"predictions": list_json(map(_plain, result.predictions))})
+    plain = list(map(_plain, result.predictions))
+    return to_json(result.about | {"predictions": plain if len(plain) == 1 else list_json(plain)})
 
 
 def _plain(prediction: PredictionOrError) -> dict[str, Any]:
