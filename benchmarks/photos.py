@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from deployments.engines.int8 import LEAST_PHOTOS
+from deployments.engines.calibration import LEAST_PHOTOS
 
 LEAST_FOR_INT8 = LEAST_PHOTOS * 3 // 2
 

@@ -109,7 +109,7 @@ def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
         "engine": status.engine,
         "engine_reason": status.engine_reason,
         "fallback": status.fallback,
-        "int8": status.int8,
+        **status.quick_forms,
         "evaluation": status.verdict and status.verdict.model_dump() | {"summary": status.verdict.summary},
         **described,
         "replicas": [{"version": status.version, **each} for each in replicas],

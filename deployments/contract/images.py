@@ -38,6 +38,11 @@ def as_image(value: object) -> bytes | np.ndarray | TagserveError:
     return TagserveError("bad_image", f"{message} Send a file's contents rather than its name.")
 
 
+def to_send(pixels: np.ndarray) -> bytes | np.ndarray | TagserveError:
+    """Returns uint8 pixels as they are, and encodes deeper ones, which only a file can carry."""
+    return pixels if pixels.dtype == np.uint8 else encode(Pillow.fromarray(pixels))
+
+
 def encode(image: Pillow.Image) -> bytes | TagserveError:
     """Encodes an image as uncompressed TIFF, which holds every mode exactly and costs next to nothing."""
     try:

@@ -123,7 +123,7 @@ class ItemResult:
     best: Sequence[Best] = ()
     """A classifier's best class for each of the first `MOST_BEST` rows, even for a raw item."""
     rechecked: int = 0
-    """The rows, of any item, that the replica has run again in float32 since its last result."""
+    """The rows, of any item, that the replica has rechecked since its last result."""
     out_of_memory: int = 0
     """Likewise, the calls that ran out of memory."""
 

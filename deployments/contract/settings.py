@@ -24,6 +24,7 @@ BoxLayout = Literal["yolov5", "yolov8", "end2end", "db"]
 Task = Literal["detect", "segment", "pose", "obb"]
 LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx", "xyv"]
 Precision = Literal["full", "reduced", "int8"]
+RECHECKED = ("fast", "int8")
 
 MOST_CROPS = 1000
 """The most boxes that one step may crop from one image."""
@@ -259,13 +260,18 @@ class Settings(Section):
     trust_code: bool = False
     examples: dict[str, str] = {}
     engine: Literal["auto", "tensorflow", "openvino", "xla", "litert", "onnxruntime"] = "auto"
-    precision: Precision = "full"
+    precision: Literal[Precision, "fast"] = "full"
     calibration: str | None = None
     batch: BatchSettings = BatchSettings()
     replicas: ReplicaSettings = ReplicaSettings()
     gpu: Annotated[float, Field(ge=0, le=1)] | None = None
     versions: VersionSettings = VersionSettings()
     evaluation: EvaluationSettings | None = None
+
+    @property
+    def rechecks(self) -> bool:
+        """Whether `precision` asks for a quick form whose close calls are run again."""
+        return self.precision in RECHECKED
 
     def shaping_answers(self, exclude_defaults: bool = False) -> str:
         """Returns as JSON the settings that a snapshot depends on. The rest only say how it is deployed."""

@@ -12,7 +12,7 @@ from deployments.contract.verdict import Verdict
 
 # `tagserve deploy` writes these into a version's folder, before and after its files.
 DEPLOY_BEGUN, DEPLOY_DONE = ".deploy-begun", ".deploy-done"
-# In a private copy and in a snapshot, the photos that int8 is tuned on.
+# In a private copy and in a snapshot, the photos that quick forms are tuned and tested on.
 CALIBRATION = "extra/calibration"
 # In a private copy, the source's hints, if it has any.
 HINTS = "hints.json"

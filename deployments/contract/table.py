@@ -6,6 +6,7 @@ from typing import Any
 
 from deployments.contract.findings import Finding
 from deployments.contract.manifest import Manifest
+from deployments.contract.settings import RECHECKED
 from deployments.contract.states import State
 from deployments.contract.verdict import Verdict
 
@@ -79,9 +80,9 @@ class VersionStatus:
     """Why it runs on the CPU, though it was meant for a card."""
 
     @property
-    def int8(self) -> dict[str, Any] | None:
-        """The figures that were measured for int8, if the version runs at int8."""
-        return next((each.get("int8") for each in self.replicas), None)
+    def quick_forms(self) -> dict[str, dict[str, Any] | None]:
+        """The figures of the quick form that serves, if one does, under the `precision` that asked for it."""
+        return {name: next((each.get(name) for each in self.replicas), None) for name in RECHECKED}
 
 
 @dataclass(frozen=True)

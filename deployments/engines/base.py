@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Snapshot
 
 INSTALL_CUDA = "Install the CUDA libraries with `pip install '.[gpu]'`, then run `tagserve doctor`."
+NEEDS_INT8_EXTRA = "it needs the `int8` extra: pip install '.[int8]'"
 
 
 class Unsuitable(Exception):
@@ -55,7 +57,7 @@ class Executor(Protocol):
         return None
 
     def take_rechecked(self) -> int:
-        """Returns the number of rows that were run again at full precision since the last call."""
+        """Returns the number of rows that were run again in a more exact form since the last call."""
         return 0
 
     def exercise(self, run: Callable[[int], None], max_rows: int) -> None:
@@ -93,24 +95,32 @@ class Engine(Protocol):
         """Limits this process to its share of a card before any use of it, or returns why it can't."""
         return None
 
-    def build(
-        self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
-    ) -> list[Candidate]:
-        """Builds candidates in `folder`. They have full precision where the device lacks `precision`."""
+    def build(self, snapshot: Snapshot, device: Device, folder: Path) -> list[Candidate]:
+        """Builds candidates at full precision in `folder`, the plainest first."""
         return [Candidate(engine=self.name, title=self.title)]
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
         """Loads a candidate from `folder`. Raises `LoadError`, or any error of the engine's library."""
 
-    def quantize(
-        self, snapshot: Snapshot, exact: Candidate, inputs: list[Tensors], folder: Path
+    def lower(
+        self,
+        snapshot: Snapshot,
+        device: Device,
+        exact: Candidate,
+        precision: Precision,
+        folder: Path,
+        photos: Callable[[], list[Tensors]] = list,
     ) -> Candidate:
-        """Builds the default signature at int8, tuned on `inputs`, beside the files of `exact`."""
-        raise Unsuitable(f"{self.title} serves this model, and only OpenVINO has int8")
+        """Builds a quick form beside the files of `exact`, or raises `Unsuitable`. `photos` tune int8."""
+        raise Unsuitable(f"{self.title} has none on this hardware")
+
+
+def form_name(precision: Precision, on_gpu: bool) -> str:
+    return {"full": "float32", "reduced": "float16" if on_gpu else "bfloat16", "int8": "int8"}[precision]
 
 
 class CoreUse:
-    """Counts an executor's running calls on a CPU, to decide how many cores each gets."""
+    """Counts the running calls on a CPU, to decide how many cores each gets."""
 
     def __init__(self, cores: int) -> None:
         self.cores = cores
@@ -128,3 +138,9 @@ class CoreUse:
         finally:
             with self._lock:
                 self._running -= calls
+
+
+@cache
+def core_use(cores: int) -> CoreUse:
+    """Returns the count for this whole process, since a model's forms share its cores."""
+    return CoreUse(cores)

@@ -1,7 +1,5 @@
 """Compares executors: whether their answers are the same, and how fast they are."""
 
-import time
-
 import numpy as np
 
 from deployments.contract.manifest import Endpoint
@@ -114,18 +112,3 @@ def probe_batch(snapshot: Snapshot, rows: int) -> Tensors:
     manifest = snapshot.manifest
     row = next(probe.inputs for probe in snapshot.probes() if probe.signature == manifest.default_signature)
     return join_rows([row] * rows) if manifest.default.signature.batchable else row
-
-
-def best_seconds(executors: list[Executor], snapshot: Snapshot, rows: int, budget: float) -> list[float]:
-    """Times executors in alternation, and returns each one's best time, which other work disturbs least."""
-    name, inputs = snapshot.manifest.default_signature, probe_batch(snapshot, rows)
-
-    def timed(executor: Executor) -> float:
-        start = time.perf_counter()
-        executor.run(name, inputs)
-        return time.perf_counter() - start
-
-    rounds: list[list[float]] = []
-    while len(rounds) < 3 or (len(rounds) < 30 and sum(map(sum, rounds[1:])) < budget):
-        rounds.append(list(map(timed, executors)))
-    return [min(times) for times in zip(*rounds, strict=True)]

@@ -1,27 +1,31 @@
 """Selects the engine for a snapshot, on the kind of device that will serve it."""
 
+import math
 import shutil
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from deployments.contract.errors import LoadError
 from deployments.contract.replica import CARD_NEVER_SUITS
-from deployments.contract.settings import Precision
 from deployments.engines import engines_for, find_engine
-from deployments.engines.base import Engine, Executor, Unsuitable
-from deployments.engines.compare import best_seconds, probe_difference
+from deployments.engines.base import NEEDS_INT8_EXTRA, Engine, Executor, Unsuitable, form_name
+from deployments.engines.compare import probe_batch, probe_difference
 from deployments.engines.footprint import bytes_per_element, peak_on_card
-from deployments.engines.int8 import with_int8
+from deployments.engines.quick_forms import QuickForms
+from deployments.engines.timing import time_in_turns
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
 from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
 
-# Timings are noisy, so an engine that is earlier in the list wins unless it is clearly slower.
-_CLEARLY_SLOWER = 1.5
-_NOISE_SECONDS = 0.0005
-_TIMING_SECONDS = 2.0
+# An engine that is earlier in the list starts sooner and takes less memory, as does its first candidate.
+_HURDLE_FOR_A_LATER_ENGINE, _HURDLE_FOR_A_LATER_CANDIDATE = 1.5, 1.05
+# Long enough for the replicas that start together to share one choice.
+_UNCLEAR_CHOICE_SECONDS = 600
 
-STAYS_FULL = "int8 is not used"
+Survivor = tuple[Candidate, Executor]
 
 
 def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: bool = False) -> Choice:
@@ -37,41 +41,54 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
         return Choice(engine="", reason=f"{named.title} does not run this format. Use `engine: auto`.")
 
     if settings.precision == "int8" and not find_spec("nncf"):  # raised, since a `Choice` would be cached
-        raise LoadError("`precision: int8` needs the `int8` extra: pip install '.[int8]'.")
-    # int8 is made from the winner at full precision, which also checks its close calls.
-    precision: Precision = "full" if settings.precision == "int8" else settings.precision
+        raise LoadError(f"`precision: int8` can't be used, as {NEEDS_INT8_EXTRA}.")
 
     comparison = EngineComparison(snapshot, device, folder)
     if crashed:
         comparison.reasons.append(f"{named.title if named else 'another engine'} crashed on it")
     else:
-        comparison.enter(engines, precision)
-    tried_reference = not crashed and reference in engines and precision == "full"
+        comparison.enter(engines)
+    tried_reference = not crashed and reference in engines
     may_fall_back = (named is None or named.falls_back) and reference.runs(manifest, settings, device.is_gpu)
     if may_fall_back and not (comparison.survivors or tried_reference):
-        comparison.enter([reference], "full")
+        comparison.enter([reference])
     if not comparison.survivors:
         reasons = "; ".join(dict.fromkeys(comparison.reasons))
         advice = " Use `engine: auto`." if named and not named.falls_back else ""
         advice += f" {CARD_NEVER_SUITS}" if comparison.reference_differs else ""
         return Choice(engine="", reason=f"No engine may serve it: {reasons}.{advice}")
 
-    winner = comparison.fastest()
+    winner, executor = comparison.fastest()
     for built in folder.iterdir():
         if built.name != winner.engine:
             shutil.rmtree(built)
     if not comparison.reasons:
         comparison.reasons.append("the settings name it" if named else "no other engine runs it here")
-    if winner.precision != precision:
-        comparison.reasons.append(f"precision stays full, since {winner.title} has no usable lower one here")
-    executor = next(executor for candidate, executor in comparison.survivors if candidate is winner)
-    # On a card, too large an input runs out of the card's memory and is refused, so it needs no budget.
-    footprint = 0 if device.is_gpu else bytes_per_element(executor, snapshot)
-    peak = peak_on_card(executor, snapshot) if device.is_gpu else None
-    if settings.precision == "int8":
-        winner = comparison.lowered(winner)
+    rechecking, warning, is_clear = None, None, comparison.is_clear
+    if settings.precision == "reduced":
+        winner, executor = comparison.reduced(winner) or (winner, executor)
+    elif settings.rechecks:
+        forms = QuickForms(snapshot, device, winner, executor, folder / winner.engine)
+        try:
+            rechecking = forms.choose()
+        except MemoryError as error:
+            raise _does_not_fit(device, error) from None
+        comparison.reasons += forms.reasons
+        is_clear &= forms.is_clear
+        if not rechecking:
+            warning = (
+                f"float32 serves, despite `precision: {settings.precision}`: {'; '.join(forms.reasons)}."
+            )
     return Choice(
-        **winner.model_dump(), reason="; ".join(comparison.reasons), bytes_per_element=footprint, peak=peak
+        **(rechecking.forms[0] if rechecking else winner).model_dump(),
+        reason="; ".join(comparison.reasons),
+        warning=warning,
+        rechecking=rechecking,
+        # On a card, too large an input runs out of the card's memory and is refused, so it needs no budget.
+        bytes_per_element=0 if device.is_gpu else bytes_per_element(executor, snapshot),
+        # With the quick forms still loaded, so that their weights count.
+        peak=peak_on_card(executor, snapshot) if device.is_gpu else None,
+        expires=math.inf if is_clear else time.time() + _UNCLEAR_CHOICE_SECONDS,
     )
 
 
@@ -80,60 +97,58 @@ class EngineComparison:
         self._snapshot = snapshot
         self._device = device
         self._folder = folder
-        self.survivors: list[tuple[Candidate, Executor]] = []
+        self.survivors: list[Survivor] = []
         self.reasons: list[str] = []
         self.reference_differs = False
+        self.is_clear = True
 
-    def enter(self, engines: list[Engine], precision: Precision) -> None:
+    def enter(self, engines: list[Engine]) -> None:
         for engine in engines:
             (folder := self._folder / engine.name).mkdir(exist_ok=True)
             try:
                 if problem := self._device.is_gpu and engine.claim(self._device):
                     raise Unsuitable(problem)
-                candidates = engine.build(self._snapshot, self._device, precision, folder)
+                candidates = engine.build(self._snapshot, self._device, folder)
             except Exception as error:  # any failure of a converter only rules its engine out
                 self._rule_out(engine.title, error)
                 continue
-            for candidate in candidates:
-                self._check(engine, candidate, folder)
+            self.survivors += filter(None, [self._check(engine, each, folder) for each in candidates])
 
-    def fastest(self) -> Candidate:
-        candidates = [candidate for candidate, _ in self.survivors]
-        if len(candidates) == 1:
-            return candidates[0]
-        executors = [executor for _, executor in self.survivors]
-        seconds = best_seconds(executors, self._snapshot, _rows_to_time(self._device), _TIMING_SECONDS)
-        timed = list(zip(seconds, candidates, strict=True))
-        enough = min(seconds) * _CLEARLY_SLOWER + _NOISE_SECONDS
-        engine = next(candidate.engine for taken, candidate in timed if taken <= enough)
-        best, winner = min((each for each in timed if each[1].engine == engine), key=lambda each: each[0])
-        rivals = ", ".join(
-            f"{taken * 1000:.1f} for {each.title}" for taken, each in timed if each is not winner
+    def fastest(self) -> Survivor:
+        if len(self.survivors) == 1:
+            return self.survivors[0]
+        candidates, executors = map(list, zip(*self.survivors, strict=True))
+        hurdles = [
+            _HURDLE_FOR_A_LATER_CANDIDATE
+            if each.engine == candidates[0].engine
+            else _HURDLE_FOR_A_LATER_ENGINE
+            for each in candidates[1:]
+        ]
+        rows = 1 if self._device.is_gpu else self._device.cores
+        timing = time_in_turns(executors, np.diag([1, *hurdles]), self._snapshot, self._device, rows)
+        self.is_clear = timing.is_clear
+        times = [f"{1000 * each:.1f}" for each in timing.seconds]
+        rivals = (
+            f"{times[at]} for {each.title}" for at, each in enumerate(candidates) if at != timing.winner
         )
-        self.reasons.insert(0, f"{winner.title} takes {best * 1000:.1f} ms a call, against {rivals}")
-        return winner
+        title, clock = candidates[timing.winner].title, "" if self._device.is_gpu else " of CPU"
+        self.reasons.insert(
+            0, f"{title} takes {times[timing.winner]} ms{clock} a call, against {', '.join(rivals)}"
+        )
+        return self.survivors[timing.winner]
 
-    def lowered(self, exact: Candidate) -> Candidate:
-        """Returns the candidate at int8 if that is worth it, or else `exact`."""
-        engine = find_engine(exact.engine)
+    def reduced(self, exact: Candidate) -> Survivor | None:
+        """Returns the candidate at reduced precision, if it has that and its answers stay close."""
+        engine, folder = find_engine(exact.engine), self._folder / exact.engine
         try:
-            lower = with_int8(engine, self._snapshot, self._device, exact, self._folder / engine.name)
-        except (OSError, MemoryError, ImportError):  # these may be temporary, and a choice is cached
-            raise
-        except Exception as error:
-            cause = first_line(error, 200).rstrip(".")
-            failed = "" if isinstance(error, Unsuitable) else "making it failed with "
-            self.reasons.append(f"{STAYS_FULL}: {failed}{cause}")
-            return exact
-        figures = lower.int8
-        assert figures
-        self.reasons.append(
-            f"int8 has {figures.speedup:.1f} times the speed, and of {figures.photos} photos set aside it "
-            f"keeps the top class on {figures.agreement:.1%} and rechecks {figures.rechecked:.0%}"
-        )
-        return lower
+            return self._check(
+                engine, engine.lower(self._snapshot, self._device, exact, "reduced", folder), folder
+            )
+        except Unsuitable as error:
+            self.reasons.append(f"no {form_name('reduced', self._device.is_gpu)}, since {error}")
+            return None
 
-    def _check(self, engine: Engine, candidate: Candidate, folder: Path) -> None:
+    def _check(self, engine: Engine, candidate: Candidate, folder: Path) -> Survivor | None:
         snapshot, manifest, device = self._snapshot, self._snapshot.manifest, self._device
         differences: list[str | None] = []
         is_reference = engine.name == manifest.reference_engine and candidate.precision == "full"
@@ -151,28 +166,26 @@ class EngineComparison:
             executor = engine.load(snapshot, device, candidate, folder)
             if device.is_gpu or not is_reference:  # on a CPU the reference engine made the probes
                 executor.exercise(compare, 1)
-            if not is_reference:  # so that a failure at the size that is timed is this candidate's alone
-                best_seconds([executor], snapshot, _rows_to_time(device), 0)
+            if not device.is_gpu and (self.survivors or not is_reference):
+                # This warms it for timing, and a failure at that size is then this candidate's alone.
+                executor.run(manifest.default_signature, probe_batch(snapshot, device.cores))
         except Exception as error:
             if is_reference and isinstance(error, MemoryError):  # not cached: a larger share may do
-                where = f"its {device.memory_limit_mb} MB of the card" if device.is_gpu else "memory"
-                advice = " Raise its `gpu` share." if device.is_gpu else ""
-                raise LoadError(
-                    f"The model does not fit in {where}. {first_line(error, 200)}{advice}"
-                ) from None
+                raise _does_not_fit(device, error) from None
             self._rule_out(candidate.title, error)
-            return
+            return None
         if how := next(filter(None, differences), None):
             self.reasons.append(f"the answers of {candidate.title} differ: {how}")
             self.reference_differs |= is_reference
-        else:
-            self.survivors.append((candidate, executor))
+            return None
+        return candidate, executor
 
     def _rule_out(self, title: str, error: Exception) -> None:
         verdict = "was not tried" if isinstance(error, Unsuitable) else "can't run it"
         self.reasons.append(f"{title} {verdict}: {first_line(error, 200).rstrip('.')}")
 
 
-def _rows_to_time(device: Device) -> int:
-    """Returns the batch size to time: a row for each core, or one on a card, whose share may be small."""
-    return 1 if device.is_gpu else device.cores
+def _does_not_fit(device: Device, error: MemoryError) -> LoadError:
+    where = f"its {device.memory_limit_mb} MB of the card" if device.is_gpu else "memory"
+    advice = " Raise its `gpu` share." if device.is_gpu else ""
+    return LoadError(f"The model does not fit in {where}. {first_line(error, 200)}{advice}")

@@ -12,8 +12,7 @@ from ray import serve
 
 from deployments.contract.replica import ReplicaSpec
 from deployments.contract.request import Item, MemoryRequest, Outcome
-from deployments.engines.base import EngineBroken
-from deployments.engines.selection import STAYS_FULL
+from deployments.engines.base import EngineBroken, form_name
 from deployments.machine import hardware, logs
 from deployments.machine.cards import as_reported, card_memory
 from deployments.machine.devices import Device
@@ -22,6 +21,7 @@ from deployments.model.batching import Batcher
 from deployments.model.replica import Replica
 from deployments.ray_compat.spreading import unshared_card
 from deployments.snapshots.fetch import fetch_snapshot
+from deployments.snapshots.snapshot import Rechecking
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,6 @@ class Model(Replica):
         self._tidying = asyncio.create_task(
             self._batcher.keep_tidying(started.renew), context=contextvars.Context()
         )
-        reasons = started.choice.reason.split("; ")
         self._about |= {
             "cores": hardware.usable_cores(),
             "gpu": card and as_reported(card),
@@ -61,9 +60,10 @@ class Model(Replica):
             "engine": started.choice.engine,
             "engine_reason": started.choice.reason,
             "precision": started.choice.precision,
-            "int8": started.choice.int8 and started.choice.int8.model_dump(),
-            "warning": next((f"{each}." for each in reasons if each.startswith(STAYS_FULL)), None),
+            "warning": started.choice.warning,
         }
+        if rechecking := started.choice.rechecking:
+            self._about[snapshot.settings.precision] = _figures(rechecking, device)
         place = f"GPU {card}" if device.is_gpu else "the CPU"
         logging.getLogger("ray.serve").info(  # the log that Ray's dashboard opens first
             "%s v%d serves on %s with %s: %s",
@@ -102,3 +102,8 @@ class Model(Replica):
         if spec.may_change_card:
             card = await asyncio.to_thread(unshared_card, app, spec.share, given)
         return card, sorted(f"{node}/{each}" for each in {given, card})
+
+
+def _figures(rechecking: Rechecking, device: Device) -> dict[str, Any]:
+    forms = [form_name(each.precision, device.is_gpu) for each in rechecking.forms]
+    return rechecking.model_dump(exclude={"margins"}) | {"forms": forms, "margin": rechecking.margins[0]}

@@ -10,6 +10,7 @@ import ray
 
 from deployments.contract.errors import LoadError
 from deployments.contract.replica import ReplicaSpec, mark_reason
+from deployments.contract.settings import RECHECKED
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT
 from deployments.machine import logs, signals
 from deployments.ray_compat import internals
@@ -38,6 +39,7 @@ class Replica:
             "device": "cpu",
             "reserved": [],
             **dict.fromkeys(("gpu", "gpu_share", "gpu_memory_limit_mb", "max_batch", "precision", "warning")),
+            **dict.fromkeys(RECHECKED),
         }
         try:
             self._pin = (cache := Cache()).pin(spec.snapshot)

@@ -9,7 +9,7 @@ from deployments.contract.replica import CardError
 from deployments.contract.request import Item, PredictionOrError
 from deployments.engines import engines_for, find_engine
 from deployments.engines.base import Executor
-from deployments.engines.int8 import load_rechecking
+from deployments.engines.rechecking import RecheckingExecutor
 from deployments.images import compiled
 from deployments.machine.devices import Device
 from deployments.machine.libraries import first_line
@@ -67,9 +67,11 @@ def start(snapshot: Snapshot, device: Device, max_batch: int, max_pixels: float)
     def load(warm: bool = True) -> tuple[Runner, Executor]:
         folder = snapshot.engine_folder(device) / choice.engine
         engine = find_engine(choice.engine)
-        executor = (partial(load_rechecking, engine) if choice.int8 else engine.load)(
-            snapshot, device, choice, folder
-        )
+        if rechecking := choice.rechecking:
+            forms = [engine.load(snapshot, device, each, folder) for each in rechecking.forms]
+            executor: Executor = RecheckingExecutor(forms, rechecking.margins, manifest)
+        else:
+            executor = engine.load(snapshot, device, choice, folder)
         runner = Runner(manifest, executor, user, max_batch, max_pixels, probe, costs)
         if warm:
             _warm_up(snapshot, runner, executor)

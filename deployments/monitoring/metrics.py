@@ -10,6 +10,7 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
 from deployments.contract.request import Best, Result
+from deployments.contract.settings import RECHECKED
 from deployments.contract.table import Metrics, Table
 from deployments.monitoring.trace import Trace
 
@@ -45,13 +46,16 @@ FAMILIES = {
     "shadow_images": Family(
         "counter", "Images meant for a shadow, by outcome: agreed, differed, failed or dropped."
     ),
-    "rechecked_images": Family("counter", "Images that int8 has run again in float32."),
+    "rechecked_images": Family("counter", "Close calls that were run again in a more exact form."),
     "out_of_memory": Family("counter", "Calls to an engine that ran out of memory."),
     "queue_depth": Family("gauge", "Rows waiting or running."),
     "replicas": Family("gauge", "Replicas that are running."),
     "gpu_share": Family("gauge", "The shares of cards that the replicas hold; 0 on the CPU."),
     "cpu_fallback": Family("gauge", "1 while a version that was meant for a card is on the CPU."),
-    "int8_agreement": Family("gauge", "The part of the photos set aside on which int8 kept the top class."),
+    **{
+        f"{name}_agreement": Family("gauge", f"The estimated part of photos whose top class {name} keeps.")
+        for name in RECHECKED
+    },
     "load_failures": Family("counter", "Attempts to load a version that failed."),
 }
 
@@ -170,8 +174,9 @@ def table_metrics(table: Table) -> Metrics:
             for name, value in gauges.items():  # a version has two statuses while its files are replaced
                 metrics.setdefault((name, labels), [0])[0] += value
             metrics["load_failures", labels] = [0]
-            if status.int8:
-                metrics["int8_agreement", labels] = [status.int8["agreement"]]
+            for name, figures in status.quick_forms.items():
+                if figures:
+                    metrics[f"{name}_agreement", labels] = [figures["agreement"]]
         for version, count in entry.load_failures.items():
             metrics["load_failures", labels_of(tag, version)] = [count]
     return metrics

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError, listing
+from deployments.contract.images import to_send
 from deployments.contract.request import Box, Item, Prediction, PredictionOrError, Result
 from deployments.contract.settings import MOST_CROPS, CropSettings, Step, TileSettings
 from deployments.model.outcomes import as_prediction
@@ -18,7 +19,7 @@ from deployments.outputs import dequantized, with_threshold
 from deployments.outputs.classes import class_scores, read_classes
 from deployments.pipeline.calls import StepCalls
 from deployments.pipeline.reading import in_lines
-from deployments.pipeline.regions import Region, box_lists, corners_of, to_send
+from deployments.pipeline.regions import Region, box_lists, corners_of
 from deployments.pipeline.tiles import Tiles
 
 Value = TypeVar("Value")

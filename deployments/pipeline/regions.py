@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.images import encode
-from deployments.contract.request import Box, Image, Prediction
+from deployments.contract.request import Box, Prediction
 from deployments.outputs.box_masks import with_masks_of
 from deployments.outputs.lines import box_around, corners_between
 
@@ -121,8 +119,3 @@ def corners_of(box: Box) -> np.ndarray:
     if "corners" in box:
         return np.array(box["corners"], float).reshape(4, 2)
     return corners_between((box["x1"], box["y1"]), (box["x2"], box["y2"]))
-
-
-def to_send(pixels: np.ndarray) -> Image | TagserveError:
-    """Returns uint8 pixels as they are, and encodes deeper ones, which only a file can carry."""
-    return pixels if pixels.dtype == np.uint8 else encode(Pillow.fromarray(pixels))

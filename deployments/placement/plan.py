@@ -76,7 +76,9 @@ def demand(
         return Placement(source.tag, name, cpu_engine, least, most, _PIPELINE_BYTES)
     on_card = engines_for(manifest, settings, on_gpu=True) if hardware.cards and settings.gpu != 0 else []
     if on_card and settings.precision == "int8":
-        raise LoadError("`precision: int8` is for CPUs. On a card use `precision: reduced`, or set `gpu: 0`.")
+        raise LoadError("`precision: int8` is for CPUs. On a card use `precision: fast`, or set `gpu: 0`.")
+    if settings.rechecks:  # its quick forms have weights of their own
+        manifest = manifest.model_copy(update={"weight_bytes": 2 * manifest.weight_bytes})
     engine = on_card[0] if on_card else find_engine(cpu_engine)
     memory = engine.card_process_bytes if on_card else engine.process_bytes
     memory += _WEIGHT_COPIES_IN_MEMORY * manifest.weight_bytes

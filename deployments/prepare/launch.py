@@ -26,10 +26,15 @@ logger = logging.getLogger(__name__)
 
 # A snapshot is only as good as the code that made it, so a change to these makes new snapshots.
 SNAPSHOT_CODE = ("prepare", "engines", "outputs", "images", "snapshots", "machine", "contract")
+# So does a change to these libraries, which that code reads, converts, measures or runs models with.
+SNAPSHOT_LIBRARIES = (
+    "tensorflow", "keras", "tf_keras", "openvino", "nncf", "ai-edge-litert", "onnxruntime", "onnx", "h5py",
+    "flatbuffers", "protobuf", "llvmlite", "numba", "numpy", "pillow", "pillow_heif",
+    "opencv-python-headless",
+)  # fmt: skip
 
 _PACKAGE = Path(__file__).parents[1]
 _TIMEOUT_SECONDS = 900
-_LIBRARIES = ("tensorflow", "keras", "tf_keras", "openvino", "ai-edge-litert", "onnxruntime")
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
@@ -67,10 +72,12 @@ def select_once(
 
 def _is_settled(snapshot: Snapshot, device: Device) -> bool:
     """Whether there is a choice that stands. What ruled a card out may have passed, so that never does."""
-    try:
-        return is_whole(snapshot.engine_folder(device)) and bool(not device.is_gpu or snapshot.choice(device))
-    except LoadError:
+    if not is_whole(snapshot.engine_folder(device)):
         return False
+    try:
+        return time.time() < snapshot.choice(device).expires
+    except LoadError:
+        return not device.is_gpu
 
 
 def _run(
@@ -134,5 +141,6 @@ def code_version(*folders: str) -> str:
     for folder in folders or (".",):
         for path in sorted((_PACKAGE / folder).rglob("*.py")):
             digest.update(path.read_bytes())
-    found = (next(iter(distributions(name=name)), None) for name in _LIBRARIES)
-    return digest.hexdigest() + " ".join(each.version for each in (*found, onnxruntime_for_cards()) if each)
+    found = (next(iter(distributions(name=name)), None) for name in SNAPSHOT_LIBRARIES)
+    digest.update(repr([each and each.version for each in (*found, onnxruntime_for_cards())]).encode())
+    return digest.hexdigest()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,19 +21,6 @@ from deployments.machine.devices import Device
 _SEAL = "checksums.json"
 
 
-class Rechecking(Frozen):
-    """How int8 did on the photos that were set aside."""
-
-    margin: float
-    """The gap between a row's best two log scores below which it is run again in float32."""
-    agreement: float
-    """The part of the photos whose top class is float32's."""
-    rechecked: float
-    speedup: float
-    """How many times faster than float32 the engine alone is, rechecks included."""
-    photos: int
-
-
 class Candidate(Frozen):
     """One way to run a snapshot."""
 
@@ -41,16 +29,35 @@ class Candidate(Frozen):
     precision: Precision = "full"
     options: dict[str, Any] = {}
     """Options that only the candidate's engine reads."""
-    int8: Rechecking | None = None
+
+
+class Rechecking(Frozen):
+    """The forms that a row may go through, and how they did on the test photos."""
+
+    forms: tuple[Candidate, ...]
+    """The quickest first, and float32 last."""
+    margins: tuple[float, ...]
+    """For each quick form, the gap between a row's best two log scores below which the next form runs it."""
+    agreement: float
+    """An estimate of the part of such photos whose top class is float32's."""
+    rechecked: float
+    speedup: float
+    """How many times faster than float32 the engine alone is, rechecks included."""
+    photos: int
+    views: int
 
 
 class Choice(Candidate):
     """The candidate that serves on one kind of device. `engine` is empty if none may."""
 
     reason: str
+    warning: str | None = None
+    rechecking: Rechecking | None = None
     bytes_per_element: float = 0
     """The machine's memory that the engine takes for each element of an input of open size."""
     peak: Peak | None = None
+    expires: float = math.inf
+    """The time after which it is made again, because noise may have decided it."""
 
 
 @dataclass(frozen=True)

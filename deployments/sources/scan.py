@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from deployments.contract.errors import LoadError
+from deployments.contract.settings import Settings
 from deployments.contract.settings_file import merge_settings
 from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
 from deployments.evaluation.photos import is_photo
@@ -303,9 +304,9 @@ class Scanner:
                 changes["output"] = settings.output.model_copy(update=update)
             if name := settings.module:
                 changes["module"] = take("module", name if "." in name else f"{name}.py", "module")
-            changes["calibration"] = CALIBRATION if settings.precision == "int8" else None
+            changes["calibration"] = CALIBRATION if settings.rechecks else None
             if changes["calibration"]:
-                files |= calibration_files(self._calibration_photos(settings.calibration, folders))
+                files |= calibration_files(self._calibration_photos(settings, folders))
             changes["steps"] = list(settings.steps)
             for at, step in enumerate(settings.steps):
                 if step.python:
@@ -334,9 +335,10 @@ class Scanner:
         settings = settings.model_copy(update=changes)
         return Source(tag, version, files, settings, empty, store=self._store.location)
 
-    def _calibration_photos(self, name: str | None, folders: list[str]) -> list[Entry]:
-        if name is None:
-            raise LoadError("`precision: int8` needs photos like your callers'. Add `calibration: photos/`.")
+    def _calibration_photos(self, settings: Settings, folders: list[str]) -> list[Entry]:
+        if (name := settings.calibration) is None:
+            message = f"`precision: {settings.precision}` needs photos like your callers'."
+            raise LoadError(f"{message} Add `calibration: photos/`.")
         top = self._find("calibration", name, folders, is_folder=True)
         return [each for each in self._store.walk(top.path, self._finder.entries) if is_photo(each.name)]
 

@@ -44,7 +44,7 @@ Progress = Callable[[list[RecipeCandidate]], Iterable[RecipeCandidate]]
 def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -> Source:
     """Returns the source with these image settings, and no examples, which a wrong recipe would fail."""
     image = source.settings.image.model_copy(update=values)
-    exact = {"precision": "full"} if source.settings.precision == "int8" else {}
+    exact = {"precision": "full"} if source.settings.rechecks else {}
     settings = source.settings.model_copy(update={"image": image, "examples": {}} | exact | others)
     return replace(source, settings=settings)
 

@@ -10,8 +10,7 @@ import numpy as np
 from deployments.contract.errors import LoadError
 from deployments.contract.request import Item, Prediction
 from deployments.contract.source import CALIBRATION, Source
-from deployments.engines.int8 import LEAST_PHOTOS
-from deployments.engines.selection import STAYS_FULL
+from deployments.engines.calibration import LEAST_PHOTOS
 from deployments.evaluation.agreement import agree
 from deployments.machine.devices import Device
 from deployments.machine.store import is_bucket, open_store
@@ -21,7 +20,7 @@ from serve_app import offline
 from serve_app.calibration.run import with_image_settings
 
 _ROUNDS = 2
-_INT8 = "precision: int8"
+_FAST = "precision: fast"
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class Shortcut:
     """Why the setting has no effect, where more can be said."""
 
 
-def measure_int8(source: Source, recipe: dict[str, Any], photos: list[Path]) -> Shortcut:
-    """Measures int8 as a server would, with these photos as its `calibration`."""
-    variant = with_image_settings(source, recipe, precision="int8", calibration=CALIBRATION)
+def measure_fast(source: Source, recipe: dict[str, Any], photos: list[Path]) -> Shortcut:
+    """Measures `precision: fast` as a server would, with these photos as its `calibration`."""
+    variant = with_image_settings(source, recipe, precision="fast", calibration=CALIBRATION)
     own = {name: file for name, file in source.files.items() if not name.startswith(CALIBRATION)}
     entries = [open_store(".").entry(str(photo.absolute())) for photo in photos]
     try:
@@ -48,10 +47,10 @@ def measure_int8(source: Source, recipe: dict[str, Any], photos: list[Path]) -> 
         with offline.prepared(replace(variant, files=own | calibration_files(entries))) as snapshot:
             choice = snapshot.choice(Device.cpu())
     except LoadError as error:
-        return Shortcut(_INT8, None, None, reason=error.message.rstrip("."))
-    if figures := choice.int8:
-        return Shortcut(_INT8, figures.agreement, figures.speedup, figures.rechecked)
-    return Shortcut(_INT8, None, None, reason=choice.reason.partition(f"{STAYS_FULL}: ")[2])
+        return Shortcut(_FAST, None, None, reason=error.message.rstrip("."))
+    if figures := choice.rechecking:
+        return Shortcut(_FAST, figures.agreement, figures.speedup, figures.rechecked)
+    return Shortcut(_FAST, None, None, reason=(choice.warning or "").partition("`: ")[2].rstrip("."))
 
 
 def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]) -> list[Shortcut]:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 @click.option(
     "--shortcuts/--no-shortcuts",
     default=True,
-    help="With PHOTOS, also measure fast_decode, reduced and int8.",
+    help="With PHOTOS, also measure fast_decode, reduced and fast.",
 )
 @flags.as_json
 def command(
@@ -58,7 +58,7 @@ def command(
     from serve_app import offline
     from serve_app.calibration.questions import ask_about_classes, ask_about_recipe
     from serve_app.calibration.run import REPLACED, calibrate
-    from serve_app.calibration.shortcuts import measure_int8, measure_shortcuts
+    from serve_app.calibration.shortcuts import measure_fast, measure_shortcuts
     from serve_app.cli import calibrate_report as report
 
     if write and "://" in model:
@@ -76,7 +76,7 @@ def command(
     settings = {"image": _image_settings(result, source), "output": result.output}
     found = source, dict.fromkeys(REPLACED) | settings["image"], result.photos
     measured = (
-        [*measure_shortcuts(*found), measure_int8(*found)] if shortcuts and photos and result.origin else []
+        [*measure_shortcuts(*found), measure_fast(*found)] if shortcuts and photos and result.origin else []
     )
     if as_json:
         click.echo(json.dumps(settings | report.as_json(result, measured), indent=2))

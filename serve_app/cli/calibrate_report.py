@@ -79,7 +79,7 @@ def show_shortcuts(shortcuts: list[Shortcut]) -> None:
             say(f"`{each.setting}` would not be used: {each.reason}.")
         elif each.rechecked is not None:
             say(
-                f"`{each.setting}` gives the same class for {each.agreement:.1%} of the photos set aside, "
+                f"`{each.setting}` gives the same class for about {each.agreement:.1%} of such photos, "
                 f"and rechecks {each.rechecked:.0%}. The engine then has {each.speedup:.2f}x the speed."
             )
         elif each.agreement is None:

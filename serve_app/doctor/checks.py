@@ -62,7 +62,7 @@ def check_models(location: str, cards: tuple[str, ...]) -> Iterator[Check]:
         if placement.share:
             card = (placement.cards or cards)[0]
             device = Device.gpu(card, placement.share, card_memory(card) or hardware.card_bytes)
-        for precision in ["int8"] if source.settings.precision == "int8" else ["full", "reduced"]:
+        for precision in [source.settings.precision] if source.settings.rechecks else ["full", "reduced"]:
             report = run_on_device(_with(source, {"precision": precision}), device, placement.batch)
             yield judge(f"{placement.name}, {precision}", report, device)
 

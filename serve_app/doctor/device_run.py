@@ -61,8 +61,8 @@ def _measure(snapshot: Snapshot, device: Device, max_batch: int) -> DeviceReport
     report = DeviceReport(None, choice.engine, choice.reason, choice.precision)
     if manifest.why_unverifiable:
         report.agreement = f"can't be checked: {manifest.why_unverifiable}"
-    elif choice.int8:
-        report.agreement = f"keeps the top class on {choice.int8.agreement:.1%} of its photos"
+    elif choice.rechecking:
+        report.agreement = f"keeps the top class on about {choice.rechecking.agreement:.1%} of photos"
     else:
         tolerance = tolerance_for(choice.precision, device.is_gpu)
         how = probe_difference(executor, snapshot, choice.precision, device.is_gpu)

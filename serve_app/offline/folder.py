@@ -18,7 +18,8 @@ from deployments.contract.source import Source, TagSources
 from deployments.contract.table import ModelEntry, Route, Table, VersionStatus
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.machine.devices import Device
-from deployments.model.runner import Feed, Runner
+from deployments.model.feed import Feed
+    from deployments.model.runner import Runner
 from deployments.monitoring.monitor import Monitor
 from deployments.pipeline.calls import for_steps
 from deployments.pipeline.runner import PipelineRunner

@@ -112,13 +112,13 @@ from tests.support import toy
 class Greedy(toy.ToyEngine):
     name, title = "greedy", "Greedy"
 
-    def build(self, snapshot, device, precision, folder):
+    def build(self, snapshot, device, folder):
         try:
             (folder / "copy").write_bytes(bytes(snapshot.manifest.weight_bytes))
         except OSError:
             (folder / "copy").unlink()
             raise RuntimeError("iostream error") from None
-        return super().build(snapshot, device, precision, folder)
+        return super().build(snapshot, device, folder)
 
 ENGINES = [Greedy()]
 """

@@ -85,12 +85,12 @@ class RivalEngine(ToyEngine):
 
     name, title = "rival", "Rival"
 
-    def build(self, snapshot, device, precision, folder):
+    def build(self, snapshot, device, folder):
         fate = read(snapshot.model_folder).get("rival")
         if fate == "crashes":
             os.kill(os.getpid(), signal.SIGSEGV)
         (folder / "error").write_text(str(int(fate == "is wrong")))
-        return super().build(snapshot, device, precision, folder) if fate else []
+        return super().build(snapshot, device, folder) if fate else []
 
     def load(self, snapshot, device, candidate, folder):
         model = ToyModel(read(snapshot.model_folder)["number"] + int((folder / "error").read_text()))

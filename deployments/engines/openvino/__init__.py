@@ -1,24 +1,27 @@
 """OpenVINO: the fast engine on a CPU. Running it needs no TensorFlow."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
 from deployments.contract.signature import Tensors
-from deployments.engines.base import Engine, Executor, Unsuitable
-from deployments.engines.compare import best_seconds
+from deployments.engines.base import NEEDS_INT8_EXTRA, Engine, Executor, Unsuitable, form_name
+from deployments.engines.compare import probe_batch
 from deployments.engines.litert import LiteRtEngine
 from deployments.engines.onnx_runtime import OnnxRuntimeEngine
 from deployments.engines.tensorflow import TensorFlowEngine
-from deployments.machine import libraries
+from deployments.engines.timing import seconds_a_call
 from deployments.machine.devices import Device
 from deployments.machine.switches import is_on
 from deployments.snapshots.snapshot import Candidate, Snapshot
 
 # Below this much work, a call costs more in handing over than a second core saves.
 _WORTH_A_CALL_SECONDS = 0.002
+_MOST_ROWS_PER_CALL = 64
 _READS_MODELS_OF = (TensorFlowEngine.name, LiteRtEngine.name, OnnxRuntimeEngine.name)
 
 
@@ -31,9 +34,7 @@ class OpenVinoEngine(Engine):
     def runs(self, manifest: Manifest, settings: Settings, on_gpu: bool) -> bool:
         return manifest.reference_engine in _READS_MODELS_OF and not on_gpu
 
-    def build(
-        self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
-    ) -> list[Candidate]:
+    def build(self, snapshot: Snapshot, device: Device, folder: Path) -> list[Candidate]:
         manifest = snapshot.manifest
         if manifest.why_unverifiable:
             raise Unsuitable(manifest.why_unverifiable)
@@ -49,13 +50,10 @@ class OpenVinoEngine(Engine):
         for name in manifest.endpoints:
             model = conversion.convert(snapshot.model_folder, manifest, name)
             executor.ov.save_model(model, executor.model_file(folder, manifest, name), compress_to_fp16=False)
-        plain = Candidate(engine=self.name, title=self.title)
-        if precision == "reduced" and executor.has_bfloat16():
-            plain = Candidate(engine=self.name, title=f"{self.title} with bfloat16", precision=precision)
-        (seconds,) = best_seconds([self.load(snapshot, device, plain, folder)], snapshot, rows=1, budget=0.3)
-        rows = math.ceil(_WORTH_A_CALL_SECONDS / seconds)
-        candidates = [plain.model_copy(update={"options": {"rows_per_call": rows}})]
-        if plain.precision == "full" and rows == 1 and is_on("winograd"):
+        whole = executor.OpenVinoExecutor(folder, manifest, 1, "full", _MOST_ROWS_PER_CALL)
+        rows = _rows_per_call(whole, snapshot)
+        candidates = [Candidate(engine=self.name, title=self.title, options={"rows_per_call": rows})]
+        if rows == 1 and is_on("winograd"):
             with suppress(Exception):  # LLVM may not load here, and OpenVINO's own convolutions still serve
                 from deployments.engines.openvino.winograd.rewrite import suits_winograd
 
@@ -71,19 +69,38 @@ class OpenVinoEngine(Engine):
         manifest = snapshot.manifest
         return OpenVinoExecutor(folder, manifest, device.cores, candidate.precision, **candidate.options)
 
-    def quantize(
-        self, snapshot: Snapshot, exact: Candidate, inputs: list[Tensors], folder: Path
+    def lower(
+        self,
+        snapshot: Snapshot,
+        device: Device,
+        exact: Candidate,
+        precision: Precision,
+        folder: Path,
+        photos: Callable[[], list[Tensors]] = list,
     ) -> Candidate:
-        from deployments.engines.openvino import executor
+        from deployments.engines.openvino import conversion, executor
 
-        nncf, name = libraries.nncf(), snapshot.manifest.default_signature
-        model = executor.read_model(executor.model_file(folder, snapshot.manifest, name), one_row=False)
-        photos = nncf.Dataset([list(each.values()) for each in inputs])
-        # Activations get ranges that are not centred on zero, which changes fewer answers.
-        quantized = nncf.quantize(
-            model, photos, preset=nncf.QuantizationPreset.MIXED, subset_size=len(inputs)
-        )
-        path = executor.model_file(folder, snapshot.manifest, name, "int8")
-        executor.ov.save_model(quantized, path, compress_to_fp16=False)
+        if precision == "int8":
+            if not find_spec("nncf"):
+                raise Unsuitable(NEEDS_INT8_EXTRA)
+            manifest, name = snapshot.manifest, snapshot.manifest.default_signature
+            model = executor.read_model(executor.model_file(folder, manifest, name), one_row=False)
+            path = executor.model_file(folder, manifest, name, precision)
+            executor.ov.save_model(conversion.quantize(model, photos()), path, compress_to_fp16=False)
+        elif not executor.has_bfloat16():
+            return super().lower(snapshot, device, exact, precision, folder)
+        title = f"{self.title} with {form_name(precision, on_gpu=False)}"
         options = {"rows_per_call": exact.options.get("rows_per_call", 1)}
-        return Candidate(engine=self.name, title=f"{self.title} with int8", precision="int8", options=options)
+        return Candidate(engine=self.name, title=title, precision=precision, options=options)
+
+
+def _rows_per_call(executor: Executor, snapshot: Snapshot) -> int:
+    """Returns how many rows are worth a call. `executor` has one core, and runs them in one call."""
+    name, rows = snapshot.manifest.default_signature, 1
+    for _ in range(2):  # again, since a lone row's time is mostly the call's own
+        inputs = probe_batch(snapshot, rows)
+        seconds = min(seconds_a_call(executor, name, inputs, Device(1)) for _ in range(3))
+        fed = rows if snapshot.manifest.default.signature.batchable else 1
+        if (rows := min(_MOST_ROWS_PER_CALL, math.ceil(fed * _WORTH_A_CALL_SECONDS / seconds))) == 1:
+            break
+    return rows

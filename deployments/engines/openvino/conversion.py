@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from deployments.contract.manifest import Manifest
-from deployments.contract.signature import Signature
+from deployments.contract.signature import Signature, Tensors
 from deployments.engines.tensorflow import TensorFlowEngine
-from deployments.machine.libraries import openvino
+from deployments.machine.hardware import cpu_flags
+from deployments.machine.libraries import nncf, openvino
 
 ov = openvino()
 
@@ -36,6 +37,23 @@ def convert(model_folder: Path, manifest: Manifest, name: str) -> Any:
         for node in in_order(model.inputs, signature.inputs)
     ]
     return ov.Model(results, parameters, name)
+
+
+def quantize(model: Any, photos: list[Tensors]) -> Any:
+    """Returns the model at int8, with ranges that are tuned on these inputs."""
+    library = nncf()
+    # The usual mean of each photo's range would clip, which changes more answers than coarser steps do.
+    widest = library.quantization.range_estimator.RangeEstimatorParametersSet.MINMAX
+    advanced = library.AdvancedQuantizationParameters(activations_range_estimator_params=widest)
+    if any("vnni" in flag for flag in cpu_flags()):  # without it sums overflow, so some weights get 7 bits
+        advanced.overflow_fix = library.OverflowFix.DISABLE
+    return library.quantize(
+        model,
+        library.Dataset([list(each.values()) for each in photos]),
+        preset=library.QuantizationPreset.MIXED,  # ranges that are not centred on zero change fewer answers
+        subset_size=len(photos),
+        advanced_parameters=advanced,
+    )
 
 
 def _from_graph(model_folder: Path, signature: Signature, name: str) -> Any:

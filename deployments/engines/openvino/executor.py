@@ -13,7 +13,7 @@ from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision
 from deployments.contract.signature import Signature, Tensors
 from deployments.contract.tensors import divisible_rows, in_parts, join_outputs
-from deployments.engines.base import CoreUse, Executor, by_its_words
+from deployments.engines.base import Executor, by_its_words, core_use
 from deployments.images.scale import to_input
 from deployments.machine.libraries import openvino
 
@@ -92,7 +92,7 @@ class OpenVinoExecutor(Executor):
         self._manifest = manifest
         self._cores = cores
         self._precision = precision
-        self._core_use = CoreUse(cores)
+        self._core_use = core_use(cores)
         self._winograd = winograd
         self._rows_per_call = rows_per_call
         self._options = {

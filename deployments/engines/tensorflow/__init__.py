@@ -1,9 +1,11 @@
 """TensorFlow: the reference engine for its own and Keras's formats, on the CPU or a card."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from deployments.contract.manifest import Manifest
 from deployments.contract.settings import Precision, Settings
+from deployments.contract.signature import Tensors
 from deployments.engines.base import INSTALL_CUDA, Engine, Executor
 from deployments.machine.devices import Device
 from deployments.machine.libraries import tensorflow
@@ -28,12 +30,18 @@ class TensorFlowEngine(Engine):
             return None
         return f"TensorFlow does not see the card. {INSTALL_CUDA}"
 
-    def build(
-        self, snapshot: Snapshot, device: Device, precision: Precision, folder: Path
-    ) -> list[Candidate]:
+    def lower(
+        self,
+        snapshot: Snapshot,
+        device: Device,
+        exact: Candidate,
+        precision: Precision,
+        folder: Path,
+        photos: Callable[[], list[Tensors]] = list,
+    ) -> Candidate:
         if precision == "reduced" and device.is_gpu:
-            return [Candidate(engine=self.name, title=f"{self.title} with float16", precision=precision)]
-        return [Candidate(engine=self.name, title=self.title)]
+            return Candidate(engine=self.name, title=f"{self.title} with float16", precision=precision)
+        return super().lower(snapshot, device, exact, precision, folder)
 
     def load(self, snapshot: Snapshot, device: Device, candidate: Candidate, folder: Path) -> Executor:
         from deployments.engines.tensorflow.executor import TensorFlowExecutor

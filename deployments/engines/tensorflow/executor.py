@@ -18,13 +18,15 @@ from deployments.contract.tensors import (
     in_parts,
     join_outputs,
 )
-from deployments.engines.base import CoreUse, Executor
+from deployments.engines.base import Executor, core_use
 from deployments.engines.tensorflow.session import Session, tf
 from deployments.images.scale import AXES, gain_and_offset
 from deployments.machine.devices import Device
 
 _MOST_BYTES_TO_LOAD_TWICE = 256 * 2**20
 _CACHE_BYTES_PER_CORE = 8 * 2**20
+# A card's share holds only one batch, whichever form runs it.
+_ON_THE_CARD = threading.Lock()
 _NO_NUMBERS = np.zeros(0, np.float32)
 _NO_PIXELS = np.zeros((0, 0, 0, 0), np.uint8)
 
@@ -42,11 +44,10 @@ class TensorFlowExecutor(Executor):
         self.tunes_each_shape = device.is_gpu or xla
         self._placeholders: dict[str, tuple[str, str]] = {}
         """The placeholders for numbers and for pixels, by an image input's name in the graph."""
-        # A card's share holds only one batch.
-        self._one_batch: AbstractContextManager[object] = threading.Lock() if device.is_gpu else nullcontext()
+        self._one_batch: AbstractContextManager[object] = _ON_THE_CARD if device.is_gpu else nullcontext()
         self._wide = self._narrow = Session(folder, session_config(device, xla, precision), self._add_scaling)
         self._pool = None if device.is_gpu or xla else ThreadPoolExecutor(max(2, device.cores), "tensorflow")
-        self._cores = CoreUse(device.cores)
+        self._cores = core_use(device.cores)
         # On a CPU, a batch that outgrows the cache is slower than its parts.
         self._rows_per_call = max(1, _CACHE_BYTES_PER_CORE // max(1, manifest.activation_bytes))
         if self._pool and device.cores > 1 and _affords_two_sessions(folder, manifest):

@@ -22,7 +22,7 @@ function versionRows(model, each, live) {
     [labels.length ? `${each.version} (${labels.join(", ")})` : String(each.version)],
     [state, { className: `state ${state}` }],
     [{ main: share, canary: `${share} canary`, shadow: "shadow" }[each.role]],
-    [each.int8 ? `${each.engine}, int8` : each.engine, { title: each.engine_reason ?? "" }],
+    [[each.engine, (each.fast ?? each.int8)?.forms[0]].filter(Boolean).join(", "), { title: each.engine_reason ?? "" }],
     each.fallback ? ["cpu (fallback)", { className: "warning" }] : [[...devices].join(", ")],
     [live && String(each.replicas.length)],
     [each.steps ? null : each.preprocessing?.origin],

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from deployments.engines.int8 import choose_margin, log_scores
 
 from deployments.contract.errors import LoadError
 from deployments.contract.manifest import Readout
 from deployments.contract.request import Item
 from deployments.engines import selection
 from deployments.engines.base import Unsuitable
-from deployments.engines.int8 import choose_margin, log_scores
 from deployments.machine.devices import Device
 from deployments.placement.plan import demand
 from serve_app import offline
