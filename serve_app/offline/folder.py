@@ -19,7 +19,7 @@ from deployments.contract.table import ModelEntry, Route, Table, VersionStatus
 from deployments.dispatch.dispatcher import Dispatcher
 from deployments.machine.devices import Device
 from deployments.model.feed import Feed
-    from deployments.model.runner import Runner
+from deployments.model.runner import Runner
 from deployments.monitoring.monitor import Monitor
 from deployments.pipeline.calls import for_steps
 from deployments.pipeline.runner import PipelineRunner
