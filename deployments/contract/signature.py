@@ -1,5 +1,7 @@
 """The named inputs and outputs of one way to call a model."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,11 @@ class TensorSpec(Frozen):
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self.dtype)
+
+    @cached_property
+    def row_elements(self) -> int:
+        """The number of elements in a row, taking each open side as 1."""
+        return math.prod(side or 1 for side in (self.shape or ())[1:])
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return self.shape is None or (

@@ -3,13 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable
-from itertools import chain, islice
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import (
-    MOST_BEST,
     Item,
     ItemResult,
     Outcome,
@@ -23,7 +21,8 @@ from deployments.contract.table import Metrics, Route, RouterReport, Table
 from deployments.dispatch.admission import QueueBytes, Receipt
 from deployments.dispatch.budget import Budget
 from deployments.dispatch.cpu_slots import CpuSlots
-from deployments.dispatch.items import assemble, find_signature, split, work_to_split
+from deployments.dispatch.deadlines import Deadlines
+from deployments.dispatch.items import assemble, find_signature, split, summed, work_to_split
 from deployments.dispatch.lane import Lane, Send
 from deployments.dispatch.node_limits import sharing
 from deployments.dispatch.offload import offload_if_large
@@ -55,7 +54,7 @@ class Dispatcher:
         self._send = send
         self._want_model = want_model
         self._bytes = QueueBytes(self.limits, options.max_queue_mb * 2**20, sharing(options))
-        self._cpu_slots = CpuSlots()
+        self._cpu_slots, self._deadlines = CpuSlots(), Deadlines()
         # Two, because a request holds the memory of its reply while its images wait for theirs.
         self._for_inputs, self._for_replies = Budget(options), Budget(options)
         self._lanes: dict[str, Lane] = {}
@@ -133,16 +132,17 @@ class Dispatcher:
         if not 0 < timeout < 1e9:
             raise TagserveError("bad_request", f"timeout is {timeout}, but must be above 0 seconds.")
         deadline = time.monotonic() + timeout
-        memory, traced, result = ReplyMemory(self._for_replies, request), trace.current(), None
+        memory, traced = ReplyMemory(self._for_replies, request), trace.current()
         traced.release()
         try:
-            async with asyncio.timeout(timeout):
-                while result is None:
-                    result = await self._attempt(request, receipt, read, work, deadline, memory)
+            while (result := await self._attempt(request, receipt, read, work, deadline, memory)) is None:
+                if time.monotonic() > deadline:
+                    raise TimeoutError
         except BaseException as error:
+            lacked_memory = memory.is_waiting
             memory.release()
             if isinstance(error, TimeoutError):
-                raise _too_late(request.tag, timeout, memory.is_waiting) from None
+                raise _too_late(request.tag, timeout, lacked_memory) from None
             raise
         traced.result, traced.claim = result, memory.claim
         return result
@@ -165,9 +165,11 @@ class Dispatcher:
         work += work_to_split(request)
         name, endpoint, items = await offload_if_large(work, self._items, request, read, route)
         start = time.monotonic()
-        receipt.raise_to(size := sum(item.size for item in items))
-        with lane.admit(items, deadline) as tickets:
-            await memory.reserve(endpoint, items)
+        receipt.raise_to(size := sum([item.size for item in items]))
+        tickets = lane.admit(items, deadline)
+        try:
+            if granted := memory.reserve(endpoint, items):
+                await self._deadlines.wait(granted, deadline)
             quarantined = await lane.quarantine.find(items)
             if lane.retired:
                 return None
@@ -175,13 +177,12 @@ class Dispatcher:
             if lane.route.app is None and not lane.rows:
                 self._want_model()
             lane.enqueue(tickets, quarantined)
-            if (outcomes := await _collect(lane, tickets, memory)) is None:
+            if (outcomes := await self._collect(lane, tickets, memory)) is None:
                 return None
+        finally:
+            lane.withdraw(tickets)
 
-        answers = [outcome for outcome in outcomes if isinstance(outcome, ItemResult)]
-        decode = max((answer.decode_seconds for answer in answers), default=0)
-        engine = max((answer.engine_seconds for answer in answers), default=0)
-        queue = max(0, time.monotonic() - start - decode - engine)
+        rows, total = summed(items, outcomes)
         result = Result(
             tag=request.tag,
             version=version,
@@ -189,21 +190,19 @@ class Dispatcher:
             endpoint=endpoint,
             predictions=assemble(request, endpoint, outcomes),
             from_images=request.tensors is None,
-            rows=sum(
-                item.rows for item, each in zip(items, outcomes, strict=True) if isinstance(each, ItemResult)
-            ),
+            rows=rows,
             seconds={
                 "read": max(0, start - traced.start),
-                "queue": queue,
-                "decode": decode,
-                "engine": engine,
+                "queue": max(0, time.monotonic() - start - total.decode_seconds - total.engine_seconds),
+                "decode": total.decode_seconds,
+                "engine": total.engine_seconds,
             },
-            batch_rows=max((answer.batch_rows for answer in answers), default=0),
+            batch_rows=total.batch_rows,
             size=memory.size,
             versions=versions,
-            best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
-            rechecked=sum(answer.rechecked for answer in answers),
-            out_of_memory=sum(answer.out_of_memory for answer in answers),
+            best=total.best,
+            rechecked=total.rechecked,
+            out_of_memory=total.out_of_memory,
             # A pipeline's answers depend on its models too, so its own digest would prove nothing.
             digest="" if route.manifest.steps else route.manifest.digest,
             revision=route.revision,
@@ -211,6 +210,21 @@ class Dispatcher:
         )
         self._offer_to_shadow(request, result, size)
         return result
+
+    async def _collect(self, lane: Lane, tickets: list[Ticket], memory: ReplyMemory) -> list[Outcome] | None:
+        """Waits for each outcome. Returns None if the version was retired or the reply found no memory."""
+        outcomes: list[Outcome] = []
+        for ticket in tickets:
+            outcome = await self._deadlines.wait(ticket.future, ticket.deadline)
+            if isinstance(outcome, Retired):
+                if not lane.retired:  # a pipeline has a table that has yet to reach us
+                    await asyncio.sleep(_TABLE_ARRIVES_SECONDS)
+                return None
+            # To run a model with state again would change that state twice.
+            if isinstance(outcome, ItemResult) and not (memory.add(outcome) or lane.route.manifest.stateful):
+                return None
+            outcomes.append(outcome)
+        return outcomes
 
     def _resolve(self, request: Request, traced: trace.Trace) -> tuple[int, Route]:
         traced.tag = request.tag if request.tag in self.table.models else None
@@ -260,22 +274,6 @@ class Dispatcher:
             )
         name, endpoint = find_signature(route.manifest, request)
         return name, endpoint, split(request, name, endpoint, route)
-
-
-async def _collect(lane: Lane, tickets: list[Ticket], memory: ReplyMemory) -> list[Outcome] | None:
-    """Waits for each outcome. Returns None if the version was retired or the reply found no memory."""
-    outcomes: list[Outcome] = []
-    for ticket in tickets:
-        outcome = await ticket.future
-        if isinstance(outcome, Retired):
-            if not lane.retired:  # a pipeline has a table that has yet to reach us
-                await asyncio.sleep(_TABLE_ARRIVES_SECONDS)
-            return None
-        # To run a model with state again would change that state twice.
-        if isinstance(outcome, ItemResult) and not (memory.add(outcome) or lane.route.manifest.stateful):
-            return None
-        outcomes.append(outcome)
-    return outcomes
 
 
 def _too_late(tag: str, timeout: float, lacked_memory: bool) -> TagserveError:

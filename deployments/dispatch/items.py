@@ -2,12 +2,21 @@
 
 import math
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.manifest import Endpoint, Manifest
-from deployments.contract.request import Item, ItemResult, Outcome, Prediction, PredictionOrError, Request
+from deployments.contract.request import (
+    MOST_BEST,
+    Item,
+    ItemResult,
+    Outcome,
+    Prediction,
+    PredictionOrError,
+    Request,
+)
 from deployments.contract.table import Route
 from deployments.contract.tensors import (
     check_tensors,
@@ -32,10 +41,9 @@ def find_signature(manifest: Manifest, request: Request) -> tuple[str, Endpoint]
 
 def work_to_split(request: Request) -> int:
     """Estimates it in bytes. Tensors may have to be cast, and strings are checked one by one."""
-    tensors = (request.tensors or {}).values()
-    return 64 * len(request.images) + sum(
-        each.size * (64 if each.dtype.kind in "OSU" else 1) for each in tensors
-    )
+    if request.tensors is None:
+        return 64 * len(request.images)
+    return sum(each.size * (64 if each.dtype.kind in "OSU" else 1) for each in request.tensors.values())
 
 
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
@@ -76,7 +84,7 @@ def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list
 def assemble(request: Request, endpoint: Endpoint, outcomes: list[Outcome]) -> list[PredictionOrError]:
     """Lists the predictions, with a bad image's error in its place. Tensors succeed or fail as one."""
     if request.tensors is None:
-        answered = (each.predictions[0] if isinstance(each, ItemResult) else each for each in outcomes)
+        answered = iter([each.predictions[0] if isinstance(each, ItemResult) else each for each in outcomes])
         return [image if isinstance(image, TagserveError) else next(answered) for image in request.images]
     predictions: list[Prediction] = []
     for outcome in outcomes:
@@ -87,6 +95,23 @@ def assemble(request: Request, endpoint: Endpoint, outcomes: list[Outcome]) -> l
         parts = [prediction["outputs"] for prediction in predictions]
         return [{"outputs": join_rows(parts, endpoint.signature.outputs)}]
     return list(predictions)
+
+
+def summed(items: list[Item], outcomes: list[Outcome]) -> tuple[int, ItemResult]:
+    """Returns the rows that were answered, and their figures: the longest times and the summed counts."""
+    if len(outcomes) == 1 and isinstance(outcomes[0], ItemResult):
+        return items[0].rows, outcomes[0]
+    answers = [outcome for outcome in outcomes if isinstance(outcome, ItemResult)]
+    rows = sum(item.rows for item, each in zip(items, outcomes, strict=True) if isinstance(each, ItemResult))
+    return rows, ItemResult(
+        predictions=[],
+        decode_seconds=max((answer.decode_seconds for answer in answers), default=0),
+        engine_seconds=max((answer.engine_seconds for answer in answers), default=0),
+        batch_rows=max((answer.batch_rows for answer in answers), default=0),
+        best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
+        rechecked=sum(answer.rechecked for answer in answers),
+        out_of_memory=sum(answer.out_of_memory for answer in answers),
+    )
 
 
 def _size(image: bytes | np.ndarray) -> int:

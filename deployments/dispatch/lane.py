@@ -9,8 +9,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Coroutine
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Item, ItemResult, MemoryRequest, Outcome, Retired
@@ -92,9 +91,8 @@ class Lane:
         message = f"{self._tag} has {self.depth} rows waiting, which fills its queue (--max-queue-rows)."
         return TagserveError("overloaded", f"{message} Try again shortly.{self._sharing}")
 
-    @contextmanager
-    def admit(self, items: list[Item], deadline: float) -> Iterator[list[Ticket]]:
-        """Gives each item a ticket, which counts as waiting until it has an outcome or the block ends."""
+    def admit(self, items: list[Item], deadline: float) -> list[Ticket]:
+        """Gives each item a ticket, which counts as waiting until it has an outcome or is withdrawn."""
         if self.full:
             raise self.refusal()
         loop = asyncio.get_running_loop()
@@ -102,10 +100,7 @@ class Lane:
         for item in items:
             item.allowance = self._budget.limit * _ALLOWANCE
             self.depth += item.rows
-        try:
-            yield tickets
-        finally:
-            self._withdraw(tickets)
+        return tickets
 
     def enqueue(self, tickets: list[Ticket], quarantined: Collection[int]) -> None:
         """Queues the tickets for a replica, but refuses those whose indices are in `quarantined`."""
@@ -118,9 +113,10 @@ class Lane:
                 self._queue.append(ticket)
         self._pump_soon()
 
-    def _withdraw(self, tickets: list[Ticket]) -> None:
+    def withdraw(self, tickets: list[Ticket]) -> None:
         """Drops the tickets that have no outcome yet, because their caller has gone."""
-        open_tickets = [ticket for ticket in tickets if not ticket.settled]
+        if not (open_tickets := [ticket for ticket in tickets if not ticket.settled]):
+            return
         for ticket in open_tickets:
             self._settle(ticket, None)
         for call in {ticket.call for ticket in open_tickets if ticket.call}:

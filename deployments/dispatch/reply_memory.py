@@ -1,7 +1,6 @@
 """The memory of one reply: claimed before its work starts, and corrected as its results arrive."""
 
 import asyncio
-import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ _NEGLIGIBLE_BYTES = 128 * 1024
 # An array is held as it came, joined, and written. Its JSON is three times as long, in pieces and joined.
 _COPIES, _COPIES_AS_JSON = 4, 8
 _VALUE_BYTES, _STRING_BYTES = 96, 512
-_CLASS = {"index": 0, "label": "a label", "score": 0.0}
+_CLASS_KEYS, _CLASS_BYTES = {"index", "label", "score"}, 4 * _VALUE_BYTES
 
 
 class ReplyMemory:
@@ -26,34 +25,38 @@ class ReplyMemory:
         self._copies = _COPIES_AS_JSON if request.as_json else _COPIES
         self._known = self.size = 0
         self.claim: Claim | None = None
-        self.is_waiting = False
 
-    async def reserve(self, endpoint: Endpoint, items: list[Item]) -> None:
-        """Waits for the memory that the reply is expected to take, or that an earlier attempt has shown."""
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.claim and self.claim.when_granted)
+
+    def reserve(self, endpoint: Endpoint, items: list[Item]) -> asyncio.Future[None] | None:
+        """Claims the memory that the reply is expected to take, or that an earlier attempt has shown.
+
+        Returns a future that ends when it is granted, unless there is too little to claim.
+        """
         self.release()
-        self.size, row_size = 0, self._row_size(endpoint)
+        self.size, expected, row_size = 0, 0, self._row_size(endpoint)
         for item in items:
             item.reply_size = row_size * item.rows
-        self._check(expected := sum(item.reply_size for item in items))
-        if (size := max(expected, 2 * self._known)) > _NEGLIGIBLE_BYTES:
-            granted, self.is_waiting = asyncio.Event(), True
-            self.claim = self._budget.claim(self._request.tag, size, granted.set)
-            await granted.wait()
-            self.is_waiting = False
+            expected += item.reply_size
+        self._check(expected)
+        if (size := max(expected, 2 * self._known)) <= _NEGLIGIBLE_BYTES:
+            return None
+        granted = asyncio.get_running_loop().create_future()
+        tag = self._request.tag
+        self.claim = self._budget.claim(tag, size, lambda: granted.done() or granted.set_result(None))
+        return granted
 
     def _row_size(self, endpoint: Endpoint) -> int:
         """Estimates one row's part of the reply from the model's signature."""
         readout, outputs = endpoint.readout, endpoint.signature.outputs
-
-        def elements(name: str) -> int:
-            return math.prod(side or 1 for side in (outputs[name].shape or ())[1:])
-
         if self._request.raw or readout.kind == "raw":
             return self._copies * sum(
-                elements(key) * each.numpy_dtype.itemsize for key, each in outputs.items()
+                each.row_elements * each.numpy_dtype.itemsize for each in outputs.values()
             )
         if readout.kind == "classes" and readout.threshold is None and readout.tensor:
-            return min(self._request.top_k, elements(readout.tensor)) * _CLASS_BYTES
+            return min(self._request.top_k, outputs[readout.tensor].row_elements) * _CLASS_BYTES
         return 0
 
     def add(self, answer: ItemResult) -> bool:
@@ -88,6 +91,8 @@ class ReplyMemory:
 def _weight(value: Any, copies: int) -> int:
     """Estimates a value's memory, taking a list's entries to be like its first."""
     if isinstance(value, dict):
+        if value.keys() == _CLASS_KEYS:  # as most are
+            return _CLASS_BYTES + 3 * len(str(value["label"]))
         return _VALUE_BYTES + sum([_weight(each, copies) for each in value.values()])
     if isinstance(value, list):
         return len(value) * _weight(value[0], copies) if value else 0
@@ -96,6 +101,3 @@ def _weight(value: Any, copies: int) -> int:
             _STRING_BYTES * value.size if value.dtype == object else 0
         )
     return _VALUE_BYTES + (3 * len(value) if isinstance(value, str) else 0)
-
-
-_CLASS_BYTES = _weight(_CLASS, 0)

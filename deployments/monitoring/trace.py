@@ -54,11 +54,15 @@ class Trace:
         return error
 
     def server_timing(self) -> str:
-        total = f"total;dur={(time.monotonic() - self.start) * 1000:.2f}"
+        total = 1000 * (time.monotonic() - self.start)
         if self.result is None:
-            return total
-        stages = "".join(f"{stage};dur={value * 1000:.2f}, " for stage, value in self.result.seconds.items())
-        return f"{stages}{total}, batch;desc={self.result.batch_rows}"
+            return f"total;dur={total:.2f}"
+        stages = self.result.seconds
+        return (
+            f"read;dur={1000 * stages['read']:.2f}, queue;dur={1000 * stages['queue']:.2f}, "
+            f"decode;dur={1000 * stages['decode']:.2f}, engine;dur={1000 * stages['engine']:.2f}, "
+            f"total;dur={total:.2f}, batch;desc={self.result.batch_rows}"
+        )
 
 
 CURRENT: ContextVar[Trace] = ContextVar("trace")

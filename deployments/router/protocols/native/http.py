@@ -26,7 +26,7 @@ from deployments.router.protocols.native.replies import write_result
 from deployments.router.protocols.tensors import reply_size
 
 _FORMATS = {"json": JSON_TYPE, "npy": npz.NPY_TYPE, "npz": npz.NPZ_TYPE}
-_ACCEPTED = {media_type: name for name, media_type in _FORMATS.items()}
+_ACCEPTED = {media_type.encode(): name for name, media_type in _FORMATS.items()}
 
 
 class NativeApi:
@@ -69,15 +69,16 @@ class NativeApi:
     async def _predict(self, http: HttpRequest, tag: str) -> Response:
         with self._dispatcher.receive(tag) as receipt:
             data = await read_body(http, receipt)
-            content_type = http.headers.get("content-type", "")
+            headers = dict(http.scope["headers"])
+            content_type = headers.get(b"content-type", b"").decode("latin-1")
             body = await offload_if_large(
                 _work(data, content_type), parse_body, data, content_type, self._dispatcher.limits
             )
             given = body.options | dict(http.query_params) if http.scope["query_string"] else body.options
-            form = str(given.pop("format", "")) or _ACCEPTED.get(http.headers.get("accept", ""), "json")
+            form = str(given.pop("format", "")) or _ACCEPTED.get(headers.get(b"accept", b""), "json")
             if form not in _FORMATS:
                 raise TagserveError("bad_request", f"format takes json, npy or npz, not {form[:100]!r}.")
-            request = Request(tag, body.images, body.tensors, **parse_options(given))
+            request = Request(tag, body.images, body.tensors, **(given and parse_options(given)))
             request.as_json = form == "json"
             request.raw |= not request.as_json
             result = await while_connected(http, self._dispatcher.dispatch(request, receipt))
