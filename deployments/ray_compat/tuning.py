@@ -4,6 +4,8 @@ Nothing here may be called on a cluster that somebody else started.
 """
 
 import os
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from deployments.machine.switches import is_on
@@ -40,7 +42,6 @@ _VARIABLES = {
     "METRICS_RECORD_INTERVAL_S": "60",
     "EVENT_AGENT_REPORT_INTERVAL_SECONDS": "5",
     "SCAN_EVENT_DIR_INTERVAL_SECONDS": "15",
-    "AUTOSCALER_UPDATE_INTERVAL_S": "30",
 }
 
 # The modules behind the pages for Serve, the cluster, actors and logs. Each is a process of about 25 MB.
@@ -65,31 +66,41 @@ def set_variables() -> None:
         os.environ.setdefault(name, value)
 
 
-def start_ray(**options: Any) -> Any:
-    """Calls `ray.init` with a lighter dashboard, and ends the process that forwards logs to drivers."""
+def start_ray(start_serve: Callable[[], None], **options: Any) -> Any:
+    """Calls `ray.init` with fewer processes, and then `start_serve` while the dashboard starts."""
     import ray
     from ray._private import ray_constants, services
+    from ray._private.node import Node
 
-    start, is_tuned = services.start_ray_process, is_on("ray-tuning")
-    trims_dashboard = is_tuned and options["include_dashboard"] is not False
+    start, start_dashboard, is_tuned = services.start_ray_process, Node.start_api_server, is_on("ray-tuning")
+    start_serve = cache(start_serve)
 
     def start_lighter(command: list[str], process_type: str, *rest: Any, **more: Any) -> Any:
-        # Each dashboard module is a process, which the dashboard would check every second.
-        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD and trims_dashboard:
-            script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
-            modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
-            command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
             # If another Ray on this machine has its agent's usual port, the dashboard shows no logs.
             usual = f"--listen-port={ray_constants.DEFAULT_DASHBOARD_AGENT_LISTEN_PORT}"
             command = [word.replace(usual, "--listen-port=0") for word in command]
-        return start(command, process_type, *rest, **more)
+        if not (process_type == ray_constants.PROCESS_TYPE_DASHBOARD and is_tuned):
+            return start(command, process_type, *rest, **more)
+        # Each dashboard module is a process, which the dashboard would check every second.
+        script = next(at for at, word in enumerate(command) if word.endswith("dashboard.py"))
+        modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
+        command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]
+        process = start(command, process_type, *rest, **more)
+        start_serve()  # since Ray is about to wait for the dashboard
+        return process
 
     services.start_ray_process = start_lighter
+    # One machine needs no autoscaler, and we gather the logs ourselves. The dashboard would start even
+    # when it is off, for usage statistics.
+    for name in ("start_monitor", "start_log_monitor", "start_api_server") if is_tuned else ():
+        setattr(Node, name, lambda *_, **__: None)
     context = ray.init(**options)
-    if is_tuned:
+    if is_tuned and options["include_dashboard"] is not False:
         node: Any = ray._private.worker._global_node
-        node.kill_log_monitor(check_alive=False)
+        start_dashboard(node, include_dashboard=None, raise_on_failure=False)
+        context.dashboard_url = node.webui_url
+    start_serve()
     return context
 
 

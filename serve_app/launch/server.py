@@ -50,14 +50,8 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
     with ray_context as connected:
         from ray import serve
 
-        from deployments.ray_compat import internals
-
         _stop_on_signals(stop)  # again, because Ray has put in a handler that just exits
         threading.Thread(target=_announce_stop, args=[stop, connected], daemon=True).start()
-        logging.getLogger("ray.serve").disabled = True
-        internals.keep_cluster_messages_off_the_terminal()
-        # Deploying would start Serve with a proxy on each node. One that already runs is left as it is.
-        serve.start(proxy_location="Disabled")
         if launch.name in serve.status().applications and not launch.replace:
             message = f"The cluster already has an app named {launch.name!r}."
             raise TagserveError("unavailable", f"{message} Choose another with --name, or pass --replace.")
