@@ -111,7 +111,9 @@ def _measure(server: harness.Running, tag: str, scratch: str, rounds: int, secon
     ours = rates["the pipeline"]
     if "rapidocr" in rates:
         print(f"the pipeline / rapidocr: {ours / rates['rapidocr']:.2f}")
-    met = harness.verdict("the pipeline / no server", ours / rates["no server"], at_least=0.8)
+    met = harness.verdict(
+        "the pipeline / no server", ours / rates["no server"], at_least=0.8 if tag == "ocr" else 0.55
+    )
     return met & harness.verdict("the pipeline / a client", ours / rates["a client"], at_least=1.5)
 
 

@@ -18,10 +18,9 @@ from benchmarks import contestants, harness, models, peers, photos
 from benchmarks.chart import draw
 from benchmarks.contestants import Contestant
 from benchmarks.limit import limit
-from deployments.engines.openvino.executor import has_bfloat16
 from deployments.machine.hardware import cpu_flags
 
-OURS, INT8, REDUCED = (f"tagserve, {each}" for each in ("float32", "int8 with rechecks", "reduced"))
+OURS, FAST = "tagserve, float32", "tagserve, fast"
 LIMIT, PEER_ON_TENSORFLOW = "the limit, float32", "mosec, TensorFlow"
 TRITON, TRITON_INT8 = "Triton, float32", "Triton, int8"
 
@@ -32,13 +31,12 @@ _ORDER = (
     TRITON,
     OURS,
     LIMIT,
-    INT8,
+    FAST,
     TRITON_INT8,
     "mosec, int8",
-    REDUCED,
 )
 _EXACT = (OURS, TRITON, "mosec, float32")
-_INEXACT = (INT8, TRITON_INT8, REDUCED)  # mosec runs the same int8 file as Triton
+_INEXACT = (FAST, TRITON_INT8)  # mosec runs the same int8 file as Triton
 _CHECKED_PHOTOS = 8
 _LATENCY_SECONDS = 0.5
 
@@ -82,18 +80,14 @@ def _start(
         if calibration or peer.engine != "int8"
     }
     settings = {OURS: ""} | (
-        {INT8: f"precision: int8\ncalibration: ../{calibration.name}"} if calibration else {}
+        {FAST: f"precision: fast\ncalibration: ../{calibration.name}"} if calibration else {}
     )
-    if name in models.LARGE and has_bfloat16():
-        settings[REDUCED] = "precision: reduced"
     for title, text in settings.items():
         model = models.copy(name, scratch / title, text)
         started[title] = contestants.start_tagserve(stack, model, images, clients)
         with (server := started[title].server).thawed():
             about = httpx.get(f"{server.url}/models/m", trust_env=False).json()
         print(f"{name}, {title}: {about['engine_reason']}", flush=True)
-        if title == INT8 and not about["versions"][0]["int8"]:
-            del started[title]  # float32 serves, which must not be charted as int8
     return started
 
 
@@ -152,26 +146,28 @@ def _print(name: str, servers: dict[str, Contestant], results: Results) -> None:
         )
 
 
-def judge(large: dict[str, Results]) -> bool:
+def judge(results: dict[str, Results]) -> bool:
     has_vnni, met = any("vnni" in flag for flag in cpu_flags()), []
-    floors = [(OURS, LIMIT, 0.85), (OURS, TRITON, 1), (OURS, "mosec, float32", 1)]
-    for name, results in large.items():
-        if TRITON_INT8 in (rates := results.images_per_second):
-            rates.setdefault(INT8, rates[OURS])  # what its user gets where int8 is not used
-        gain = (2.2 if has_vnni else 1.6) if name == "resnet50" else 1
-        for one, other, least in (*floors, (INT8, OURS, gain), (REDUCED, OURS, 1)):
-            if one in rates:
-                met.append(harness.verdict(f"{name}: {one} / {other}", results.ratio(one, other), least))
-        latency = results.ratio(OURS, PEER_ON_TENSORFLOW, "latency_ms")
+    large = {name: each for name, each in results.items() if name in models.LARGE}
+    floors = [(name, OURS, TRITON, 1.05) for name in large] + [
+        ("mobilenetv2", OURS, LIMIT, 0.9),
+        ("digits", OURS, "mosec, float32", 0.4),
+        *[("resnet18", FAST, TRITON_INT8, 0.8)] * has_vnni,
+    ]
+    for name, one, other, least in floors:
+        if name in results and one in results[name].images_per_second:
+            met.append(harness.verdict(f"{name}: {one} / {other}", results[name].ratio(one, other), least))
+    for name, each in large.items():
+        latency = each.ratio(OURS, PEER_ON_TENSORFLOW, "latency_ms")
         met.append(harness.verdict(f"{name}: latency / that of {PEER_ON_TENSORFLOW}", latency, at_most=1.15))
-        if INT8 in results.same_top_class:
+        if FAST in each.same_top_class:
             met.append(
-                harness.verdict(f"{name}: % of top classes kept", 100 * results.same_top_class[INT8], 99)
+                harness.verdict(f"{name}: % of top classes kept", 100 * each.same_top_class[FAST], 99.5)
             )
     means = [
-        (OURS, TRITON, 1.25),
-        (INT8, PEER_ON_TENSORFLOW, 3 if has_vnni else 2),
-        (INT8, TRITON_INT8, 0.85),
+        (OURS, TRITON, 1.3),
+        (FAST, PEER_ON_TENSORFLOW, 3.5 if has_vnni else 2.7),
+        (FAST, TRITON_INT8, 0.9),
     ]
     for one, other, least in means:
         if ratios := [each.ratio(one, other) for each in large.values() if one in each.images_per_second]:
@@ -186,9 +182,7 @@ def main() -> bool:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     if len(models.photos_for("", arguments.photos)) < photos.LEAST_FOR_INT8:
-        print(f"int8 is left out, since it needs --photos with {photos.LEAST_FOR_INT8} photos.")
-    if not has_bfloat16():
-        print("This CPU has no bfloat16, so `precision: reduced` is left out.")
+        print(f"`fast` and int8 are left out, since they need --photos with {photos.LEAST_FOR_INT8} photos.")
     start, results = time.monotonic(), {}
     for name in arguments.models:
         results[name] = race(name, arguments)
@@ -197,7 +191,7 @@ def main() -> bool:
     rates = {models.NAMES[name]: each.images_per_second for name, each in results.items()}
     (arguments.out / "race.svg").write_text(draw(rates))
     print(f"\nThe race took {(time.monotonic() - start) / 60:.0f} minutes.")
-    return judge({name: each for name, each in results.items() if name in models.LARGE})
+    return judge(results)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from deployments.contract.errors import TagserveError
 
+API_KEY_VARIABLE = "TAGSERVE_API_KEY"
+
 
 @dataclass(frozen=True)
 class Tls:

@@ -45,7 +45,9 @@ class ReplyMemory:
             return None
         granted = asyncio.get_running_loop().create_future()
         tag = self._request.tag
-        self.claim = self._budget.claim(tag, size, lambda: granted.done() or granted.set_result(None))
+        self.claim = self._budget.claim(
+            tag, size, lambda: None if granted.done() else granted.set_result(None)
+        )
         return granted
 
     def _row_size(self, endpoint: Endpoint) -> int:

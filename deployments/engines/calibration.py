@@ -25,7 +25,7 @@ from deployments.snapshots.snapshot import Snapshot, file_digest
 _LEAST_TO_TEST = 100
 _LEAST_TO_TUNE, _MOST_TO_TUNE = 30, 100
 LEAST_PHOTOS = _LEAST_TO_TUNE + _LEAST_TO_TEST
-_ENOUGH_VIEWS = 1600
+_ENOUGH_VIEWS = 2400
 # Left, top, the part of each side that is kept, and -1 for a mirror image. The first is the photo itself.
 _CROPS = [(0, 0, 1), (0.05, 0.05, 0.9), *((x, y, 0.85) for x, y in product((0, 0.15), repeat=2))]
 _VIEWS = [(*crop, step) for crop in _CROPS for step in (1, -1)]

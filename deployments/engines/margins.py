@@ -10,9 +10,9 @@ from deployments.engines.base import Unsuitable
 
 PROMISE = 0.995
 """The part of the photos that keep float32's top class."""
-# Half of what the promise allows. The other half is for the luck of the test photos.
-_MISSED = (1 - PROMISE) / 2
-LEAST_VIEWS = round(1 / _MISSED)
+# A quarter of what the promise allows. With half, one set of 100 test photos in five would break it.
+_MISSED = (1 - PROMISE) / 4
+LEAST_VIEWS = 400
 
 
 @dataclass(frozen=True)

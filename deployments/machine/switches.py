@@ -6,7 +6,9 @@ from typing import Any, Literal, get_args
 
 from deployments.contract.errors import TagserveError, listing
 
-Optimization = Literal["winograd", "compiled-resize", "folded-graph", "ray-tuning"]
+Optimization = Literal[
+    "winograd", "compiled-resize", "folded-graph", "cpu-slots", "head-start", "slow-controller", "ray-tuning"
+]
 
 _DISABLE, _PLUGINS = "TAGSERVE_DISABLE", "TAGSERVE_PLUGINS"
 

@@ -113,6 +113,6 @@ def set_controller_interval(seconds: float) -> None:
 
         controller.CONTROL_LOOP_INTERVAL_S = seconds  # type: ignore[attr-defined]
 
-    if is_on("ray-tuning"):
+    if is_on("ray-tuning") and is_on("slow-controller"):
         client: Any = _get_global_client()
         client._controller.__ray_call__.remote(set_pause)

@@ -2,6 +2,7 @@
 
 from deployments.contract.table import Cpu, ModelEntry, Route, VersionStatus
 from deployments.contract.verdict import Verdict
+from deployments.machine.switches import is_on
 from deployments.sources.policy import Decision, Tag, inspected
 from deployments.supervisor.lifecycle import SHOWN
 from deployments.supervisor.revisions import Records, Revision
@@ -53,6 +54,7 @@ def route_to(revision: Revision) -> Route:
     assert revision.manifest
     only = revision.replicas[0] if len(revision.replicas) == 1 else {}
     batch = revision.placement.batch if revision.placement else revision.source.settings.batch.max_size
+    needs_slot = only.get("cores") and only["device"] == "cpu" and is_on("cpu-slots")
     return Route(
         revision=revision.source.revision,
         app=revision.app if revision.state in ("evaluating", "ready") else None,
@@ -61,7 +63,7 @@ def route_to(revision: Revision) -> Route:
         max_batch=1 if revision.manifest.steps else batch,
         replicas=frozenset((each["node"], each["pid"]) for each in revision.replicas),
         problem=revision.reason if SHOWN[revision.state] == "failed" else None,
-        cpu=Cpu(only["node"], only["cores"]) if only.get("cores") and only["device"] == "cpu" else None,
+        cpu=Cpu(only["node"], only["cores"]) if needs_slot else None,
         waits_to_fill=revision.source.settings.batch.wait_ms > 0 and not revision.manifest.steps,
     )
 

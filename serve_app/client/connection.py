@@ -3,9 +3,8 @@
 import os
 import ssl
 
+from deployments.contract.access import API_KEY_VARIABLE
 from deployments.contract.errors import TagserveError
-
-API_KEY_VARIABLE = "TAGSERVE_API_KEY"
 
 
 def key_headers(api_key: str | None = None) -> dict[str, str]:

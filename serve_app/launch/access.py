@@ -3,12 +3,11 @@
 import os
 from pathlib import Path
 
-from deployments.contract.access import Access, Tls, digest, is_loopback
+from deployments.contract.access import API_KEY_VARIABLE, Access, Tls, digest, is_loopback
 from deployments.contract.errors import TagserveError, cause_of
 from deployments.contract.options import ServerOptions
 from deployments.contract.text_file import decode_text
 from deployments.machine.sockets import tls_context
-from serve_app.client.connection import API_KEY_VARIABLE
 
 _ADMIN_KEY_VARIABLE = "TAGSERVE_ADMIN_KEY"
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from dataclasses import replace
 from typing import IO, Any
 
 from deployments.contract.errors import TagserveError
@@ -32,14 +33,15 @@ class _Parent:
         self.tell(TagserveError("unavailable", "The server was stopped while it started.").to_dict())
 
 
-def main(options: str, address: str) -> None:
+def main(options: str, wanted: str) -> None:
     # The pipe becomes ours alone: Ray prints, and its processes would hold it open.
     parent = _Parent(os.fdopen(os.dup(1), "w"))
     os.dup2(2, 1)
     on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    name = f"tagserve-{os.getpid()}" if address else Launch.name
+    if (launch := Launch(**json.loads(wanted))).address:
+        launch = replace(launch, name=f"tagserve-{os.getpid()}")
     try:
-        run_server(ServerOptions.model_validate_json(options), Launch(address or None, name=name), parent)
+        run_server(ServerOptions.model_validate_json(options), launch, parent)
     except TagserveError as error:
         parent.tell(error.to_dict())
 

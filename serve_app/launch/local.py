@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from deployments.contract.access import API_KEY_VARIABLE
 from deployments.contract.errors import TagserveError
 from deployments.contract.options import parse_options
 from deployments.machine.lifeline import python_command
 from serve_app.client import Client
-from serve_app.client.connection import API_KEY_VARIABLE
 from serve_app.launch.access import read_keys
 from serve_app.launch.cluster import free_port
 
@@ -21,16 +21,18 @@ _STOP_SECONDS = 30
 
 @contextmanager
 def serve_models(
-    models: str | os.PathLike[str], *, address: str | None = None, **options: Any
+    models: str | os.PathLike[str], *, address: str | None = None, dashboard: bool = False, **options: Any
 ) -> Iterator[Client]:
     """Serves a models folder, and gives a client once every model is serving or has failed.
 
-    `options` are the flags of `tagserve run`, spelled with underscores; HTTP takes a free port, and
-    gRPC is off unless given one. The server is a child process, so Ray and TensorFlow stay out of this one.
+    `options` are the flags of `tagserve run`, spelled with underscores. HTTP takes a free port, and gRPC
+    and Ray's dashboard are off unless asked for. The server is a child process, so Ray and TensorFlow stay
+    out of this one.
     """
     ports = {"http_port": free_port(), "grpc_port": 0}
     parsed = parse_options(ports | options | {"models": os.fspath(models)})
-    command, environment = python_command("serve_app.launch.child", parsed.model_dump_json(), address or "")
+    launch = json.dumps({"address": address or None, "dashboard": bool(dashboard)})
+    command, environment = python_command("serve_app.launch.child", parsed.model_dump_json(), launch)
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(

@@ -14,6 +14,7 @@ from deployments.contract.options import LogOptions, ServerOptions
 from deployments.contract.replica import marked_reason
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT, Table
 from deployments.machine import logs
+from deployments.machine.switches import is_on
 from deployments.ray_compat.controller_interval import QUICK_SECONDS
 from deployments.ray_compat.tuning import set_controller_interval
 from serve_app.launch import cluster, head_start
@@ -40,7 +41,7 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
     warnings.filterwarnings("ignore", module="ray")
     stop = threading.Event()
     _stop_on_signals(stop)
-    if not launch.address:
+    if not launch.address and is_on("head-start"):
         head_start.begin(options)
     ray_context = (
         cluster.joined(launch.address)

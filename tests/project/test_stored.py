@@ -173,6 +173,8 @@ def test_pictures_resume(tmp_path):
         assert [name in output.seen for name in ("x/a.jpg", "bad", "x/b.jpg")] == [True, True, False]
 
 
-def test_settings_for_int8():
-    settings = merge_settings(read_settings((STORED.parent / "2/int8.yaml").read_bytes(), "a.yaml"))
-    assert (settings.precision, settings.calibration) == ("int8", "photos/")
+@pytest.mark.parametrize(("number", "precision"), [(2, "int8"), (3, "fast")])
+def test_settings_for_quick_forms(number, precision):
+    stored = (STORED.parent / f"{number}/{precision}.yaml").read_bytes()
+    settings = merge_settings(read_settings(stored, "a.yaml"))
+    assert (settings.precision, settings.calibration) == (precision, "photos/")

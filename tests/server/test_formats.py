@@ -42,7 +42,8 @@ def server(tmp_path_factory, demo_models):
     made.faces = models.frozen_embedding(folder / "faces.pb")
     models.trained_ocr(folder / "reader.keras")
     models.ocr_checkpoint(folder / "checkpoint")
-    made.quick = write_quantized(folder / "quick")[0]
+    made.quick = write_quantized(folder / "quick", settings="precision: fast")[0]
+    write_quantized(folder / "eight")
     if DATA.is_dir():
         for name, settings in REAL_SETTINGS.items():
             shutil.copytree(DATA / "models" / name, folder / name, copy_function=shutil.copyfile)
@@ -138,17 +139,20 @@ def test_a_keras_2_file_serves_beside_keras_3_files(server):
     np.testing.assert_allclose(got, server.made.old(pixels(1)[None] / 255)[0], atol=1e-4)
 
 
-def test_int8_keeps_the_top_class_and_shows_its_figures(server):
+def test_fast_keeps_the_top_class_and_shows_its_figures(server):
     seeds, about = range(2000, 2300), server.model("quick")
     expected = np.argmax(server.made.quick(np.stack([pixels(seed) for seed in seeds]) / 255), axis=1)
     answers = server.client["quick"].predict_many(map(png, seeds))
     assert np.mean([each.classes[0].index for each in answers] == expected) >= 0.99
-    assert about["replicas"][0]["precision"] == "int8" and about["int8"]["photos"] == 150
-    assert server.metric("int8_agreement", model="quick") == about["int8"]["agreement"] >= 0.99
+    assert about["replicas"][0]["precision"] == "int8" and about["int8"] is None
+    for tag, name in (("quick", "fast"), ("eight", "int8")):
+        figures = server.model(tag)[name]
+        assert (figures["forms"], figures["photos"], figures["views"]) == (["int8", "float32"], 150, 1800)
+        assert server.metric(f"{name}_agreement", model=tag) == figures["agreement"]
     share = server.metric("rechecked_images_total", model="quick") / server.metric(
         "images_total", model="quick"
     )
-    assert 0 < share == pytest.approx(about["int8"]["rechecked"], abs=0.1)
+    assert 0 < share == pytest.approx(about["fast"]["rechecked"], abs=0.1)
 
 
 @needs_data

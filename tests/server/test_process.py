@@ -80,7 +80,7 @@ def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
     downloads.onnx_file(tmp_path / "models/o.onnx")
     (tmp_path / "models/t.tflite").write_bytes(downloads.tflite(models.classifier()))
     (tmp_path / "a.png").write_bytes(png(0))
-    script = "import serve_app\nwith serve_app.serve_models('models') as s: print(s['m'].predict('a.png').version, s['m'].describe()['engine'], s['o'].predict('a.png').version, s['t'].predict('a.png').version)"
+    script = "import httpx, serve_app\nwith serve_app.serve_models('models', dashboard=True) as s: print(bool(httpx.get(s.url + '/models').json()['dashboard']), s['m'].predict('a.png').version, s['m'].describe()['engine'], s['o'].predict('a.png').version, s['t'].predict('a.png').version)"
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect", "-o", "trace"]
     # With no opt-out, and a fresh cache so that the prepare process runs too.
     quiet = ("RAY_", "ORT_", "DO_NOT_TRACK", "CI", "TAGSERVE_CACHE", "XDG_CACHE_HOME")
@@ -95,7 +95,7 @@ def test_no_connection_is_even_attempted_from_start_to_stop(numbered, tmp_path):
         text=True,
         timeout=400,
     )
-    assert result.stdout.split() == ["1", "openvino", "1", "1"], result.stderr
+    assert result.stdout.split() == ["True", "1", "openvino", "1", "1"], result.stderr
     targets = set(re.findall(r'port=htons\((\d+)\).*?"([\da-f.:]+)"', (tmp_path / "trace").read_text()))
     assert len(targets) > 5
     assert [(port, host) for port, host in targets if port == "53" or not is_loopback(host)] == []

@@ -1,21 +1,27 @@
-"""A small classifier at int8, already in the cache."""
+"""A small classifier with a quick form, already in the cache."""
 
 from unittest.mock import patch
 
-from deployments.engines import int8
+from deployments.engines import timing
 from serve_app import offline
 from tests.support import models
 from tests.support.images import png
 from tests.support.inprocess import snapshot_of
 
+SECONDS = {"int8": 0.01, "reduced": 0.5, "full": 0.4}
 
-def write_quantized(folder, seed=0, photos=200, settings="", least_speedup=0):
-    """Gives the Keras model and its source. It is too small to gain from int8, so no gain is asked of it."""
-    model, own = models.classifier(seed), "precision: int8\ncalibration: photos\nengine: openvino"
+
+def write_quantized(folder, seed=0, photos=200, settings="precision: int8", seconds=SECONDS):
+    """Gives the Keras model and its source. It is too small to gain from a quick form, so its times are told."""
+    model, own = models.classifier(seed), "calibration: photos\nengine: openvino"
     models.save(model, folder / "model.keras", f"image: {{scale: 0..1}}\n{own}\n{settings}")
-    (folder / "photos").mkdir()
-    for number in range(photos):
-        (folder / f"photos/{number}.png").write_bytes(png(number))
-    with patch.object(int8, "_LEAST_SPEEDUP", least_speedup):
+    write_photos(folder / "photos", photos)
+    with patch.object(timing, "seconds_a_call", lambda executor, *_: seconds[executor._precision]):
         snapshot_of(source := offline.find_source(str(folder)))
     return model, source
+
+
+def write_photos(folder, count):
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number}.png").write_bytes(png(number))

@@ -1,6 +1,7 @@
 """Turns a snapshot's model into OpenVINO's."""
 
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -59,22 +60,23 @@ def quantize(model: Any, photos: list[Tensors]) -> Any:
 def _from_graph(model_folder: Path, signature: Signature, name: str) -> Any:
     from deployments.engines.tensorflow.session import read_meta_graph, write_meta_graph
 
-    meta = read_meta_graph(model_folder)
-    with tempfile.TemporaryDirectory() as scratch:
-        if (model_folder / "variables").exists():
+    meta, variables = read_meta_graph(model_folder), model_folder.absolute() / "variables"
+    # From inside, since OpenVINO would cut a whole path at any comma.
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        if variables.exists():
             # OpenVINO converts only the default signature.
             chosen = meta.signature_def[name].SerializeToString()
             meta.signature_def.clear()
             meta.signature_def["serving_default"].ParseFromString(chosen)
             write_meta_graph(meta, Path(scratch))
-            Path(scratch, "variables").symlink_to(model_folder / "variables")
-            model = ov.convert_model(scratch)
+            Path(scratch, "variables").symlink_to(variables)
+            model = ov.convert_model(".")
         else:
             frozen = Path(scratch, "graph.pb")
             frozen.write_bytes(meta.graph_def.SerializeToString())
             inputs = [(spec.graph_name, _shape(spec.shape)) for spec in signature.inputs.values()]
             outputs = [spec.graph_name for spec in signature.outputs.values()]
-            model = ov.convert_model(frozen, input=inputs, output=outputs)
+            model = ov.convert_model(frozen.name, input=inputs, output=outputs)
     return model
 
 

@@ -241,3 +241,14 @@ async def test_a_request_for_an_unloaded_model_asks_for_it_and_waits():
     await stage.settle()
     await stage.finish()
     assert task.result().predictions == [{"echo": b"a"}]
+
+
+@in_a_loop
+async def test_each_request_ends_at_its_own_deadline_in_whatever_order_they_came():
+    stage = Stage()
+    long, middle, short = [await stage.ask(b"a", timeout=seconds) for seconds in (9, 0.2, 0.05)]
+    for task in (short, middle):
+        with pytest.raises(TagserveError, match="did not answer within"):
+            await task
+    await stage.finish()
+    assert (await long).predictions == [{"echo": b"a"}]

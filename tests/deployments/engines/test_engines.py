@@ -13,7 +13,7 @@ from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Readout
 from deployments.contract.replica import CARD_NEVER_SUITS, CardError
 from deployments.contract.signature import Signature
-from deployments.engines import selection
+from deployments.engines import selection, timing
 from deployments.engines.base import EngineBroken
 from deployments.engines.compare import agree_but_for_ties
 from deployments.engines.openvino import executor as vino
@@ -70,11 +70,21 @@ def test_openvino_is_dropped_when_its_answers_differ(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("seconds", "engine"), [(0.1, "tensorflow"), (0.012, "openvino")])
 def test_openvino_is_dropped_only_when_it_is_clearly_slower(tmp_path, monkeypatch, seconds, engine):
-    monkeypatch.setattr(selection, "best_seconds", lambda *_: [seconds, 0.01])
+    monkeypatch.setattr(
+        timing,
+        "seconds_a_call",
+        lambda each, *_: seconds if isinstance(each, vino.OpenVinoExecutor) else 0.01,
+    )
     snapshot = Loaded(saved(tmp_path, None)[1], device=Device.cpu()).snapshot
     (built := tmp_path / "built").mkdir()
     assert selection.select_engine(snapshot, Device.cpu(), built).engine == engine
     assert [each.name for each in built.iterdir()] == [engine]
+
+
+def test_openvino_converts_in_a_folder_with_a_comma(tmp_path, monkeypatch):
+    (folder := tmp_path / "a,b").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    assert Loaded(saved(tmp_path, "engine: openvino", seed=12)[1], select=True).choice.engine == "openvino"
 
 
 def test_openvino_is_dropped_when_it_lacks_an_op(tmp_path):
@@ -113,8 +123,12 @@ def test_on_a_card_every_candidate_is_checked_and_plain_tensorflow_too(tmp_path,
     choice = selected(
         lambda executor: executor._wide._session._config.graph_options.optimizer_options.cpu_global_jit
     )
-    assert (choice.engine, choice.precision) == ("tensorflow", "full")
-    assert "the answers of XLA with float16 differ" in choice.reason
+    assert (choice.engine, choice.precision) == ("tensorflow", "reduced")
+    assert "the answers of XLA differ" in choice.reason
+    choice = selected(
+        lambda executor: executor._wide._session._config.graph_options.rewrite_options.auto_mixed_precision
+    )
+    assert (choice.engine, choice.precision) == ("xla", "full") and "XLA with float16 differ" in choice.reason
     choice = selected(lambda _: 1)
     assert not choice.engine and "the answers of TensorFlow differ" in choice.reason
     assert choice.reason.endswith(CARD_NEVER_SUITS)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from deployments.engines import openvino, selection
+from deployments.engines import openvino, selection, timing
 from deployments.engines.openvino import executor
 from deployments.engines.openvino.winograd import convolution, rewrite
 from deployments.engines.openvino.winograd.tiling import Tiling
@@ -127,7 +127,10 @@ def broken(model):
 @pytest.mark.parametrize(
     ("fault", "says"),
     [
-        (None, "OpenVINO with Winograd convolutions takes 500.0 ms a call, against 1000.0 for OpenVINO"),
+        (
+            None,
+            "OpenVINO with Winograd convolutions takes 500.0 ms of CPU a call, against 1000.0 for OpenVINO",
+        ),
         (
             (convolution.Convolution, "__call__", wrong),
             "the answers of OpenVINO with Winograd convolutions differ",
@@ -137,8 +140,8 @@ def broken(model):
     ],
 )
 def test_they_are_selected_only_if_they_are_on_and_run_and_agree(network, tmp_path, monkeypatch, fault, says):
-    monkeypatch.setattr(openvino, "best_seconds", lambda *_, **__: [1.0])
-    monkeypatch.setattr(selection, "best_seconds", lambda *_: [1.0, 0.5])
+    monkeypatch.setattr(openvino, "seconds_a_call", lambda *_: 1.0)
+    monkeypatch.setattr(timing, "seconds_a_call", lambda executor, *_: 0.5 if executor._winograd else 1.0)
     if fault:
         monkeypatch.setattr(*fault)
     choice = selection.select_engine(network[1].snapshot, Device.cpu(), tmp_path)

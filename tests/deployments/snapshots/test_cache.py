@@ -1,4 +1,6 @@
+import importlib.metadata
 import os
+import re
 
 import pytest
 
@@ -47,12 +49,26 @@ def test_a_wait_for_another_s_build_can_be_given_up(tmp_path):
         pass
 
 
-def test_the_key_follows_tensorflow_s_version(monkeypatch, tmp_path):
+def test_the_key_has_every_library_that_makes_snapshots():
+    files = (file for folder in launch.SNAPSHOT_CODE for file in (launch._PACKAGE / folder).rglob("*.py"))
+    imported = {
+        name
+        for file in files
+        for name in re.findall(r"(?m)^ *(?:import|from) (\w+)(?:$|[. ])", file.read_text())
+    }
+    shapes_nothing = {"deployments", "fsspec", "orjson", "psutil", "pydantic", "pynvml", "yaml"}
+    known = importlib.metadata.packages_distributions()
+    for name in imported & known.keys() - shapes_nothing:
+        assert set(known[name]) & set(launch.SNAPSHOT_LIBRARIES), name
+
+
+@pytest.mark.parametrize("library", ["tensorflow", "nncf"])
+def test_the_key_follows_a_library_s_version(monkeypatch, tmp_path, library):
     before = launch.snapshot_key({}, Settings())
     monkeypatch.setattr(launch, "code_version", launch.code_version.__wrapped__)
     assert launch.snapshot_key({}, Settings()) == before
-    (newer := tmp_path / "tensorflow-9.9.dist-info").mkdir()
-    (newer / "METADATA").write_text("Name: tensorflow\nVersion: 9.9\n")
+    (newer := tmp_path / f"{library}-9.9.dist-info").mkdir()
+    (newer / "METADATA").write_text(f"Name: {library}\nVersion: 9.9\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert launch.snapshot_key({}, Settings()) != before
 

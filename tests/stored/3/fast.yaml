@@ -1,0 +1,2 @@
+precision: fast
+calibration: photos/
