@@ -106,8 +106,9 @@ class QuickForms:
             if time.monotonic() > deadline:
                 break
         if len(photos) < LEAST_VIEWS:
+            self.is_clear = False  # the machine may only have been busy
             raise Unsuitable(
-                f"only {len(photos)} views of the photos were tested, and it takes {LEAST_VIEWS}"
+                f"time ran out after {len(photos)} of the {LEAST_VIEWS} views that must be tested"
             )
         return {form: np.vstack(each) for form, each in compared.items() if form in self._forms}, np.array(
             photos
@@ -152,6 +153,7 @@ class QuickForms:
             f"{margins.reached[1]:.0%}, and keeps about {margins.agreement:.1%} of top classes"
         )
         if not timing.winner:
+            self.reasons[-1] += ", but saves too little of a call's time"
             return None
         return Rechecking(
             forms=tuple(self._forms[form][0] for form in order),

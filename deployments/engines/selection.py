@@ -22,7 +22,7 @@ from deployments.snapshots.snapshot import Candidate, Choice, Snapshot
 
 # An engine that is earlier in the list starts sooner and takes less memory, as does its first candidate.
 _HURDLE_FOR_A_LATER_ENGINE, _HURDLE_FOR_A_LATER_CANDIDATE = 1.5, 1.05
-# Long enough for the replicas that start together to share one choice.
+# Long enough that one start of a server makes it only once.
 _UNCLEAR_CHOICE_SECONDS = 600
 
 Survivor = tuple[Candidate, Executor]
@@ -64,7 +64,7 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
             shutil.rmtree(built)
     if not comparison.reasons:
         comparison.reasons.append("the settings name it" if named else "no other engine runs it here")
-    rechecking, warning, is_clear = None, None, comparison.is_clear
+    rechecking, why_not_quick, is_clear = None, None, comparison.is_clear
     if settings.precision == "reduced":
         winner, executor = comparison.reduced(winner) or (winner, executor)
     elif settings.rechecks:
@@ -75,14 +75,11 @@ def select_engine(snapshot: Snapshot, device: Device, folder: Path, crashed: boo
             raise _does_not_fit(device, error) from None
         comparison.reasons += forms.reasons
         is_clear &= forms.is_clear
-        if not rechecking:
-            warning = (
-                f"float32 serves, despite `precision: {settings.precision}`: {'; '.join(forms.reasons)}."
-            )
+        why_not_quick = None if rechecking else "; ".join(forms.reasons)
     return Choice(
         **(rechecking.forms[0] if rechecking else winner).model_dump(),
         reason="; ".join(comparison.reasons),
-        warning=warning,
+        why_not_quick=why_not_quick,
         rechecking=rechecking,
         # On a card, too large an input runs out of the card's memory and is refused, so it needs no budget.
         bytes_per_element=0 if device.is_gpu else bytes_per_element(executor, snapshot),

@@ -1,5 +1,7 @@
 """Turns a batch's outputs into each item's predictions."""
 
+from statistics import mode
+
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint
 from deployments.contract.request import Best, Prediction
@@ -31,7 +33,7 @@ class Reader:
     def read(self, batch: list[Feed], outputs: Tensors) -> list[Reading | TagserveError]:
         """Gives each feed as many rows as it brought. Those that ask alike are read together."""
         endpoint = self._endpoints[batch[0].item.signature]
-        top_k = next((feed.item.top_k for feed in batch if _is_plain(feed)), 0)
+        top_k = mode([feed.item.top_k for feed in batch if _is_plain(feed)] or [0])
         together = classify_rows(outputs, endpoint, top_k) if top_k else []
         readings: list[Reading | TagserveError] = []
         stop = 0

@@ -72,12 +72,10 @@ def select_once(
 
 def _is_settled(snapshot: Snapshot, device: Device) -> bool:
     """Whether there is a choice that stands. What ruled a card out may have passed, so that never does."""
-    if not is_whole(snapshot.engine_folder(device)):
-        return False
     try:
-        return time.time() < snapshot.choice(device).expires
+        return is_whole(snapshot.engine_folder(device)) and bool(not device.is_gpu or snapshot.choice(device))
     except LoadError:
-        return not device.is_gpu
+        return False
 
 
 def _run(

@@ -25,6 +25,7 @@ def prepare_source(
         raise LoadError(source.problem)
     with writing(), cache.scratch() as staged:
         key = snapshot_key(stage(source, staged, check_cancelled), source.settings)
+        cache.drop_expired_choices(key)
         pin = cache.pin(key)
         try:
             return prepare(cache, key, staged, source.settings, check_cancelled), pin

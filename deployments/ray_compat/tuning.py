@@ -5,7 +5,6 @@ Nothing here may be called on a cluster that somebody else started.
 
 import os
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from deployments.machine.switches import is_on
@@ -66,14 +65,13 @@ def set_variables() -> None:
         os.environ.setdefault(name, value)
 
 
-def start_ray(start_serve: Callable[[], None], **options: Any) -> Any:
-    """Calls `ray.init` with fewer processes, and then `start_serve` while the dashboard starts."""
+def start_ray(meanwhile: Callable[[], None], **options: Any) -> Any:
+    """Calls `ray.init` with fewer processes. If there is a dashboard to wait for, it calls `meanwhile`."""
     import ray
     from ray._private import ray_constants, services
     from ray._private.node import Node
 
     start, start_dashboard, is_tuned = services.start_ray_process, Node.start_api_server, is_on("ray-tuning")
-    start_serve = cache(start_serve)
 
     def start_lighter(command: list[str], process_type: str, *rest: Any, **more: Any) -> Any:
         if process_type == ray_constants.PROCESS_TYPE_RAYLET:
@@ -87,7 +85,7 @@ def start_ray(start_serve: Callable[[], None], **options: Any) -> Any:
         modules = "--modules-to-load=" + ",".join(f"{name}Head" for name in _DASHBOARD_MODULES)
         command = [*command[:script], "-P", "-c", _DASHBOARD_CHECKING_SELDOM, *command[script:], modules]
         process = start(command, process_type, *rest, **more)
-        start_serve()  # since Ray is about to wait for the dashboard
+        meanwhile()
         return process
 
     services.start_ray_process = start_lighter
@@ -100,7 +98,6 @@ def start_ray(start_serve: Callable[[], None], **options: Any) -> Any:
         node: Any = ray._private.worker._global_node
         start_dashboard(node, include_dashboard=None, raise_on_failure=False)
         context.dashboard_url = node.webui_url
-    start_serve()
     return context
 
 

@@ -78,6 +78,12 @@ class Cache:
         if disk.total and disk.free < size:  # some file systems give no figures
             raise CacheError.because(_DISK_FULL[0])
 
+    def drop_expired_choices(self, key: str) -> None:
+        """Has them made again, unless the snapshot is pinned: replicas go on reading an engine's files."""
+        for folder, choice in self.snapshot(key).choices().items():
+            if choice.expires < time.time():
+                _remove_unless_locked(folder, self._part("locks") / f"{key}.use")
+
     def pin(self, key: str) -> IO[bytes]:
         """Keeps the snapshot from eviction until the result is closed or this process ends."""
         pin = self._lock_file(f"{key}.use")

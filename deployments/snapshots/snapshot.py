@@ -51,13 +51,18 @@ class Choice(Candidate):
     """The candidate that serves on one kind of device. `engine` is empty if none may."""
 
     reason: str
-    warning: str | None = None
+    why_not_quick: str | None = None
+    """Why float32 serves, though the settings ask for a quick form."""
     rechecking: Rechecking | None = None
     bytes_per_element: float = 0
     """The machine's memory that the engine takes for each element of an input of open size."""
     peak: Peak | None = None
     expires: float = math.inf
     """The time after which it is made again, because noise may have decided it."""
+
+    @property
+    def warning(self) -> str | None:
+        return self.why_not_quick and f"float32 serves, despite `precision`: {self.why_not_quick}."
 
 
 @dataclass(frozen=True)
@@ -102,12 +107,17 @@ class Snapshot:
             raise LoadError(choice.reason)
         return choice
 
-    def peak(self) -> Peak | None:
-        """Returns the largest peak that was measured on a card of any kind, if one was."""
-        peaks = []
+    def choices(self) -> dict[Path, Choice]:
+        """Returns the choices for all kinds of device, by their folders."""
+        found = {}
         for file in self.folder.glob("engines/*/choice.json"):
             with suppress(OSError, ValueError):  # a damaged choice is made again when it is needed
-                peaks.append(Choice.model_validate_json(file.read_bytes()).peak)
+                found[file.parent] = Choice.model_validate_json(file.read_bytes())
+        return found
+
+    def peak(self) -> Peak | None:
+        """Returns the largest peak that was measured on a card of any kind, if one was."""
+        peaks = (each.peak for each in self.choices().values())
         return max(filter(None, peaks), key=lambda each: each.row_bytes, default=None)
 
     def probes(self) -> list[Probe]:

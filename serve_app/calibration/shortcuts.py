@@ -50,7 +50,7 @@ def measure_fast(source: Source, recipe: dict[str, Any], photos: list[Path]) -> 
         return Shortcut(_FAST, None, None, reason=error.message.rstrip("."))
     if figures := choice.rechecking:
         return Shortcut(_FAST, figures.agreement, figures.speedup, figures.rechecked)
-    return Shortcut(_FAST, None, None, reason=(choice.warning or "").partition("`: ")[2].rstrip("."))
+    return Shortcut(_FAST, None, None, reason=choice.why_not_quick)
 
 
 def measure_shortcuts(source: Source, recipe: dict[str, Any], photos: list[Path]) -> list[Shortcut]:

@@ -39,6 +39,7 @@ def command(model: str, as_json: bool) -> None:
                 offline.try_photos(snapshot, offline.start_on_cpu(snapshot, source))
             choice = snapshot.choice(Device.cpu())
         about |= {"engine": choice.engine, "engine_reason": choice.reason}
+        about["warnings"] += filter(None, [choice.warning])
         about["examples_passed"] = 0 if about["question"] else len(source.settings.examples)
         about["reason"] = about["question"]
     except LoadError as error:

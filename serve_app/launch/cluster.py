@@ -102,7 +102,7 @@ def embedded(options: ServerOptions, dashboard_port: int | None, dashboard: bool
         try:
             with signals.shielding_children():
                 context = tuning.start_ray(
-                    _start_serve,
+                    start_serve,
                     address="local",
                     num_cpus=hardware.usable_cores(),
                     num_gpus=len(cards),
@@ -158,13 +158,12 @@ def joined(address: str) -> Iterator[Cluster]:
             "Run this on one of its nodes, with its token, and give the head's HOST:PORT or `auto`.",
         ) from None
     try:
-        _start_serve()
         yield _describe(context, Site(home_node=ray.get_runtime_context().get_node_id()))
     finally:
         ray.shutdown()
 
 
-def _start_serve() -> None:
+def start_serve() -> None:
     from ray import serve
 
     from deployments.ray_compat import internals

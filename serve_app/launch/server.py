@@ -53,6 +53,7 @@ def run_server(options: ServerOptions, launch: Launch, observer: Observer) -> No
 
         _stop_on_signals(stop)  # again, because Ray has put in a handler that just exits
         threading.Thread(target=_announce_stop, args=[stop, connected], daemon=True).start()
+        cluster.start_serve()
         if launch.name in serve.status().applications and not launch.replace:
             message = f"The cluster already has an app named {launch.name!r}."
             raise TagserveError("unavailable", f"{message} Choose another with --name, or pass --replace.")

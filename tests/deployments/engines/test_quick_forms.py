@@ -1,18 +1,22 @@
 """A quick form keeps float32's top class, or is not used."""
 
+import json
 import math
 import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from deployments.contract.errors import LoadError
+from deployments.contract.manifest import Readout
 from deployments.contract.request import Item
 from deployments.engines import openvino, quick_forms, selection, timing
 from deployments.engines.openvino import executor as vino
+from deployments.engines.rechecking import RecheckingExecutor
 from deployments.engines.tensorflow import TensorFlowEngine
 from deployments.engines.tensorflow.executor import TensorFlowExecutor
 from deployments.machine.devices import Device
@@ -24,7 +28,8 @@ from tests.deployments.placement.test_plan import machine
 from tests.support import models
 from tests.support.images import pixels, png
 from tests.support.inprocess import snapshot_of
-from tests.support.quantized import write_photos, write_quantized
+from tests.support.quantized import SECONDS, write_photos, write_quantized
+from tests.support.servers import tagserve
 
 SEEDS = range(1000, 1400)
 
@@ -154,6 +159,36 @@ def test_a_form_that_can_t_keep_the_promise_is_left_out(on_a_card, monkeypatch):
     monkeypatch.setattr(quick_forms, "PROMISE", 1.01)
     choice = on_a_card[0](lambda scores: 0).choice
     assert choice.precision == "full" and "float16 keeps the top class on only" in choice.warning
+
+
+def test_a_test_that_ran_out_of_time_is_made_again(on_a_card, monkeypatch):
+    monkeypatch.setattr(quick_forms, "_TESTING_SECONDS", 0)
+    choice = on_a_card[0](lambda scores: 0).choice
+    assert "time ran out after 12 of the 400 views" in choice.warning and choice.expires < math.inf
+
+
+def test_each_form_gets_the_close_calls_of_the_one_before_in_one_call():
+    calls = []
+
+    def form(number):
+        def run(signature, inputs, pixels):
+            calls.append(inputs["gaps"][:, 0].tolist())
+            return {"y": np.pad(inputs["gaps"][:, number, None], [(0, 0), (0, 1)])}
+
+        return SimpleNamespace(run=run, tunes_each_shape=False)
+
+    readout = Readout(kind="classes", tensor="y", activation="softmax")
+    manifest = SimpleNamespace(default_signature="s", default=SimpleNamespace(readout=readout))
+    executor = RecheckingExecutor([form(0), form(1), form(2)], [10, 5], manifest)
+    gaps = np.array([[1.0, 2, 3], [20, 0, 0], [4, 6, 0], [7, 4, 9]])
+    assert executor.run("s", {"gaps": gaps})["y"][:, 0].tolist() == [3, 20, 6, 9]
+    assert calls == [[1, 20, 4, 7], [1, 4, 7], [1, 7]] and executor.take_rechecked() == 3
+
+
+def test_inspect_says_why_float32_serves(tmp_path):
+    write_quantized(tmp_path / "m", seed=50, seconds=dict.fromkeys(SECONDS, 1))
+    about = json.loads(tagserve("inspect", tmp_path / "m", "--json").stdout)
+    assert any("float32 serves" in each and "saves too little" in each for each in about["warnings"])
 
 
 def test_missing_photos_and_a_missing_extra_are_named(tmp_path, monkeypatch):

@@ -1,18 +1,15 @@
 """A choice by speed survives a busy machine, or is not kept."""
 
 import itertools
-import math
 import time
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
 from deployments.engines import selection, timing
 from deployments.machine.devices import Device
-from deployments.prepare import launch
 from deployments.snapshots.cache import Cache, publish
-from deployments.snapshots.snapshot import write_choice
+from deployments.snapshots.snapshot import is_whole, write_choice
 from tests.support import models
 from tests.support.inprocess import Loaded
 
@@ -38,30 +35,29 @@ def test_on_a_cpu_time_spent_waiting_does_not_count():
     assert on_cpu < on_card / 2
 
 
-def test_a_choice_within_the_noise_is_made_again_once_it_has_expired(tmp_path, monkeypatch):
-    snapshot = Loaded(
-        models.save(models.classifier(), tmp_path / "m.keras"), device=(cpu := Device.cpu())
-    ).snapshot
+def test_a_choice_within_the_noise_goes_once_it_has_expired_and_nobody_uses_it(tmp_path, monkeypatch):
+    cpu, path = Device.cpu(), models.save(models.classifier(), tmp_path / "m.keras")
+    snapshot = Loaded(path, device=cpu).snapshot
+    cache, now = Cache(snapshot.folder.parents[1]), time.time()
     monkeypatch.setattr(timing, "_MOST_SECONDS", 0)
-    selected = []
-    monkeypatch.setattr(launch, "_run", lambda *_: selected.append(True))
 
-    def expiry(*seconds):
+    def select(*seconds):
         turns = itertools.cycle(seconds)
         monkeypatch.setattr(timing, "seconds_a_call", lambda *_: next(turns))
         (built := tmp_path / "built").mkdir()
         write_choice(built, selection.select_engine(snapshot, cpu, built))
         publish(built, snapshot.engine_folder(cpu))
-        return snapshot.choice(cpu).expires
 
-    def is_selected_again(after):
-        selected.clear()
-        now = time.time()
+    def is_kept(after):
         with monkeypatch.context() as later:
             later.setattr(time, "time", lambda: now + after)
-            launch.select_once(Cache(), snapshot, cpu)
-        return bool(selected)
+            cache.drop_expired_choices(snapshot.key)
+        return is_whole(snapshot.engine_folder(cpu))
 
-    assert expiry(0.01, 0.02) == math.inf and not is_selected_again(1e9)
-    assert expiry(0.01, 0.02, 0.04) == pytest.approx(time.time() + 600, abs=60)
-    assert not is_selected_again(0) and is_selected_again(700)
+    cache.pin(snapshot.key).close()
+    select(0.01, 0.02)
+    assert is_kept(1e9)
+    select(0.01, 0.02, 0.04)
+    with cache.pin(snapshot.key):
+        assert is_kept(1e9)
+    assert is_kept(0) and not is_kept(1000)
