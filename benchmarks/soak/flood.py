@@ -43,7 +43,7 @@ async def at_a_fixed_rate(
     for _ in range(connections):
         spare.append((await loop.create_connection(lambda: _Caller(spare, replies), "127.0.0.1", port))[1])
     everyone = list(spare)
-    head = b"POST /predict/%s HTTP/1.1\r\nhost: soak\r\ncontent-length: %d\r\n\r\n"
+    head = b"POST /predict/%s HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
     requests = itertools.cycle([head % (tag.encode(), len(photo)) + photo for photo in photos])
     start, sent = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < seconds:
