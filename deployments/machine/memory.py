@@ -1,7 +1,6 @@
 """This process's memory: measuring it, and giving it back."""
 
 import ctypes
-import gc
 import threading
 from collections.abc import Callable
 
@@ -9,7 +8,6 @@ import psutil
 
 _WORTH_TIDYING_BYTES = 128 * 2**20
 _SAMPLE_SECONDS = 0.001
-_OBJECTS_BETWEEN_COLLECTIONS = 5000
 
 
 def in_use() -> int:
@@ -20,11 +18,6 @@ def give_back() -> None:
     """Returns freed memory to the system. glibc otherwise keeps it for the thread that freed it."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-
-
-def collect_less_often() -> None:
-    """Python's usual 700 objects are less than one group has, so it would look for cycles in every group."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def peak_rise(work: Callable[[], object]) -> int:
@@ -55,7 +48,6 @@ class Tidier:
         self._resting = min(self._resting, in_use())
         if not self._has_grown():
             return
-        gc.collect()
         give_back()
         if let_go and self._has_grown():
             let_go()

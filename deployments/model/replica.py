@@ -12,7 +12,7 @@ from deployments.contract.errors import LoadError
 from deployments.contract.replica import ReplicaSpec, mark_reason
 from deployments.contract.settings import RECHECKED
 from deployments.contract.table import SUPERVISOR_DEPLOYMENT
-from deployments.machine import logs, memory, signals
+from deployments.machine import logs, signals
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import BACKLOG
 from deployments.snapshots.cache import Cache
@@ -27,7 +27,6 @@ class Replica:
         """Wraps a replica's constructor: sets the replica up, and yields the cache and the Supervisor."""
         internals.keep_replica_port_on_node_address()
         logs.start(spec.logs, model=spec.tag, version=spec.version)
-        memory.collect_less_often()
         self._spec = spec
         self._backlogs: dict[str, tuple[int, float]] = {}
         self._open_calls = 0

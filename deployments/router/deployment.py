@@ -48,7 +48,6 @@ class Router(HandleApi):
         internals.keep_replica_port_on_node_address()
         logs.start(LogOptions.of(options, site))
         sys.setswitchinterval(_SWITCH_SECONDS)
-        memory.collect_less_often()
         self._closing: asyncio.Future[Any] | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: list[HttpListener | GrpcListener | TcpListener] = []
