@@ -18,7 +18,7 @@ from benchmarks import contestants, harness, models, peers, photos
 from benchmarks.chart import draw
 from benchmarks.contestants import Contestant
 from benchmarks.limit import limit
-from deployments.machine.hardware import cpu_flags
+from deployments.machine.hardware import has_vnni
 
 OURS, FAST = "tagserve, float32", "tagserve, fast"
 LIMIT, PEER_ON_TENSORFLOW = "the limit, float32", "mosec, TensorFlow"
@@ -147,12 +147,12 @@ def _print(name: str, servers: dict[str, Contestant], results: Results) -> None:
 
 
 def judge(results: dict[str, Results]) -> bool:
-    has_vnni, met = any("vnni" in flag for flag in cpu_flags()), []
+    met = []
     large = {name: each for name, each in results.items() if name in models.LARGE}
     floors = [(name, OURS, TRITON, 1.05) for name in large] + [
         ("mobilenetv2", OURS, LIMIT, 0.9),
         ("digits", OURS, "mosec, float32", 0.4),
-        *[("resnet18", FAST, TRITON_INT8, 0.8)] * has_vnni,
+        *[("resnet18", FAST, TRITON_INT8, 0.8)] * has_vnni(),
     ]
     for name, one, other, least in floors:
         if name in results and one in results[name].images_per_second:
@@ -166,7 +166,7 @@ def judge(results: dict[str, Results]) -> bool:
             )
     means = [
         (OURS, TRITON, 1.3),
-        (FAST, PEER_ON_TENSORFLOW, 3.5 if has_vnni else 2.7),
+        (FAST, PEER_ON_TENSORFLOW, 3.5 if has_vnni() else 2.7),
         (FAST, TRITON_INT8, 0.9),
     ]
     for one, other, least in means:

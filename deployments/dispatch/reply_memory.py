@@ -15,7 +15,7 @@ _NEGLIGIBLE_BYTES = 128 * 1024
 # An array is held as it came, joined, and written. Its JSON is three times as long, in pieces and joined.
 _COPIES, _COPIES_AS_JSON = 4, 8
 _VALUE_BYTES, _STRING_BYTES = 96, 512
-_CLASS_KEYS, _CLASS_BYTES = {"index", "label", "score"}, 4 * _VALUE_BYTES
+_CLASS_BYTES = 4 * _VALUE_BYTES
 
 
 class ReplyMemory:
@@ -93,8 +93,6 @@ class ReplyMemory:
 def _weight(value: Any, copies: int) -> int:
     """Estimates a value's memory, taking a list's entries to be like its first."""
     if isinstance(value, dict):
-        if value.keys() == _CLASS_KEYS:  # as most are
-            return _CLASS_BYTES + 3 * len(str(value["label"]))
         return _VALUE_BYTES + sum([_weight(each, copies) for each in value.values()])
     if isinstance(value, list):
         return len(value) * _weight(value[0], copies) if value else 0

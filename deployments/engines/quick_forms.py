@@ -91,6 +91,8 @@ class QuickForms:
             with self._trying(form):
                 candidate = engine.lower(snapshot, device, exact, form, folder, calibration.to_tune)
                 self._forms[form] = candidate, engine.load(snapshot, device, candidate, folder)
+            if snapshot.settings.precision == form and form not in self._forms:
+                break  # the settings allow no other form to come first
 
     def _test(self, calibration: Calibration, rows: int) -> tuple[dict[Precision, np.ndarray], np.ndarray]:
         """Compares each quick form with float32 on every view. Also returns each view's photo."""

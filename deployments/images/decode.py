@@ -129,7 +129,7 @@ def _formats(data: bytes) -> tuple[str, ...]:
 
 def _make_upright(image: Pillow.Image) -> bool:
     """Applies the EXIF orientation, and tells whether that swapped the sides."""
-    if not image.info:  # where every format keeps its metadata
+    if not image.info and image.format != "TIFF":  # only a TIFF keeps its orientation elsewhere
         return False
     try:
         orientation = image.getexif().get(_ORIENTATION, 1)

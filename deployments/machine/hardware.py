@@ -27,6 +27,11 @@ def cpu_flags() -> frozenset[str]:
     return frozenset(_words(Path("/proc/cpuinfo")))
 
 
+def has_vnni() -> bool:
+    """Tells whether the CPU adds products of 8-bit numbers in one step, with no overflow."""
+    return any("vnni" in flag for flag in cpu_flags())
+
+
 def usable_memory(cgroup: Path = _CGROUP) -> int:
     files = [folder / "memory.max" for folder in _own_groups(cgroup)]
     files.append(cgroup / "memory/memory.limit_in_bytes")

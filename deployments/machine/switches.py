@@ -9,6 +9,8 @@ from deployments.contract.errors import TagserveError, listing
 Optimization = Literal[
     "winograd", "compiled-resize", "folded-graph", "cpu-slots", "head-start", "slow-controller", "ray-tuning"
 ]
+OF_ENGINES: tuple[Optimization, ...] = ("folded-graph", "winograd")
+"""These change what an engine runs, so each setting of them has its own choice of engine."""
 
 _DISABLE, _PLUGINS = "TAGSERVE_DISABLE", "TAGSERVE_PLUGINS"
 

@@ -89,7 +89,8 @@ class Snapshot:
 
     def engine_folder(self, device: Device) -> Path:
         """Returns the folder that holds the choice for this kind of device, and what its engine built."""
-        return self.folder / "engines" / "-".join([device.kind, *switches.disabled()])
+        off = [name for name in switches.OF_ENGINES if not switches.is_on(name)]
+        return self.folder / "engines" / "-".join([device.kind, *off])
 
     @cached_property
     def manifest(self) -> Manifest:

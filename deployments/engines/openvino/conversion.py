@@ -8,7 +8,7 @@ from typing import Any
 from deployments.contract.manifest import Manifest
 from deployments.contract.signature import Signature, Tensors
 from deployments.engines.tensorflow import TensorFlowEngine
-from deployments.machine.hardware import cpu_flags
+from deployments.machine.hardware import has_vnni
 from deployments.machine.libraries import nncf, openvino
 
 ov = openvino()
@@ -46,7 +46,7 @@ def quantize(model: Any, photos: list[Tensors]) -> Any:
     # The usual mean of each photo's range would clip, which changes more answers than coarser steps do.
     widest = library.quantization.range_estimator.RangeEstimatorParametersSet.MINMAX
     advanced = library.AdvancedQuantizationParameters(activations_range_estimator_params=widest)
-    if any("vnni" in flag for flag in cpu_flags()):  # without it sums overflow, so some weights get 7 bits
+    if has_vnni():  # without it sums overflow, so some weights get 7 bits
         advanced.overflow_fix = library.OverflowFix.DISABLE
     return library.quantize(
         model,

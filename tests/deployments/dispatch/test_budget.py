@@ -1,6 +1,7 @@
 """Waiting for memory."""
 
 import asyncio
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -28,6 +29,12 @@ def test_models_are_served_in_rotation_and_a_small_claim_waits_for_nobody():
     for name in ("a1", "a2", "b1"):
         claims[name].release()
     assert granted == ["a1", "c1", "a4", "a2", "b1", "a3"]
+
+
+def test_a_hook_s_answer_counts_whatever_its_keys_are():
+    memory = ReplyMemory(Budget(ServerOptions(models=".")), SimpleNamespace(as_json=False, tag="a"))
+    memory.add(SimpleNamespace(predictions=[{"index": 0, "label": "a", "score": np.zeros(MB, np.uint8)}]))
+    assert memory.size > MB
 
 
 async def needing(stage, size, least):
