@@ -101,15 +101,19 @@ def test_a_later_plan_uses_the_peak_that_the_card_measured(t4):
 
 
 def test_no_caller_pays_for_a_new_batch_size(t4):
-    tuned, ran = len(t4.cards.events("tuned")), len(t4.cards.events("ran"))
+    def sizes(kind):
+        """Of these two models alone, since `wrong` tries the card again from time to time."""
+        return [each["shape"][0] for each in t4.cards.events(kind) if each["pid"] in pids]
+
+    pids = {*t4.pids("digits"), *t4.pids("mobile")}
+    tuned, ran = sizes("tuned"), len(sizes("ran"))
     for count in range(1, 41):
         assert_right(t4, "digits", 0, count)
         rows = np.random.default_rng(count).random((count, 96, 96, 3), np.float32)
         assert t4.client["mobile"].predict_tensors(rows)["output_0"][:, 0] == pytest.approx(
             2 + rows.mean((1, 2, 3))
         )
-    assert t4.cards.events("tuned")[tuned:] == []
-    assert {each["shape"][0] for each in t4.cards.events("ran")[ran:]} == {1, 2, 4, 8, 12, 16, 32}
+    assert sizes("tuned") == tuned and set(sizes("ran")[ran:]) == {1, 2, 4, 8, 12, 16, 32}
 
 
 def test_a_huge_input_slows_nobody_afterwards(t4):
@@ -119,8 +123,9 @@ def test_a_huge_input_slows_nobody_afterwards(t4):
     assert caught.value.code == "too_large"
     assert model.predict_tensors(np.ones((4, 1200, 1200, 3), np.uint8))["output_0"].tolist() == [[4]] * 4
     assert [4, 1200, 1200, 3] in [each["shape"] for each in t4.cards.events("out of memory")]
+    ran = len(t4.cards.events("ran"))
     model.predict_tensors(np.ones((32, 64, 64, 3), np.uint8))
-    assert t4.cards.events("ran")[-1]["shape"] == [32, 64, 64, 3]
+    assert [32, 64, 64, 3] in [each["shape"] for each in t4.cards.events("ran")[ran:]]
     assert t4.metric("out_of_memory_total", model="open") == len(t4.cards.events("out of memory"))
 
 
