@@ -53,6 +53,19 @@ groups:
         annotations:
           summary: "{{ $labels.model }} v{{ $labels.version }} failed to load. `tagserve status` says why."
 
+      # The last hour against the day before it. With few images, a rise would be only chance.
+      - alert: TagserveUnsure
+        expr: |
+          sum by (instance, model) (rate(tagserve_scored_images_total{outcome="unsure"}[1h]))
+            / sum by (instance, model) (rate(tagserve_scored_images_total[1h]))
+          > 0.05 + 1.5 * sum by (instance, model) (rate(tagserve_scored_images_total{outcome="unsure"}[1d] offset 1h))
+            / sum by (instance, model) (rate(tagserve_scored_images_total[1d] offset 1h))
+          and sum by (instance, model) (increase(tagserve_scored_images_total[1h])) > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} is unsure more often than it was. Its new images are on the Review page."
+
       - alert: TagserveOnCpu
         expr: tagserve_cpu_fallback > 0
         for: 5m

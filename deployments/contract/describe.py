@@ -23,10 +23,15 @@ _REPLICA_FACTS = (
 )
 
 
-def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Metrics] = ()) -> dict[str, Any]:
-    """Describes a model: the version with most traffic at the top level, and all under `versions`."""
+def describe_model(
+    tag: str, entry: ModelEntry, routers: Iterable[Metrics] = (), kept: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Describes a model: the version with most traffic at the top level, and all under `versions`.
+
+    `kept` holds the figures of its captures.
+    """
     leading = max(entry.traffic, key=lambda number: (entry.traffic[number], number), default=None)
-    versions = [_version(status, _role(status, entry, leading)) for status in entry.versions]
+    versions = [_version(status, _role(status, entry, leading), kept) for status in entry.versions]
     answering = (each for each in versions if each["version"] == leading and each["role"])
     total = sum(entry.split.values())
     return {
@@ -39,6 +44,8 @@ def describe_model(tag: str, entry: ModelEntry, routers: Iterable[Metrics] = ())
         "labels": entry.version_labels,
         "traffic": {str(number): round(100 * weight / total, 4) for number, weight in entry.traffic.items()},
         "shadow": None if entry.shadow is None else _shadow(tag, entry.shadow, list(routers)),
+        "capture": entry.capture
+        and entry.capture.model_dump(exclude={"to"}) | {"problem": kept and kept["problem"]},
         "versions": versions,
         "unstored_verdicts": [each.model_dump() for each in entry.unstored],
     }
@@ -90,7 +97,7 @@ def describe_manifest(manifest: Manifest | None, findings: Iterable[Finding] = (
     } | ({"steps": list(map(str, manifest.steps))} if manifest.steps else {})
 
 
-def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
+def _version(status: VersionStatus, role: str | None, kept: dict[str, Any] | None = None) -> dict[str, Any]:
     described = describe_manifest(status.manifest, status.findings)
     described["warnings"] += status.warnings
     described["warnings"] += sorted({each["warning"] for each in status.replicas if each["warning"]})
@@ -111,9 +118,29 @@ def _version(status: VersionStatus, role: str | None) -> dict[str, Any]:
         "fallback": status.fallback,
         **status.quick_forms,
         "evaluation": status.verdict and status.verdict.model_dump() | {"summary": status.verdict.summary},
+        "live_accuracy": kept and _live_accuracy(status, kept["accuracy"]),
         **described,
         "replicas": [{"version": status.version, **each} for each in replicas],
     }
+
+
+def _live_accuracy(status: VersionStatus, by_contents: dict[tuple[int, str], Any]) -> dict[str, Any] | None:
+    manifest = status.manifest
+    contents = manifest.digest if manifest and not manifest.steps else status.revision
+    if not (figures := by_contents.get((status.version, contents or ""))):
+        return None
+    sentences = [
+        f"By {whose}, it is right on {each['accuracy']:.1%} of images in use (95% interval "
+        f"{each['interval'][0]:.1%} to {each['interval'][1]:.1%}, "
+        f"from {each['photos']:,} of {figures['sampled']:,} sampled)."
+        for by, whose in (
+            ("review", "review's labels"),
+            ("caller", "callers' labels, which may favour mistakes"),
+        )
+        if (each := figures[by])
+    ]
+    advice = f"For its accuracy in use, review its random sample, which has {figures['sampled']:,} so far."
+    return {**figures, "summary": " ".join(sentences) or advice}
 
 
 def _endpoint(endpoint: Endpoint) -> dict[str, Any]:

@@ -26,6 +26,7 @@ HTTP_STATUS = {
     "not_ready": 503,
     "unavailable": 503,
     "deadline_exceeded": 504,
+    "storage_full": 507,
 }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class Request:
     """For a pipeline that is a step of another: the version of each model, as already chosen."""
     is_live_step: bool = False
     """Whether it is a step of a live request, and its version was chosen by the split."""
+    may_be_kept: bool = False
+    """Whether its tag's `capture` looks at it. A shadow's copy inherits this."""
 
     @property
     def is_live(self) -> bool:
@@ -87,6 +89,7 @@ class Item:
     extra_inputs: Tensors | None = None
     """One row of each input beside its image."""
     threshold: float | None = None
+    may_be_kept: bool = False
     pinned: Pinned | None = None
     reply_size: int = 0
     """The memory that its part of the reply is expected to take."""
@@ -126,9 +129,20 @@ class ItemResult:
     """The rows, of any item, that the replica has rechecked since its last result."""
     out_of_memory: int = 0
     """Likewise, the calls that ran out of memory."""
+    own_answers: Sequence[Prediction] = ()
+    """For an item that may be kept, each row's usual prediction, if the caller asked for another form."""
 
 
 Outcome = ItemResult | TagserveError
+
+
+class Answered(NamedTuple):
+    """One image of a request, and what the model made of it."""
+
+    image: Image
+    is_tensor: bool
+    """Whether `image` is a row of the model's input, as the caller prepared it."""
+    prediction: PredictionOrError
 
 
 @dataclass(slots=True)
@@ -155,6 +169,8 @@ class Result:
     digest: str = ""
     revision: str = ""
     is_live: bool = False
+    answered: Sequence[Answered] = ()
+    """Filled only for a request that may be kept."""
 
     @property
     def about(self) -> dict[str, Any]:

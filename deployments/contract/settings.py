@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 Resize = Literal["stretch", "crop", "stretch-crop", "pad", "none"]
 Filter = Literal[
@@ -25,6 +25,8 @@ Task = Literal["detect", "segment", "pose", "obb"]
 LandmarkFormat = Literal["xyxy", "yxyx", "xxyy", "yyxx", "xyv"]
 Precision = Literal["full", "reduced", "int8"]
 RECHECKED = ("fast", "int8")
+OF_THE_TAG = ("versions", "evaluation", "capture")
+"""The settings that belong to no one version, so that changing them reloads nothing."""
 
 MOST_CROPS = 1000
 """The most boxes that one step may crop from one image."""
@@ -184,6 +186,21 @@ class EvaluationSettings(Section):
         return self
 
 
+class CaptureSettings(Section):
+    to: str
+    below: float | None = None
+    sample: Annotated[float, Field(ge=0, le=1)] = 0
+    disagreements: bool = False
+    max_mb: Annotated[float, Field(gt=0)] = 5000
+
+    @field_validator("to")
+    @classmethod
+    def _names_one_place(cls, to: str) -> str:
+        if not (to.startswith(("/", "~")) or "://" in to):  # routers have no working folder in common
+            raise ValueError("give a whole path or a URI, such as /data/captures")
+        return to
+
+
 class CropSettings(Section):
     margin: Annotated[float, Field(gt=-0.5, le=10)] = 0
     labels: Names = []
@@ -267,6 +284,7 @@ class Settings(Section):
     gpu: Annotated[float, Field(ge=0, le=1)] | None = None
     versions: VersionSettings = VersionSettings()
     evaluation: EvaluationSettings | None = None
+    capture: CaptureSettings | None = None
 
     @property
     def rechecks(self) -> bool:
@@ -275,5 +293,5 @@ class Settings(Section):
 
     def shaping_answers(self, exclude_defaults: bool = False) -> str:
         """Returns as JSON the settings that a snapshot depends on. The rest only say how it is deployed."""
-        others = {"batch", "replicas", "gpu", "versions", "evaluation"}
+        others = {"batch", "replicas", "gpu", *OF_THE_TAG}
         return self.model_dump_json(exclude=others, exclude_defaults=exclude_defaults)

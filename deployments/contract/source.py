@@ -7,7 +7,14 @@ from pathlib import PurePosixPath
 from typing import Self
 
 from deployments.contract.findings import Hints
-from deployments.contract.settings import EvaluationSettings, PlainScale, Settings, VersionSettings
+from deployments.contract.settings import (
+    OF_THE_TAG,
+    CaptureSettings,
+    EvaluationSettings,
+    PlainScale,
+    Settings,
+    VersionSettings,
+)
 from deployments.contract.verdict import Verdict
 
 # `tagserve deploy` writes these into a version's folder, before and after its files.
@@ -61,7 +68,7 @@ class Source:
     def revision(self) -> str:
         """A hash that identifies this version with these files and settings."""
         stamps = sorted((name, file.stamp) for name, file in self.files.items())
-        settings = self.settings.model_dump_json(exclude={"versions", "evaluation"})
+        settings = self.settings.model_dump_json(exclude={*OF_THE_TAG})
         facts = repr((self.tag, self.version, stamps, settings, self.settings.batch.is_set, self.problem))
         # `--scale` is left out, so that a command which lacks it still knows a server's revisions.
         findings = Hints(findings=self.hints.findings).without_places()
@@ -84,6 +91,7 @@ class TagSources:
     folder: str = ""
     """The path of the tag's folder, or the path that it would have."""
     has_settings: bool = False
+    capture: CaptureSettings | None = None
 
     def scores(self, holdout: str | None) -> dict[int, float]:
         """Returns the best accuracy on these photos that is stored for each version that passed.

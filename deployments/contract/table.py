@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from deployments.contract.findings import Finding
-from deployments.contract.manifest import Manifest
-from deployments.contract.settings import RECHECKED
+from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.settings import RECHECKED, CaptureSettings
 from deployments.contract.states import State
 from deployments.contract.verdict import Verdict
 
@@ -102,10 +102,17 @@ class ModelEntry:
     """Weights of the versions that should take traffic and can't. Their part of the requests is refused."""
     unstored: tuple[Verdict, ...] = ()
     """The verdicts that are not in the models folder yet."""
+    capture: CaptureSettings | None = None
 
     @cached_property  # every request reads it
     def split(self) -> dict[int, float]:
         return self.traffic | self.unserved
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        """The default endpoint of each version that has a route, the one with most traffic first."""
+        versions = sorted(self.routes, key=lambda version: (-self.traffic.get(version, 0), -version))
+        return [self.routes[version].manifest.default for version in versions]
 
     @property
     def state(self) -> State:

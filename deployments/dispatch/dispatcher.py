@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from deployments.captures.capturer import Capturer
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.options import ServerOptions
@@ -22,7 +23,7 @@ from deployments.dispatch.admission import QueueBytes, Receipt
 from deployments.dispatch.budget import Budget
 from deployments.dispatch.cpu_slots import CpuSlots
 from deployments.dispatch.deadlines import Deadlines
-from deployments.dispatch.items import assemble, find_signature, split, summed, work_to_split
+from deployments.dispatch.items import answered_images, assemble, find_signature, split, summed, work_to_split
 from deployments.dispatch.lane import Lane, Send
 from deployments.dispatch.node_limits import sharing
 from deployments.dispatch.offload import offload_if_large
@@ -60,7 +61,8 @@ class Dispatcher:
         self._lanes: dict[str, Lane] = {}
         self._asked_for: set[str] = set()
         self._recorder = recorder or MetricsRecorder()
-        self._shadows = Shadows(self._dispatch_copy, self._recorder)
+        self.capturer = Capturer(self._recorder)
+        self._shadows = Shadows(self._dispatch_copy, self._recorder, self.capturer)
 
     @property
     def table(self) -> Table:
@@ -78,6 +80,7 @@ class Dispatcher:
             lane.update(routes.get(name))
         self.resolver.update(table)
         self._recorder.follow(table)
+        self.capturer.follow(table)
         self._asked_for &= {
             tag
             for tag, entry in table.models.items()
@@ -162,6 +165,8 @@ class Dispatcher:
         lane = self._lanes[route.revision]
         if lane.full:  # `admit` would refuse it too, but only after the work of reading it
             raise lane.refusal()
+        if request.tag in self.capturer.settings and request.is_live:
+            request.may_be_kept = True
         work += work_to_split(request)
         name, endpoint, items = await offload_if_large(work, self._items, request, read, route)
         start = time.monotonic()
@@ -208,6 +213,10 @@ class Dispatcher:
             revision=route.revision,
             is_live=request.is_live,
         )
+        if request.may_be_kept:
+            result.answered = answered_images(endpoint, items, outcomes)
+            if result.is_live:
+                self.capturer.offer(result, traced.id)
         self._offer_to_shadow(request, result, size)
         return result
 

@@ -10,6 +10,7 @@ from deployments.contract.errors import TagserveError, listing
 from deployments.contract.manifest import Endpoint, Manifest
 from deployments.contract.request import (
     MOST_BEST,
+    Answered,
     Item,
     ItemResult,
     Outcome,
@@ -26,6 +27,7 @@ from deployments.contract.tensors import (
     take_rows,
 )
 from deployments.dispatch.extra_inputs import extra_inputs_by_image, threshold_of
+from deployments.images.unfeed import image_rows
 
 # A table of small rows would make far more items than it is worth tracking.
 _MOST_TENSOR_ITEMS = 256
@@ -49,7 +51,9 @@ def work_to_split(request: Request) -> int:
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
     signature = endpoint.signature
     extra_inputs, threshold = extra_inputs_by_image(request, endpoint), threshold_of(request, endpoint)
-    item = partial(Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold)
+    item = partial(
+        Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold, may_be_kept=request.may_be_kept
+    )
     if request.tensors is None:
         if endpoint.recipe is None:
             takes = listing(f"{key!r} ({spec})" for key, spec in signature.required.items())
@@ -95,6 +99,25 @@ def assemble(request: Request, endpoint: Endpoint, outcomes: list[Outcome]) -> l
         parts = [prediction["outputs"] for prediction in predictions]
         return [{"outputs": join_rows(parts, endpoint.signature.outputs)}]
     return list(predictions)
+
+
+def answered_images(endpoint: Endpoint, items: list[Item], outcomes: list[Outcome]) -> list[Answered]:
+    """Pairs each image with its prediction. Tensors count only where each row is an image that was read."""
+    answered = []
+    for item, outcome in zip(items, outcomes, strict=True):
+        if not isinstance(item.payload, dict):
+            own = (
+                (outcome.own_answers or outcome.predictions)[0]
+                if isinstance(outcome, ItemResult)
+                else outcome
+            )
+            answered.append(Answered(item.payload, False, own))
+        elif isinstance(outcome, ItemResult) and outcome.own_answers:
+            rows = image_rows(item.payload, endpoint.recipe)
+            answered += [
+                Answered(row, True, own) for row, own in zip(rows, outcome.own_answers, strict=False)
+            ]
+    return answered
 
 
 def summed(items: list[Item], outcomes: list[Outcome]) -> tuple[int, ItemResult]:

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import grpc
@@ -30,6 +30,7 @@ _DRAINING_WATCH_SECONDS = 0.1
 _ANSWER_WITHIN_SECONDS = 5
 _METRICS_WITHIN_SECONDS = 2
 _CONTROL_SECONDS = 900
+_CAPTURES_SECONDS = 120
 
 
 class ModelLinks:
@@ -59,6 +60,18 @@ class ModelLinks:
     async def keep_only(self, apps: frozenset[str]) -> None:
         for app in self._handles.keys() - apps:
             await self._handles.pop(app)[0].shutdown_async()
+
+
+@asynccontextmanager
+async def _patience(seconds: float, too_late: str) -> AsyncIterator[None]:
+    """Bounds a call to the Supervisor, and words its failure for a caller."""
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise TagserveError("deadline_exceeded", too_late) from None
+    except (RayActorError, RayServeException):
+        raise TagserveError("unavailable", "The Supervisor is restarting. Try again shortly.") from None
 
 
 class SupervisorLink:
@@ -95,17 +108,19 @@ class SupervisorLink:
         await self._until_shown(self._supervisor.catch_up.remote())
 
     async def _until_shown(self, call: Awaitable[tuple[int, TagserveError | None]]) -> None:
-        try:
-            async with asyncio.timeout(_CONTROL_SECONDS):
-                number, error = await call
-                while self._dispatcher.table.number < number:
-                    await asyncio.sleep(_DRAINING_WATCH_SECONDS / 10)
-        except TimeoutError:
-            raise TagserveError("deadline_exceeded", "The change is still under way. See /models.") from None
-        except (RayActorError, RayServeException):
-            raise TagserveError("unavailable", "The Supervisor is restarting. Try again shortly.") from None
+        async with _patience(_CONTROL_SECONDS, "The change is still under way. See /models."):
+            number, error = await call
+            while self._dispatcher.table.number < number:
+                await asyncio.sleep(_DRAINING_WATCH_SECONDS / 10)
         if error:
             raise error
+
+    async def captures(self, tag: str, method: str, *arguments: Any) -> Any:
+        async with _patience(_CAPTURES_SECONDS, f"The `capture.to` of {tag} is slow. Try again."):
+            answer = await self._supervisor.captures.remote(tag, method, *arguments)
+        if isinstance(answer, TagserveError):
+            raise answer
+        return answer
 
     async def follow(self, models: ModelLinks) -> None:
         while True:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from deployments.captures.capturer import Capturer
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import MOST_BEST, PredictionOrError, Request, Result
 from deployments.evaluation.agreement import agree
@@ -24,8 +25,10 @@ _REST, _LONGEST_REST_SECONDS = 9, 30
 
 
 class Shadows:
-    def __init__(self, dispatch: Callable[[Request], Awaitable[Result]], recorder: MetricsRecorder) -> None:
-        self._dispatch, self._recorder = dispatch, recorder
+    def __init__(
+        self, dispatch: Callable[[Request], Awaitable[Result]], recorder: MetricsRecorder, capturer: Capturer
+    ) -> None:
+        self._dispatch, self._recorder, self._capturer = dispatch, recorder, capturer
         self._copies: dict[str, set[asyncio.Task[None]]] = {}
         self._rested_at: dict[str, float] = {}
 
@@ -41,17 +44,19 @@ class Shadows:
             return
         copy = replace(request, version=shadow, timeout=_TIMEOUT_SECONDS, versions={}, is_live_step=False)
         # In a context of its own, so that nothing of it reaches the caller's trace.
-        task = asyncio.create_task(self._compare(copy, revision, result), context=contextvars.Context())
+        comparison = self._compare(copy, revision, result, trace.current().id)
+        task = asyncio.create_task(comparison, context=contextvars.Context())
         copies.add(task)
         task.add_done_callback(copies.discard)
 
-    async def _compare(self, copy: Request, revision: str, served: Result) -> None:
+    async def _compare(self, copy: Request, revision: str, served: Result, request_id: str) -> None:
         labels, start = labels_of(copy.tag, copy.version), time.monotonic()
         trace.CURRENT.set(own := trace.Trace("shadow", ""))
         try:
             result = await self._dispatch(copy)
             self._recorder.count_classes(labels, result)
-            outcomes = await asyncio.to_thread(_outcomes, served, result)
+            outcomes, differing = await asyncio.to_thread(_outcomes, served, result)
+            self._capturer.offer_disagreements(served, result, differing, request_id)
         except TagserveError as error:
             outcomes = Counter({"dropped" if error.code == "overloaded" else "failed": served.rows})
             logger.warning("The shadow failed: %s", error, extra={"model": copy.tag, "version": copy.version})
@@ -63,20 +68,27 @@ class Shadows:
         self._rested_at[copy.tag] = now + min(_REST * (now - start), _LONGEST_REST_SECONDS)
 
 
-def _outcomes(served: Result, shadowed: Result) -> Counter[str]:
-    by_class = all(len(each.best) == each.rows for each in (served, shadowed))
-    ours, theirs = (_best_only(each) if by_class else each.predictions for each in (served, shadowed))
+def _outcomes(served: Result, shadowed: Result) -> tuple[Counter[str], list[int]]:
+    """Counts the images by outcome. Also returns the places in `answered` of those that differed."""
+    both = served, shadowed
+    if may_be_kept := all(each.answered for each in both):
+        ours, theirs = ([image.prediction for image in each.answered] for each in both)
+    else:
+        by_class = all(len(each.best) == each.rows for each in both)
+        ours, theirs = (_best_only(each) if by_class else each.predictions for each in both)
     if len(ours) != len(theirs):
-        return Counter(differed=served.rows)
+        return Counter(differed=served.rows), []
     # One raw prediction holds all the rows of a tensor.
-    outcomes, rows = Counter[str](), max(1, served.rows // len(ours))
-    for one, two in zip(ours, theirs, strict=True):
+    outcomes, rows, differing = Counter[str](), max(1, served.rows // len(ours)), []
+    for at, (one, two) in enumerate(zip(ours, theirs, strict=True)):
         if not isinstance(one, TagserveError):
             outcome = (
                 "failed" if isinstance(two, TagserveError) else "agreed" if agree(one, two) else "differed"
             )
             outcomes[outcome] += rows
-    return outcomes
+            if may_be_kept and outcome == "differed":
+                differing.append(at)
+    return outcomes, differing
 
 
 def _best_only(result: Result) -> list[PredictionOrError]:

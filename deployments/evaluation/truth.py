@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from deployments.contract.cells import unmarked
 from deployments.contract.errors import LoadError, listing, suggestion
 from deployments.contract.text_file import decode_text
 from deployments.evaluation.photos import Photos, is_photo
@@ -191,7 +192,7 @@ def _label_column(titles: list[str], row: list[str], file_column: int, where: st
 def _rows(text: str, delimiter: str, name: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [(reader.line_num, [unmarked(cell.strip()) for cell in row]) for row in reader]
     except csv.Error as error:
         raise LoadError(f"{name}, line {reader.line_num}: {error}. Check its quotes.") from None
     return [(line, row) for line, row in rows if any(row) and not row[0].startswith("# ")]

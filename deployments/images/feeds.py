@@ -85,7 +85,7 @@ def _encoded(image: Image, header: Pillow.Image, recipe: Recipe) -> ImageFeed:
     size = header.size
     data = base64.urlsafe_b64encode(image) if recipe.feed == "base64" else image
     tensor = np.array([data] if recipe.batch_axis else data, object)
-    return ImageFeed({recipe.input: tensor}, Frame(size, (0, 0, *size), size, (0, 0, *size)))
+    return ImageFeed({recipe.input: tensor}, Frame.whole(size))
 
 
 def _from_hook(result: object, signature: Signature, recipe: Recipe) -> Tensors:

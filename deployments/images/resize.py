@@ -26,6 +26,11 @@ class Frame:
     target: tuple[int, int]
     placed: tuple[int, int, int, int]
 
+    @classmethod
+    def whole(cls, size: tuple[int, int]) -> "Frame":
+        """Returns the frame of an image that is fed as it is."""
+        return cls(size, (0, 0, *size), size, (0, 0, *size))
+
     def to_original(self, points: np.ndarray, clip: bool = True) -> np.ndarray:
         """Maps [..., (x, y)] from the input's pixels to the original's."""
         kept, placed = np.reshape(self.kept, (2, 2)), np.reshape(self.placed, (2, 2))

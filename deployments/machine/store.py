@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from stat import S_ISDIR, S_ISREG
 from typing import IO, Any, NamedTuple, Protocol
@@ -60,6 +60,22 @@ class Store(Protocol):
     def write(self, path: str, data: bytes, exclusive: bool = False) -> None:
         with _as_os_error(path), self._files.open(path, "xb" if exclusive else "wb") as file:
             file.write(data)
+
+    def put(self, path: str, data: bytes, durable: bool = False) -> None:
+        """Writes a file whole or not at all. If `durable`, it also outlasts a power cut."""
+        with _as_os_error(path):
+            self._files.pipe_file(path, data)
+
+    def move(self, path: str, target: str) -> None:
+        self.copy(path, target)
+        self.remove_file(path)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Returns the size of each file in a folder, by name. A missing folder has none."""
+        with suppress(FileNotFoundError), _as_os_error(folder):
+            files = (each for each in self._files.ls(folder, detail=True) if each["type"] == "file")
+            return {each["name"].rpartition("/")[2]: each["size"] for each in files}
+        return {}
 
     def upload(self, local_file: str, path: str) -> None:
         with _as_os_error(path):
@@ -147,6 +163,38 @@ class LocalStore(Store):
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")
 
+    def put(self, path: str, data: bytes, durable: bool = False) -> None:
+        """Writes a hidden draft and renames it. A folder that this makes is only for its owner."""
+        folder, name = os.path.split(path)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        draft = f"{folder}/.{name}.{os.urandom(6).hex()}"
+        try:
+            with open(draft, "xb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file)
+            os.replace(draft, path)
+        except OSError:
+            self.remove_file(draft)
+            raise
+        if durable:
+            with ExitStack() as stack:
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                os.fsync(descriptor)
+
+    def move(self, path: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
+        os.replace(path, target)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        sizes = {}
+        with suppress(FileNotFoundError), os.scandir(folder) as listed:
+            for each in listed:
+                with suppress(FileNotFoundError):  # it has just been moved or removed
+                    sizes[each.name] = each.stat().st_size
+        return sizes
+
 
 class RemoteStore(Store):
     def __init__(self, uri: str) -> None:
@@ -160,7 +208,7 @@ class RemoteStore(Store):
             scheme = uri.partition("://")[0]
             extra = _EXTRAS.get(scheme)
             package = f"the `{extra}` extra: pip install '.[{extra}]'" if extra else "its fsspec package"
-            raise LoadError(f"Reading models from {scheme}:// needs {package}.") from None
+            raise LoadError(f"Using {scheme}:// needs {package}.") from None
         self.location, self.root = uri, str(root).rstrip("/")
 
     def entry(self, path: str) -> Entry:

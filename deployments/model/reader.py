@@ -1,13 +1,16 @@
 """Turns a batch's outputs into each item's predictions."""
 
+from contextlib import suppress
 from statistics import mode
 
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Endpoint
-from deployments.contract.request import Best, Prediction
+from deployments.contract.request import DEFAULT_TOP_K, Best, Prediction
 from deployments.contract.signature import Tensors
 from deployments.contract.tensors import take_rows
+from deployments.images.resize import Frame
 from deployments.images.scale import to_input
+from deployments.images.unfeed import image_rows, size_of
 from deployments.model.feed import Feed
 from deployments.model.outcomes import as_outcome, as_prediction
 from deployments.outputs import (
@@ -23,7 +26,8 @@ from deployments.outputs import (
 from deployments.outputs.preview import preview
 from deployments.snapshots.hooks import Hooks
 
-Reading = tuple[list[Prediction], list[Best]]
+Reading = tuple[list[Prediction], list[Best], list[Prediction]]
+"""An item's `predictions`, `best` and `own_answers`."""
 
 
 class Reader:
@@ -40,7 +44,8 @@ class Reader:
         for feed in batch:
             start, stop = stop, stop + feed.rows
             if together and feed.item.top_k == top_k and _is_plain(feed):
-                readings.append((own := together[start:stop], leaders(own)))
+                own = together[start:stop]
+                readings.append((own, leaders(own), own if feed.item.may_be_kept else []))
             else:
                 readings.append(self._read_alone(feed, take_rows(outputs, start, stop) if stop else outputs))
         return readings
@@ -49,7 +54,8 @@ class Reader:
         endpoint = self._endpoints[feed.item.signature]
         try:
             predictions = self._predictions(feed, outputs, endpoint)
-            return predictions, best_classes(predictions, outputs, endpoint, feed.rows)
+            best = best_classes(predictions, outputs, endpoint, feed.rows)
+            return predictions, best, _own_answers(feed, outputs, endpoint) if feed.item.may_be_kept else []
         except Exception as error:
             return as_outcome(error)
 
@@ -76,6 +82,24 @@ class Reader:
                 )
             return as_prediction(self._user.postprocess(row), "`postprocess`")
         return read_row(row, with_threshold(endpoint, feed.item.threshold), feed.item.top_k, feed.frame)
+
+
+def _own_answers(feed: Feed, outputs: Tensors, endpoint: Endpoint) -> list[Prediction]:
+    """Reads the rows as for a plain image, where the request's form or threshold would hide that answer."""
+    item, recipe, frames = feed.item, endpoint.recipe, [feed.frame]
+    if not recipe or endpoint.readout.kind not in ("classes", "text", "boxes"):
+        return []
+    with suppress(TagserveError, ValueError):  # the caller's own answer stands
+        if isinstance(item.payload, dict):
+            has_boxes, rows = endpoint.readout.kind == "boxes", image_rows(item.payload, recipe)
+            frames = [Frame.whole(size_of(row, recipe)) if has_boxes else None for row in rows]
+        elif not item.raw and item.threshold is None:
+            return []
+        return [
+            read_row(row_of(outputs, endpoint.signature, at), endpoint, DEFAULT_TOP_K, frame)
+            for at, frame in enumerate(frames)
+        ]
+    return []
 
 
 def _is_plain(feed: Feed) -> bool:

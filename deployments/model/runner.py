@@ -140,7 +140,7 @@ class Runner:
         outcomes: list[Outcome] = [
             read
             if isinstance(read, TagserveError)
-            else ItemResult(read[0], feed.decode_seconds, seconds, batch_rows, read[1])
+            else ItemResult(read[0], feed.decode_seconds, seconds, batch_rows, read[1], own_answers=read[2])
             for feed, read in zip(batch, self._reader.read(batch, outputs), strict=True)
         ]
         if result := next((each for each in outcomes if isinstance(each, ItemResult)), None):

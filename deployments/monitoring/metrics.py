@@ -46,6 +46,8 @@ FAMILIES = {
     "shadow_images": Family(
         "counter", "Images meant for a shadow, by outcome: agreed, differed, failed or dropped."
     ),
+    "scored_images": Family("counter", "Answers compared with `capture.below`, by outcome: sure or unsure."),
+    "captured_images": Family("counter", "Images that `capture` chose, by outcome: kept or dropped."),
     "rechecked_images": Family("counter", "Close calls that were run again in a more exact form."),
     "out_of_memory": Family("counter", "Calls to an engine that ran out of memory."),
     "queue_depth": Family("gauge", "Rows waiting or running."),
@@ -143,7 +145,10 @@ class MetricsRecorder:
 
     def count_shadow(self, labels: MetricLabels, revision: str, outcome: str, images: int) -> None:
         if not self._is_replaced(labels, revision):
-            self._add("shadow_images", (*labels, ("outcome", outcome)), images)
+            self.count_images("shadow_images", labels, outcome, images)
+
+    def count_images(self, name: str, labels: MetricLabels, outcome: str, images: int = 1) -> None:
+        self._add(name, (*labels, ("outcome", outcome)), images)
 
     def forget(self, keep: set[MetricLabels]) -> None:
         self._metrics = {key: values for key, values in self.metrics.items() if key[1][:2] in keep}

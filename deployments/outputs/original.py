@@ -43,9 +43,11 @@ def lay_mask_over(photo: Pillow.Image, mask: str) -> dict[int, float]:
     return {int(at): float(counts[at] / classes.size) for at in np.flatnonzero(counts)}
 
 
-def original(image: Image, prediction: Prediction, readout: Readout) -> dict[str, Any]:
+def original(
+    image: Image, prediction: Prediction, readout: Readout, longest_side: int = _LONGEST_SIDE
+) -> dict[str, Any]:
     """Builds the original for `preview=all`, as an upright JPEG, which every browser shows correctly."""
-    decoded = for_display(image, _LONGEST_SIDE)
+    decoded = for_display(image, longest_side)
     has_mask = readout.kind == "mask" and "mask" in prediction
     parts = lay_mask_over(decoded.image, prediction["mask"]) if has_mask else {}
     decoded.image.save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)

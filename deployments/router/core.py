@@ -1,7 +1,7 @@
 """What every protocol works with."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from deployments.contract.access import Access
 from deployments.contract.errors import TagserveError
@@ -21,6 +21,9 @@ class SupervisorCalls(Protocol):
 
     async def metrics(self) -> dict[str, Metrics]:
         """Returns every router's metrics, by the router's name."""
+
+    async def captures(self, tag: str, method: str, *arguments: Any) -> Any:
+        """Calls that method of the tag's `Curator`."""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ class Router(HandleApi):
         if self._listeners:
             while any(rows for (rows,) in self._core.dispatcher.queue_depths().values()):  # from handles
                 await asyncio.sleep(_DRAIN_POLL_SECONDS)
+            await self._core.dispatcher.capturer.flush()
             await asyncio.to_thread(self._core.monitor.flush)
         await asyncio.to_thread(logs.flush)
 

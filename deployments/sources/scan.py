@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import Settings
+from deployments.contract.settings import OF_THE_TAG, Settings
 from deployments.contract.settings_file import merge_settings
 from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
 from deployments.evaluation.photos import is_photo
-from deployments.machine.store import Entry, Store
+from deployments.machine.store import Entry, Store, absolute, is_within
 from deployments.prepare import companions
 from deployments.prepare.formats.names import may_be_a_model, stem_of
 from deployments.sources import gates
@@ -149,7 +149,7 @@ class Scanner:
         source = self._with_code(
             _with_companions(self._source(tag, 1, model, [values], [folder]), near), folder, code
         )
-        return TagSources(
+        found = TagSources(
             {
                 1: replace(
                     self._editable_in(source, folder, near, stem), location=next(iter(model.values())).path
@@ -161,6 +161,18 @@ class Scanner:
             folder=f"{folder}/{tag}",
             has_settings=bool(file),
         )
+        return self._with_capture(tag, found, settings)
+
+    def _with_capture(self, tag: str, found: TagSources, settings: Settings) -> TagSources:
+        if not (capture := settings.capture):
+            return found
+        to = absolute(capture.to).rstrip("/")
+        if is_within(f"{to}/{tag}", self._store.location):
+            advice = (
+                "`capture.to` is inside the models folder, so no image is kept. Name a folder outside it."
+            )
+            return _warned(found, [advice])
+        return replace(found, capture=capture.model_copy(update={"to": to}))
 
     def _folder(self, tag: str, folder: str, beside: Entry | None = None) -> TagSources | None:
         """Reads a tag's folder, or returns None if nobody meant it as one. `beside` is a stray TAG.yaml."""
@@ -185,7 +197,7 @@ class Scanner:
             values = self._settings.read(settings_file, holds_back=len(versions) > 1 or bool(verdicts))
             values = _with_found_labels(values, entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
-            policy = merge_settings(values).versions
+            settings = merge_settings(values)
             inside = None if tag == "model" else settings_file_in(entries, tag)
             own = [self._settings.of_version(versions[number][0]) for number in sorted(versions)]
             path, gate = next(self._settings.gates([settings_file, inside, beside, *own]), ("", None))
@@ -207,7 +219,8 @@ class Scanner:
             for number, each in sources.items()
         }
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
-        found = TagSources(sources, policy, gate, misplaced, verdicts, folder, bool(settings_file))
+        found = TagSources(sources, settings.versions, gate, misplaced, verdicts, folder, bool(settings_file))
+        found = self._with_capture(tag, found, settings)
         return _warned(found, [*warnings, misplaced] if misplaced else warnings)
 
     def _with_triton_config(
@@ -243,9 +256,7 @@ class Scanner:
         source = self._source(
             tag, number, model, [inherited, values], [path, posixpath.dirname(path)], entries
         )
-        ignored = [
-            key for key in ("versions", "evaluation") if key in values and key in {"versions", *inherited}
-        ]
+        ignored = [key for key in OF_THE_TAG if key in values and (key != "evaluation" or key in inherited)]
         advice = "has no effect in a version's settings. Move it to the tag's."
         source = replace(source, warnings=tuple(f"`{key}` {advice}" for key in ignored))
         source = self._editable_in(

@@ -6,9 +6,11 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from ray import serve
 
+from deployments.captures.curators import Curators
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.model_config import Change
 from deployments.contract.options import LogOptions, ServerOptions, Site
@@ -55,6 +57,7 @@ class Supervisor:
         interval = ControllerInterval(set_controller_interval) if site.embedded else None
         catalog = Catalog(options, records.control)
         self._watcher = Watcher(catalog, records.wanted, nudge, level)
+        self._curators = Curators()
         self._tasks = [
             asyncio.create_task(loop, context=contextvars.Context())
             for loop in (self._watcher.keep_scanning(), self._keep_reconciling(interval))
@@ -120,6 +123,9 @@ class Supervisor:
                     self._nudged.set()
                 await self._published.wait()
 
+    async def captures(self, tag: str, method: str, *arguments: Any) -> Any:
+        return await self._curators.call(tag, method, *arguments)
+
     async def lease_card(self, app: str, pid: int, given: str | None = None) -> str | None:
         return await self._rollout.lease(app, pid, given)
 
@@ -156,6 +162,8 @@ class Supervisor:
             self._nudged.clear()
             try:
                 await rollout.reconcile(self._watcher.wanted, self._watcher.problem)
+                reports = rollout.live_reports(time.time())
+                self._curators.follow(rollout.records.wanted or {}, rollout.records.table, reports)
                 if interval:
                     interval.follow(rollout.records.table, rollout.busy, self._is_idle(), time.monotonic())
             except Exception:  # such as while Serve's controller restarts

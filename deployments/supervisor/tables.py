@@ -47,6 +47,7 @@ def model_entry(
         shadow=decision.shadow,
         unserved=decision.unserved,
         unstored=unstored,
+        capture=view.sources.capture,
     )
 
 

@@ -1,7 +1,6 @@
 """Answers as CSV and JSON Lines. A later release must be able to resume what this one wrote."""
 
 import csv
-import io
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,12 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from deployments.contract.cells import csv_line, unmarked
 from deployments.contract.errors import TagserveError
 from serve_app.client.results import Prediction
-
-# A spreadsheet runs a cell that starts with one of these. The mark is marked too, so reading can strip it.
-_MARK = "'"
-_NEEDS_MARK = (*"=+-@\t\r\n\uff1d\uff0b\uff0d\uff20", _MARK)
 
 
 @dataclass(frozen=True)
@@ -109,11 +105,11 @@ class Csv:
     def __init__(self, tag: str, kind: str, top_k: int = 1) -> None:
         self._tag = tag
         self._columns = Columns(kind, top_k)
-        self.header = self.opening = _line(self._columns.names)
+        self.header = self.opening = csv_line(self._columns.names)
 
     def write(self, file: str, answer: PredictionOrError) -> str:
         self._columns.check(answer)
-        return _line(self._columns.cells(file, self._tag, answer))
+        return csv_line(self._columns.cells(file, self._tag, answer))
 
     def read(self, lines: Iterable[str]) -> Iterator[Row | None]:
         csv.field_size_limit(2**31 - 1)  # a cell may hold a mask
@@ -139,18 +135,10 @@ class Csv:
                     cells = [*cells[: len(names) - 1], ""]
                 if any(cells) and len(cells) != len(self._columns.names):
                     raise ValueError(f"it has {len(cells)} cells instead of {len(self._columns.names)}")
-                plain = [cell.removeprefix(_MARK) for cell in cells]
+                plain = list(map(unmarked, cells))
                 yield Row(plain[0], plain[1], bool(plain[-1]), plain[3], plain[2]) if any(cells) else None
         except csv.Error as error:
             # A last row may be cut short inside its quotes, but a stray quote must not cost later rows.
             has_rows = any(line.count(",") >= len(self._columns.names) - 1 for line in unread[1:])
             if has_rows or "unexpected end of data" not in str(error):
                 raise ValueError(f"its quotes are wrong ({error})") from None
-
-
-def _line(cells: Iterable[object]) -> str:
-    def safe(cell: object) -> object:
-        return _MARK + cell if isinstance(cell, str) and cell.lstrip(" ").startswith(_NEEDS_MARK) else cell
-
-    csv.writer(buffer := io.StringIO()).writerow(map(safe, cells))
-    return buffer.getvalue()

@@ -155,8 +155,11 @@ def status_table(models: list[dict[str, Any]], reasons: bool = True) -> str:
                 each["reason"] or each["question"] or (each["evaluation"] or {}).get("summary"),
                 each["fallback"],
                 role == "shadow" and _shadowing(model["shadow"]),
+                (each["live_accuracy"] or {}).get("summary"),
             )
             notes += [f"\n{model['tag']} v{title}: {text}" for text in remarks if text and reasons]
+        if (problem := (model["capture"] or {}).get("problem")) and reasons:
+            notes.append(f"\n{model['tag']}: {problem}")
         if model["unstored_verdicts"] and reasons:
             notes.append(f"\n{model['tag']}: {_UNSTORED.format(model['tag'])}")
     return "\n".join([table(rows), *notes])

@@ -141,6 +141,10 @@ class Model:
         """Feeds arrays by name, or the only input's array, untouched."""
         return self._client._run(calls.predict_tensors(self.tag, tensors, options))
 
+    def feedback(self, image: ImageLike, label: str | int, *, new_class: bool = False) -> str:
+        """Stores an image with its true class or text, and returns its id. The tag needs `capture`."""
+        return self._client._run(calls.feedback(self.tag, image, label, new_class))
+
     def describe(self) -> dict[str, Any]:
         """Returns what `GET /models/{tag}` says."""
         return self._client._run(calls.describe(self.tag))
@@ -200,6 +204,9 @@ class AsyncModel:
         self, tensors: Mapping[str, Any] | np.ndarray, **options: Unpack[TensorOptions]
     ) -> Outputs:
         return await self._client._run(calls.predict_tensors(self.tag, tensors, options))
+
+    async def feedback(self, image: ImageLike, label: str | int, *, new_class: bool = False) -> str:
+        return await self._client._run(calls.feedback(self.tag, image, label, new_class))
 
     async def describe(self) -> dict[str, Any]:
         return await self._client._run(calls.describe(self.tag))

@@ -107,6 +107,14 @@ def predict_tensors(tag: str, tensors: Any, options: TensorOptions) -> Call[Outp
     return Outputs(arrays, int(reply.headers["tagserve-version"]))
 
 
+def feedback(tag: str, image: ImageLike, label: str | int, new_class: bool) -> Call[str]:
+    if isinstance(file := _encoded(image), TagserveError):
+        raise file
+    request = {"method": "POST", "url": f"/feedback/{quote(tag, safe='')}"}
+    reply = yield request | {"params": {"label": str(label), "new_class": new_class}} | _multipart([file])
+    return str(orjson.loads(reply.content)["id"])
+
+
 def failure(reply: httpx.Response, url: str) -> TagserveError:
     try:
         error = orjson.loads(reply.content)["error"]

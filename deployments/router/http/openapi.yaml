@@ -61,6 +61,33 @@ paths:
         "500": {description: model_error or internal., content: *error}
         "503": {description: "not_ready, load_failed or unavailable.", content: *error}
         "504": {description: deadline_exceeded., content: *error}
+  /feedback/{tag}:
+    post:
+      operationId: feedback
+      summary: Store one image with its true label. The tag's settings need `capture`.
+      parameters:
+        - *tag
+        - {name: label, in: query, required: true, schema: {type: string}, description: "The image's class, by name or number, or its text."}
+        - {name: new_class, in: query, schema: {type: boolean, default: false}, description: Take a class that the model lacks.}
+      requestBody:
+        required: true
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary, description: "The image, in any form that /predict takes."}
+      responses:
+        "200": {description: "It is stored. The reply has the image's id, and the label as the model spells it."}
+        "400": {description: bad_request or bad_image., content: *error}
+        "507": {description: storage_full. Labelled images fill the tag's `capture.max_mb`., content: *error}
+  /captures:
+    delete:
+      operationId: deleteCaptures
+      summary: Delete for good the images that came in one request, under every tag. It needs the admin key, unless nobody else can call.
+      parameters:
+        - {name: request_id, in: query, required: true, schema: {type: string}, description: The X-Request-Id of the request's reply.}
+      responses:
+        "200": {description: "The number of images deleted, by tag."}
+        "403": {description: forbidden. It needs an admin key., content: *error}
+        "404": {description: not_found. No kept image came in that request., content: *error}
   /models:
     get:
       operationId: listModels
@@ -170,6 +197,8 @@ components:
         traffic: {type: object}
         shadow: {type: [object, "null"]}
         evaluation: {type: [object, "null"]}
+        capture: {type: [object, "null"]}
+        live_accuracy: {type: [object, "null"]}
         versions: {type: array, items: {type: object}}
         replicas:
           type: array

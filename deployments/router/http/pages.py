@@ -29,6 +29,7 @@ _CONSOLE = {
 
 PAGES: dict[str, Callable[[], Response]] = {
     "/": _CONSOLE.pop("/console/index.html"),
+    "/review": _CONSOLE.pop("/console/review.html"),
     "/docs": lambda: _page(docs.page(), "html"),
     # Relative, as the pages' own links are, for a server behind a proxy's prefix.
     "/docs/": lambda: RedirectResponse("../docs"),

@@ -27,6 +27,8 @@ async function call(path, options) {
 
 export const look = async (path) => (await call(path, { signal: AbortSignal.timeout(1000 * PATIENCE_SECONDS) })).text;
 
+export const json = async (method, path, body) => JSON.parse((await call(path, { method, body: JSON.stringify(body) })).text);
+
 export async function predict(tag, version, file, signal) {
   // As a form, a file is never taken for JSON or a tensor.
   const body = new FormData();

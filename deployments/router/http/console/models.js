@@ -2,19 +2,26 @@ import { byId, element, fill, percent } from "./dom.js";
 
 const COLUMNS = ["Tag", "Version", "State", "Traffic", "Engine", "Device", "Replicas", "Preprocessing"];
 
-const note = (className, text) =>
-  element("tr", { className: "note" }, element("td", { className, colSpan: COLUMNS.length }, text));
+const note = (className, ...parts) =>
+  element("tr", { className: "note" }, element("td", { className, colSpan: COLUMNS.length }, ...parts));
 
-function shadowing({ agreement, agreed, differed, failed, dropped }) {
-  if (agreement === null) return "As the shadow, it has had no copies yet.";
-  const counts = `${agreed} agreed, ${differed} differed, ${failed} failed, and ${dropped} were dropped`;
-  return `As the shadow, it agrees on ${percent(agreement)} of images: ${counts}.`;
+const toReview = (text, filters) => element("a", { href: `review?${new URLSearchParams(filters)}` }, text);
+
+function shadowing({ tag, capture, shadow: { version, agreement, agreed, differed, failed, dropped } }) {
+  if (agreement === null) return ["As the shadow, it has had no copies yet."];
+  const count = `${differed} differed`;
+  return [
+    `As the shadow, it agrees on ${percent(agreement)} of images: ${agreed} agreed, `,
+    capture?.disagreements && differed ? toReview(count, { tag, version, reason: "disagreement", state: "" }) : count,
+    `, ${failed} failed, and ${dropped} were dropped.`,
+  ];
 }
 
 function versionRows(model, each, live) {
   const labels = Object.keys(model.labels).filter((name) => each.role && model.labels[name] === each.version);
   const devices = new Set(each.replicas.map(({ device, gpu }) => (device === "gpu" ? `gpu ${gpu}` : "cpu")));
   const share = `${model.traffic[each.version]}%`;
+  const sample = { tag: model.tag, version: each.version, reason: "sample" };
   if (each.outdated) labels.push("outdated");
   const state = live ? each.state : "unknown";
   const cells = [
@@ -36,7 +43,9 @@ function versionRows(model, each, live) {
     ...(each.steps ? [note("quiet", `A pipeline: ${each.steps.join(" → ")}`)] : []),
     ...(each.reason ? [note(["failed", "missing"].includes(each.state) || each.objection ? "problem" : "quiet", each.reason)] : []),
     ...(each.evaluation?.passed ? [note("quiet", each.evaluation.summary)] : []),
-    ...(each.role === "shadow" ? [note("quiet", shadowing(model.shadow))] : []),
+    ...(each.role === "shadow" ? [note("quiet", ...shadowing(model))] : []),
+    ...(each.live_accuracy ? [note("quiet", `${each.live_accuracy.summary} `, toReview("Review the sample", sample))] : []),
+    ...(each.role === "main" && model.capture?.problem ? [note("problem", model.capture.problem)] : []),
     ...each.warnings.map((warning) => note("warning", warning)),
   ];
 }

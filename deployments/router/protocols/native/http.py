@@ -1,6 +1,7 @@
 """tagserve's own HTTP API: predictions, the state of the models, health and metrics."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,9 +23,11 @@ from deployments.router.http.exchange import read_body, while_connected
 from deployments.router.http.pages import PAGES
 from deployments.router.http.replies import JSON_TYPE, error_reply, json_reply
 from deployments.router.protocols.native.bodies import parse_body
+from deployments.router.protocols.native.captures import CapturesApi
 from deployments.router.protocols.native.replies import write_result
 from deployments.router.protocols.tensors import reply_size
 
+_FIGURES_SECONDS = 2
 _FORMATS = {"json": JSON_TYPE, "npy": npz.NPY_TYPE, "npz": npz.NPZ_TYPE}
 _ACCEPTED = {media_type.encode(): name for name, media_type in _FORMATS.items()}
 
@@ -33,6 +36,7 @@ class NativeApi:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._dispatcher = core.dispatcher
+        self._captures = CapturesApi(core)
         self._states = {
             "/models": self._models,
             "/healthz": self._alive,
@@ -46,16 +50,22 @@ class NativeApi:
 
     async def answer(self, http: HttpRequest, path: str) -> Response:
         group, _, tag = path[1:].partition("/")
-        by_tag = group in ("predict", "models") and tag and "/" not in tag
+        if group == "captures":
+            reply = json_reply(await self._captures.review(http, path.removeprefix("/captures")))
+            reply.headers["cache-control"] = "no-store"
+            return reply
+        by_tag = group in ("predict", "feedback", "models") and tag and "/" not in tag
         if not (by_tag or path in self._states or path in PAGES):
             raise TagserveError("not_found", f"There is no {path[:200]}. See /docs for the routes.")
-        allowed = ("POST",) if group == "predict" else ("GET", "HEAD")
+        allowed = ("POST",) if group in ("predict", "feedback") else ("GET", "HEAD")
         if http.method not in allowed:
             reply = self.failure(TagserveError("method_not_allowed", f"{path[:200]} takes {allowed[0]}."))
             reply.headers["allow"] = ", ".join(allowed)
             return reply
         if group == "predict":
             return await self._predict(http, unquote(tag))
+        if group == "feedback":
+            return json_reply(await self._captures.feedback(http, unquote(tag)))
         if group == "models" and http.query_params.get("fresh") == "true":
             await while_connected(http, self._core.supervisor.catch_up())
         if by_tag:
@@ -97,7 +107,13 @@ class NativeApi:
     async def _described(self, models: dict[str, ModelEntry]) -> list[dict[str, Any]]:
         has_shadow = any(entry.shadow is not None for entry in models.values())
         routers = await self._core.supervisor.metrics() if has_shadow else {}
-        return [describe_model(tag, entry, routers.values()) for tag, entry in models.items()]
+        tags = [tag for tag, entry in models.items() if entry.capture]
+        kept = dict(zip(tags, await asyncio.gather(*map(self._capture_figures, tags)), strict=True))
+        return [describe_model(tag, entry, routers.values(), kept.get(tag)) for tag, entry in models.items()]
+
+    async def _capture_figures(self, tag: str) -> Any:
+        with suppress(TagserveError, TimeoutError):  # the rest is worth having without them
+            return await asyncio.wait_for(self._core.supervisor.captures(tag, "figures"), _FIGURES_SECONDS)
 
     async def _alive(self) -> Response:
         return json_reply({"alive": True})

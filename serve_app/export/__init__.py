@@ -1,0 +1,1 @@
+"""`tagserve export`: captures as a training set."""
