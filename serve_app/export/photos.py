@@ -6,8 +6,6 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import numpy as np
-
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Recipe
 from deployments.evaluation.photos import Photos
@@ -30,10 +28,14 @@ class Photo:
         return hashlib.sha256(repr(self.size).encode() + self._upright.tobytes()).digest()
 
     def file(self) -> tuple[str, bytes]:
-        """Returns a suffix and contents: the original's if a plain decoder gets the same pixels, else a PNG's."""
+        """Returns a suffix and contents. It is the original only if Keras would get the same pixels."""
         stored = open_image(self._data, math.inf)
         suffix = _AS_THEY_ARE.get(stored.format or "")
-        if suffix and stored.mode in ("RGB", "L") and np.array_equal(stored.convert("RGB"), self._upright):
+        if (
+            suffix
+            and stored.mode in ("RGB", "L")
+            and stored.convert("RGB").tobytes() == self._upright.tobytes()
+        ):
             return suffix, self._data
         self._upright.info = {}  # or its orientation and transparency would be applied again
         self._upright.save(buffer := io.BytesIO(), "PNG")

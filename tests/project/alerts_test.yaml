@@ -87,3 +87,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: pets, version: "1"}
             exp_annotations: {summary: "pets v1 has fallen back to the CPU. `tagserve status` says why."}
+
+  - interval: 5m
+    input_series:
+      - {series: 'tagserve_scored_images_total{model="drifts", outcome="unsure"}', values: 0x36 30+30x23}
+      - {series: 'tagserve_scored_images_total{model="drifts", outcome="sure"}', values: 0+70x60}
+      - {series: 'tagserve_scored_images_total{model="always", outcome="unsure"}', values: 0+30x60}
+      - {series: 'tagserve_scored_images_total{model="always", outcome="sure"}', values: 0+70x60}
+      - {series: 'tagserve_scored_images_total{model="quiet", outcome="unsure"}', values: 0x36 1+1x23}
+      - {series: 'tagserve_scored_images_total{model="quiet", outcome="sure"}', values: 0+1x60}
+    alert_rule_test:
+      - alertname: TagserveUnsure
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {severity: warning, model: drifts}
+            exp_annotations: {summary: drifts is unsure more often than it was. Its new images are on the Review page.}

@@ -1,5 +1,6 @@
 """Servers that many tests share. `zoo` has small models, for tests that only ask it things."""
 
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import models, pipelines, toy, yolo
 from tests.support.guarded import guarded_server
 from tests.support.inprocess import prepare_all
-from tests.support.servers import NO_SCALE, Server
+from tests.support.servers import NO_SCALE, Server, wait_until
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
@@ -64,6 +65,27 @@ def zoo(zoo_models):
         zoo_models.folder, "--max-body-mb", 64, "--cors-origin", "http://server.test", env=NO_SCALE
     ) as server:
         yield server
+
+
+@pytest.fixture
+def keeping(zoo, tmp_path):
+    """Gives a tag of the zoo `capture` for one test, and returns the tag's folder of captures."""
+    before = {}
+
+    def keep(file, tag, **settings):
+        path, pids = zoo.models / file, zoo.pids(tag)
+        before[tag] = path, (text := path.read_text() if path.exists() else ""), pids
+        path.write_text(
+            f"{text.removeprefix('{}')}\ncapture: {json.dumps({'to': str(tmp_path), **settings})}"
+        )
+        wait_until(lambda: zoo.model(tag)["capture"])
+        return tmp_path / tag
+
+    yield keep
+    for path, text, _ in before.values():
+        path.write_text(text or "{}")
+    wait_until(lambda: not any(zoo.model(tag)["capture"] for tag in before))
+    assert all(zoo.pids(tag) == pids for tag, (_, _, pids) in before.items())  # nothing restarted
 
 
 @pytest.fixture(scope="session")

@@ -23,8 +23,8 @@ PAGES = {
     for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))
 }
 # These install, change the machine, or need Docker, Kubernetes or a cloud. The files that they use have
-# their own tests, in tests/cluster and tests/project.
-PAGES_NOT_RUN = {"deploying.md"}
+# their own tests, in tests/cluster and tests/project. test_retraining.py runs the other page.
+PAGES_NOT_RUN = {"deploying.md", "retraining.md"}
 LINES_NOT_RUN = ("make ", "pip install ")
 NOT_OURS = {"--data-binary", "--build-arg", "--shm-size", "--help", "--port", "--no-deps", "--target"}
 

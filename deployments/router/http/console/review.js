@@ -76,10 +76,9 @@ function give(labelOf) {
       throw error;
     });
     if (labelled.length) changes.push({ route, change });
-    await refresh(given.map(([id]) => id));
     const missed = cards.length - labelled.length;
-    if (missed) tell(byId("notice"), `Somebody else had changed ${counted(missed)}, so your label was not given. To overrule them, give it again.`);
-    say(`Saved: ${counted(labelled.length)}.`);
+    say(missed ? `Somebody else had changed ${counted(missed)}, so your label was not given there. To overrule them, give it again.` : `Saved: ${counted(labelled.length)}.`);
+    await refresh(given.map(([id]) => id));
   });
 }
 
