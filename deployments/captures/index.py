@@ -22,7 +22,7 @@ _NAME = re.compile(r"[0-9a-f]{32}\.[\w.-]+")
 _BLOCK = 4096
 _BUCKET_THREADS = 16
 # What a killed writer left is told from a write under way by its age.
-_STRAY_SECONDS = 60
+_LEFTOVER_SECONDS = 60
 _SPARE_BYTES = 2**20
 
 
@@ -39,7 +39,7 @@ class Index:
         self._touched: set[str] = set()
         """The files that we have changed since the listing began, and so know better than it."""
         self._drafts: list[str] = []
-        self._stray_since: dict[str, float] = {}
+        self._leftover_since: dict[str, float] = {}
 
     def whole(self) -> list[Capture]:
         return [each for each in list(self.captures.values()) if each.is_whole]
@@ -68,12 +68,10 @@ class Index:
         """Removes what killed writers left, and unlabelled images that don't fit."""
         with self._lock:
             parts = (path for each in self.captures.values() if not each.is_whole for path in each.files)
-            strays, now = (
-                [*self._drafts, *(path for path in parts if path.startswith(UNLABELLED))],
-                time.monotonic(),
-            )
-            self._stray_since = {path: self._stray_since.get(path, now) for path in strays}
-            self.remove(path for path, since in self._stray_since.items() if now - since >= _STRAY_SECONDS)
+            leftovers = [*self._drafts, *(path for path in parts if path.startswith(UNLABELLED))]
+            now = time.monotonic()
+            since = self._leftover_since = {path: self._leftover_since.get(path, now) for path in leftovers}
+            self.remove(path for path in since if now - since[path] >= _LEFTOVER_SECONDS)
             repeated = (each for each in self.captures.values() if len(each.files) > 2)
             self.remove(path for each in repeated for path in retention.repeats(each))
             self.remove(retention.to_evict(self.captures.values(), self._sizes, max_bytes))

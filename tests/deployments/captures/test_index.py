@@ -96,7 +96,7 @@ def test_what_a_killed_writer_left_goes_once_it_is_old_and_other_people_s_files_
         path.write_bytes(b"x")
     (index := index_of(tmp_path)).tidy(1e9)
     assert all(path.exists() for path in left) and len(index.whole()) == 1
-    monkeypatch.setattr(indexing, "_STRAY_SECONDS", 0)
+    monkeypatch.setattr(indexing, "_LEFTOVER_SECONDS", 0)
     index.tidy(1e9)
     assert [path.exists() for path in left + others] == [False, False, True, True] and index.whole()
 
