@@ -21,9 +21,11 @@ from serve_app.bulk.ledger import Run, Seen, open_output, recover
 from serve_app.bulk.pictures import PictureOutput, own_png
 from tests.serve_app.test_outputs import ANSWERS, as_predict_opens, by_model, check, write
 from tests.support import toy
+from tests.support.captures import index_of
 from tests.support.data import ROOT
 from tests.support.inprocess import Loaded, digest_of
 from tests.support.launches import launch
+from tests.support.servers import tagserve
 
 STORED = ROOT / "tests/stored/1"
 
@@ -178,3 +180,22 @@ def test_settings_for_quick_forms(number, precision):
     stored = (STORED.parent / f"{number}/{precision}.yaml").read_bytes()
     settings = merge_settings(read_settings(stored, "a.yaml"))
     assert (settings.precision, settings.calibration) == (precision, "photos/")
+
+
+def test_captures_with_their_settings(tmp_path):
+    settings = merge_settings(read_settings((STORED.parent / "3/capture.yaml").read_bytes(), "a.yaml"))
+    assert list(settings.capture.model_dump().values()) == ["/data/captures", 0.7, 0.01, True, 2000]
+    kept = STORED.parent / "3/captures"
+    found = sorted(index_of(kept / "pets").whole(), key=lambda each: each.time)
+    assert sum(len(each.files) for each in found) == 15
+    assert [([one.reasons for one in each.sightings], each.label and each.label.by) for each in found] == [
+        ([("disagreement",), ("unsure", "sample")], "review"),
+        ([("sample",)], "review"),
+        ([("sample",)], None),
+        ([("unsure", "sample")], "review"),
+        ([], "caller"),
+    ]
+    assert found[0].sightings[0].shadow.label == "dog" and found[3].is_discarded
+    tagserve("export", "pets", "--from", kept, "--to", tmp_path / "train")
+    exported = {path.stem: path.parent.name for path in tmp_path.glob("train/*/*")}
+    assert exported == {found[0].id: "dog", found[1].id: "cat", found[4].id: "dog"}
