@@ -10,7 +10,7 @@ import tensorflow as tf
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import models, pipelines, toy, yolo
-from tests.support.guarded import guarded_server
+from tests.support.guarded import ADMIN_KEY, guarded_server
 from tests.support.inprocess import prepare_all
 from tests.support.servers import NO_SCALE, Server, wait_until
 
@@ -61,9 +61,8 @@ def zoo_models(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def zoo(zoo_models):
-    with Server(
-        zoo_models.folder, "--max-body-mb", 64, "--cors-origin", "http://server.test", env=NO_SCALE
-    ) as server:
+    flags = "--max-body-mb", 64, "--cors-origin", "http://server.test"
+    with Server(zoo_models.folder, *flags, env=NO_SCALE | {"TAGSERVE_ADMIN_KEY": ADMIN_KEY}) as server:
         yield server
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from functools import partial
 
 import numpy as np
 import pytest
@@ -81,10 +82,10 @@ def test_a_pipeline_s_models_keep_their_own_images_and_one_request_id_deletes_th
     boxes = captures.records(lines)[0]["served"]["prediction"]["boxes"]
     assert boxes == zoo.client["lines"].predict(picture, version=1).data["boxes"]
 
-    deleted = zoo.http.request("DELETE", "/captures", params={"request_id": request_id})
-    assert deleted.json() == {"deleted": {"letters": 3, "lines": 1}}
+    delete = partial(zoo.http.delete, f"/captures?request_id={request_id}", headers={"x-api-key": ADMIN_KEY})
+    assert delete().json() == {"deleted": {"letters": 3, "lines": 1}}
     assert not list(lines.glob("*/*")) and len(list(letters.glob("*/*"))) == 2
-    assert zoo.http.request("DELETE", "/captures", params={"request_id": request_id}).status_code == 404
+    assert delete().status_code == 404
 
 
 def test_a_detector_s_boxes_are_in_the_photo_s_pixels_even_for_raw_callers(zoo, keeping):
@@ -125,20 +126,20 @@ def test_feedback_is_checked_marked_and_refused_once_labels_fill_the_limit(zoo, 
 @pytest.mark.parametrize(
     ("options", "variables", "headers", "status"),
     [
-        ({}, {}, {}, 400),
+        ({}, {}, {}, 404),
         ({}, {}, {"x_forwarded_for": "10.1.1.1"}, 403),
         ({"anonymous": True}, {}, {}, 403),
         ({"cors_origin": "https://app.example"}, {}, {}, 403),
         ({}, {"TAGSERVE_API_KEY": "k"}, {"x_api_key": "k"}, 403),
         ({}, {"TAGSERVE_ADMIN_KEY": "a"}, {}, 401),
-        ({"anonymous": True}, {"TAGSERVE_ADMIN_KEY": "a"}, {"x_api_key": "a"}, 400),
+        ({"anonymous": True}, {"TAGSERVE_ADMIN_KEY": "a"}, {"x_api_key": "a"}, 404),
     ],
 )
 def test_only_the_admin_key_reviews_where_others_can_call(monkeypatch, options, variables, headers, status):
-    """The 400 says that the tag keeps no images, and so that the caller got in."""
+    """Only a caller who got in learns that there is no such route."""
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert Echo(**options).post("/captures/float32/labels", b"{}", **headers)[0] == status
+    assert Echo(**options).post("/captures/float32/none", b"{}", **headers)[0] == status
 
 
 def test_an_api_key_opens_no_route_of_review(guarded, page):

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.support import captures, retraining, toy
 from tests.support.captures import id_of
+from tests.support.guarded import ADMIN_KEY
 from tests.support.images import encoded, png
 from tests.support.pipelines import draw_line
 from tests.support.servers import wait_until
@@ -16,6 +17,7 @@ def press(page, *keys):
 
 
 def open_review(page, server, tag, count):
+    page.add_init_script(f"sessionStorage['tagserve-key'] = {ADMIN_KEY!r}")
     page.goto(f"{server.url}/review?tag={tag}")
     expect(page.locator("#grid li")).to_have_count(count)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class Echo:
         parsed = ServerOptions(models=".", **{"max_body_mb": 16} | options)
         self.calls = 0
         dispatcher = Dispatcher(parsed, self._send, lambda: None)
-        self.core = Core(parsed, read_access(parsed), dispatcher, Monitor(), None)
+        self.core = Core(parsed, read_access(parsed), dispatcher, Monitor(), SimpleNamespace(captures=None))
         self._app = HttpApp(self.core)
         self.methods = TfServingGrpc(self.core).methods | OpenInferenceGrpc(self.core).methods
         routes = {name: _route(name) for name in NUMBERS} | {"string": _route("string", "x_bytes")}
