@@ -7,7 +7,7 @@ from itertools import chain, islice
 import numpy as np
 
 from deployments.contract.errors import TagserveError, listing
-from deployments.contract.manifest import Endpoint, Manifest
+from deployments.contract.manifest import Endpoint, Manifest, Readout
 from deployments.contract.request import (
     MOST_BEST,
     Answered,
@@ -48,12 +48,16 @@ def work_to_split(request: Request) -> int:
     return sum(each.size * (64 if each.dtype.kind in "OSU" else 1) for each in request.tensors.values())
 
 
+def _answer_alike(one: Readout, other: Readout) -> bool:
+    """A label judges only the default signature's kind of answer, so another's must not be kept."""
+    return (one.kind, one.labels) == (other.kind, other.labels)
+
+
 def split(request: Request, name: str, endpoint: Endpoint, route: Route) -> list[Item]:
     signature = endpoint.signature
     extra_inputs, threshold = extra_inputs_by_image(request, endpoint), threshold_of(request, endpoint)
-    item = partial(
-        Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold, may_be_kept=request.may_be_kept
-    )
+    kept = request.may_be_kept and _answer_alike(endpoint.readout, route.manifest.default.readout)
+    item = partial(Item, name, top_k=request.top_k, raw=request.raw, threshold=threshold, may_be_kept=kept)
     if request.tensors is None:
         if endpoint.recipe is None:
             takes = listing(f"{key!r} ({spec})" for key, spec in signature.required.items())
@@ -105,7 +109,7 @@ def answered_images(endpoint: Endpoint, items: list[Item], outcomes: list[Outcom
     """Pairs each image with its prediction. Tensors count only where each row is an image that was read."""
     answered = []
     for item, outcome in zip(items, outcomes, strict=True):
-        if not isinstance(item.payload, dict):
+        if item.may_be_kept and not isinstance(item.payload, dict):
             own = (
                 (outcome.own_answers or outcome.predictions)[0]
                 if isinstance(outcome, ItemResult)

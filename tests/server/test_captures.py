@@ -1,7 +1,6 @@
 """What a real server keeps, takes as feedback, and lets people see."""
 
 import asyncio
-import base64
 from functools import partial
 
 import numpy as np
@@ -34,9 +33,8 @@ def test_every_protocol_s_image_is_kept_once_with_the_model_s_own_answer(zoo, zo
     reply = zoo.http.post("/predict/shapes?threshold=0.999", content=image, headers={"x-request-id": "mine"})
     assert reply.json()["predictions"] == [{"classes": []}]
     found = sighted(kept, 7)
-    assert [path.read_bytes() for path in captures.images(kept)] == [image] and found[-1][
-        "request_id"
-    ] == "mine"
+    assert [path.read_bytes() for path in captures.images(kept)] == [image]
+    assert found[-1]["request_id"] == "mine"
     for each in found:
         served = each["served"]
         assert (served["version"], served["revision"]) == (1, zoo.model("shapes")["revision"])
@@ -54,13 +52,6 @@ def test_every_protocol_s_image_is_kept_once_with_the_model_s_own_answer(zoo, zo
     pictures = {opened(path.read_bytes()).tobytes() for path in captures.images(kept)}
     assert pictures == {pixels(seed).tobytes() for seed in (0, 2, 3)}
     wait_until(lambda: zoo.metric("captured_images_total", model="shapes", outcome="kept") >= 9)
-
-
-def test_a_model_that_decodes_files_itself_keeps_those_in_its_tensor(zoo, keeping):
-    kept, image = keeping("jpegs/model.yaml", "jpegs", sample=1), encoded(pixels(0), "JPEG")
-    body = {"instances": [{"b64": base64.b64encode(image).decode()}]}
-    assert zoo.http.post("/v1/models/jpegs:predict", json=body).is_success
-    assert sighted(kept, 1, image)[0]["served"]["label"] == zoo.client["jpegs"].predict(image).label
 
 
 def test_a_pipeline_s_models_keep_their_own_images_and_one_request_id_deletes_them_all(zoo, keeping):

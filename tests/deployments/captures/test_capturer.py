@@ -6,22 +6,25 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from deployments.captures import capturer
 from deployments.captures.capturer import Capturer
 from deployments.captures.folder import CaptureFolder
 from deployments.contract.errors import TagserveError
 from deployments.contract.manifest import Recipe
-from deployments.contract.request import Answered, Result
+from deployments.contract.request import Answered, Request, Result
 from deployments.contract.settings import CaptureSettings
-from deployments.contract.table import ModelEntry, Table
+from deployments.contract.table import ModelEntry, Route, Table
+from deployments.dispatch.items import answered_images, split
 from deployments.images.scale import to_input
 from deployments.images.unfeed import image_in, image_rows, size_of
 from deployments.monitoring.metrics import MetricsRecorder
 from serve_app import offline
 from tests.support import captures, toy
 from tests.support.echo import _route
-from tests.support.images import pixels, png
+from tests.support.images import encoded, pixels, png
+from tests.support.inprocess import Loaded
 
 
 def offer(to, predictions, meanwhile=lambda: None, **settings):
@@ -90,6 +93,32 @@ def test_a_caller_s_tensor_gives_its_picture_back(settings):
     picture = pixels(0, 6, 9)[..., : recipe.channels]
     (row,) = image_rows({"x": to_input(picture[None], recipe)}, recipe)
     assert np.array_equal(image_in(row, recipe), picture) and size_of(row, recipe) == (9, 6)
+
+
+def test_files_in_a_tensor_are_kept_unless_the_signature_gives_another_kind_of_answer(tmp_path):
+    def means(files):
+        def mean(file):
+            return tf.reduce_mean(tf.cast(tf.io.decode_png(file, 3), tf.float32), [0, 1])
+
+        return tf.map_fn(mean, files, fn_output_signature=tf.TensorSpec([3]))
+
+    def answered(signature, **given):
+        request, manifest = Request("m", may_be_kept=True, **given), model.manifest
+        items = split(request, signature, manifest.endpoints[signature], Route("", "", manifest, 8))
+        return answered_images(manifest.endpoints[signature], items, model.together(items))
+
+    heads = {
+        "serving_default": lambda files: {"y": tf.nn.softmax(means(files))},
+        "embed": lambda files: {"y": means(files)},
+    }
+    spec = tf.TensorSpec([None], tf.string, "files")
+    signatures = {name: tf.function(head).get_concrete_function(spec) for name, head in heads.items()}
+    tf.saved_model.save(tf.Module(), str(tmp_path / "m"), signatures)
+    model, files = Loaded(tmp_path / "m"), [encoded(np.uint8([[row]])) for row in 9 * np.eye(3)]
+    kept = answered("serving_default", tensors={"files": np.array(files, object)})
+    assert [image_in(each.image, model.recipe) for each in kept] == files
+    assert [each.prediction["classes"][0]["label"] for each in kept] == ["0", "1", "2"]
+    assert not answered("embed", images=files)
 
 
 def test_a_tensor_on_another_scale_is_no_picture():
