@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from deployments.contract.errors import cause_of
+from deployments.contract.errors import LoadError, cause_of
 from deployments.contract.source import DEPLOY_BEGUN, DEPLOY_DONE
 from deployments.contract.verdict import FOLDER as VERDICTS
 from deployments.contract.verdict import Verdict
@@ -55,6 +55,12 @@ class Finder:
     def failed(self, path: str, error: OSError) -> str:
         """Notes that `path` could not be read, and returns a sentence that says why."""
         return self._note(path, str(error.filename or path), cause_of(error))
+
+    def describe(self, error: LoadError | OSError, folder: str | None = None) -> str:
+        """Returns an error's message. A failed read also marks `folder` as unread, or else only its file."""
+        if isinstance(error, LoadError):
+            return error.message
+        return self.failed(folder or str(error.filename or "A file"), error)
 
     def _note(self, path: str, culprit: str, cause: str) -> str:
         name = culprit.removeprefix(self._store.root + "/")

@@ -9,8 +9,7 @@ from typing import Any
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import OF_THE_TAG, Settings
 from deployments.contract.settings_file import merge_settings
-from deployments.contract.source import CALIBRATION, Source, SourceFile, TagSources
-from deployments.evaluation.photos import is_photo
+from deployments.contract.source import Source, TagSources
 from deployments.machine.store import Entry, Store, absolute, is_within
 from deployments.prepare import companions
 from deployments.prepare.formats.names import may_be_a_model, stem_of
@@ -19,8 +18,8 @@ from deployments.sources.code import CodeReader
 from deployments.sources.finder import VERSION, Finder
 from deployments.sources.settings_files import SETTINGS_SUFFIXES, SettingsFiles, settings_file_in
 from deployments.sources.triton_config import TRITON_CONFIG, read_triton_config
+from deployments.sources.version_files import VersionFiles, with_companions, with_found_labels
 
-_MOST_CALIBRATION_PHOTOS = 500
 _WORD_END = re.compile(r"[-_.]")
 
 
@@ -30,6 +29,7 @@ class Scanner:
         self._finder = Finder(store)
         self._code = CodeReader(store, self._finder)
         self._settings = SettingsFiles(store, self._finder)
+        self._files = VersionFiles(store, self._finder)
         self.root = store.root
 
     @property
@@ -145,9 +145,9 @@ class Scanner:
             settings = merge_settings(values := self._settings.read(file := settings_file_in(near, stem)))
             verdicts = self._finder.verdicts(f"{folder}/{tag}")
         except (LoadError, OSError) as error:
-            return broken(tag, self._describe(error))
+            return broken(tag, self._finder.describe(error))
         source = self._with_code(
-            _with_companions(self._source(tag, 1, model, [values], [folder]), near), folder, code
+            with_companions(self._files.source(tag, 1, model, [values], [folder]), near), folder, code
         )
         found = TagSources(
             {
@@ -195,14 +195,14 @@ class Scanner:
                 return None
             verdicts = self._finder.verdicts(folder)
             values = self._settings.read(settings_file, holds_back=len(versions) > 1 or bool(verdicts))
-            values = _with_found_labels(values, entries, {})
+            values = with_found_labels(values, entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
             settings = merge_settings(values)
             inside = None if tag == "model" else settings_file_in(entries, tag)
             own = [self._settings.of_version(versions[number][0]) for number in sorted(versions)]
             path, gate = next(self._settings.gates([settings_file, inside, beside, *own]), ("", None))
         except (LoadError, OSError) as error:
-            return broken(tag, self._describe(error, folder), *versions, folder=folder)
+            return broken(tag, self._finder.describe(error, folder), *versions, folder=folder)
         if inside and not settings_file:
             warnings.append(f"{tag}/{tag}.yaml is not read. Rename it to model.yaml.")
         if beside:
@@ -212,10 +212,10 @@ class Scanner:
                 number: self._version(tag, number, found, values) for number, found in versions.items()
             }
         else:
-            source = self._source(tag, 1, model, [values], [folder], entries)
+            source = self._files.source(tag, 1, model, [values], [folder], entries)
             sources = {1: self._editable_in(self._with_code(source, folder, entries), folder, entries)}
         sources = {
-            number: _with_companions(each, entries + self._beside_model(each), labels)
+            number: with_companions(each, entries + self._beside_model(each), labels)
             for number, each in sources.items()
         }
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
@@ -247,20 +247,20 @@ class Scanner:
                 names = " and ".join(folder.name for folder in folders)
                 raise LoadError(f"The folders {names} are both version {number}. Remove one.")
             entries = self._finder.entries(path)
-            values = _with_found_labels(
+            values = with_found_labels(
                 self._settings.read(settings_file_in(entries, "model")), entries, inherited
             )
             model = self._finder.model(entries)
         except (LoadError, OSError) as error:
-            return broken(tag, self._describe(error, path), number, folder=path).versions[number]
-        source = self._source(
+            return broken(tag, self._finder.describe(error, path), number, folder=path).versions[number]
+        source = self._files.source(
             tag, number, model, [inherited, values], [path, posixpath.dirname(path)], entries
         )
         ignored = [key for key in OF_THE_TAG if key in values and (key != "evaluation" or key in inherited)]
         advice = "has no effect in a version's settings. Move it to the tag's."
         source = replace(source, warnings=tuple(f"`{key}` {advice}" for key in ignored))
         source = self._editable_in(
-            self._with_code(_with_companions(source, entries), path, entries), path, entries
+            self._with_code(with_companions(source, entries), path, entries), path, entries
         )
         return replace(source, inherits_settings="image" in inherited)
 
@@ -277,131 +277,13 @@ class Scanner:
                 else self._code.added(source, folder, entries)
             )
         except OSError as error:
-            return replace(source, problem=self._describe(error, folder))
+            return replace(source, problem=self._finder.describe(error, folder))
 
     def _editable_in(self, source: Source, folder: str, entries: list[Entry], stem: str = "model") -> Source:
         found = settings_file_in(entries, stem)
         return replace(
             source, settings_file=found.path if found else f"{folder}/{stem}.yaml", location=folder
         )
-
-    def _source(
-        self,
-        tag: str,
-        version: int,
-        model: dict[str, Entry],
-        values: list[dict[str, Any]],
-        folders: list[str],
-        beside: list[Entry] | None = None,
-    ) -> Source:
-        """Builds one version's `Source`. Looks in `folders`, in order, for files that the settings name."""
-        files = {f"model/{name}": SourceFile(entry.path, entry.stamp) for name, entry in model.items()}
-
-        def take(key: str, name: str, place: str) -> str:
-            entry = self._find(key, name, folders)
-            files[f"extra/{place}/{entry.name}"] = SourceFile(entry.path, entry.stamp)
-            return f"extra/{place}/{entry.name}"
-
-        try:
-            settings = merge_settings(*values)
-            changes: dict[str, Any] = {
-                "examples": {
-                    take("examples", name, f"example-{number}"): expected
-                    for number, (name, expected) in enumerate(settings.examples.items())
-                }
-            }
-            if isinstance(labels := settings.output.labels, str):
-                update = {"labels": take("output.labels", labels, "labels")}
-                changes["output"] = settings.output.model_copy(update=update)
-            if name := settings.module:
-                changes["module"] = take("module", name if "." in name else f"{name}.py", "module")
-            changes["calibration"] = CALIBRATION if settings.rechecks else None
-            if changes["calibration"]:
-                files |= calibration_files(self._calibration_photos(settings, folders))
-            changes["steps"] = list(settings.steps)
-            for at, step in enumerate(settings.steps):
-                if step.python:
-                    name, _, function = step.python.rpartition(":")
-                    python = f"{take(f'Step {at + 1}', name, 'module')}:{function}"
-                    changes["steps"][at] = step.model_copy(update={"python": python})
-            # Code may import or read whatever lies beside it in the model's folder.
-            for entry in (
-                (beside or []) if settings.module or any(step.python for step in settings.steps) else ()
-            ):
-                if not (
-                    entry.is_folder
-                    or entry in model.values()
-                    or entry.name.endswith((*SETTINGS_SUFFIXES, ".ipynb"))
-                ):
-                    take("module", entry.name, "module")
-            if settings.steps and (own := [name for name in model if not name.endswith(SETTINGS_SUFFIXES)]):
-                raise LoadError(f"A pipeline has no model file, but {own[0]} has its tag. Give that another.")
-            if not settings.steps and model and all(name.endswith(SETTINGS_SUFFIXES) for name in model):
-                raise LoadError(
-                    "The pipeline has no steps. List them, as in `steps: [{model: faces}, crop]`."
-                )
-        except (LoadError, OSError) as error:
-            return Source(tag, version, files, problem=self._describe(error))
-        empty = None if model or settings.steps else "There is no model in this folder yet. Copy one in."
-        settings = settings.model_copy(update=changes)
-        return Source(tag, version, files, settings, empty, store=self._store.location)
-
-    def _calibration_photos(self, settings: Settings, folders: list[str]) -> list[Entry]:
-        if (name := settings.calibration) is None:
-            message = f"`precision: {settings.precision}` needs photos like your callers'."
-            raise LoadError(f"{message} Add `calibration: photos/`.")
-        top = self._find("calibration", name, folders, is_folder=True)
-        return [each for each in self._store.walk(top.path, self._finder.entries) if is_photo(each.name)]
-
-    def _find(self, key: str, name: str, folders: list[str], is_folder: bool = False) -> Entry:
-        for folder in folders:
-            try:
-                entry = self._store.entry(posixpath.normpath(posixpath.join(folder, name.replace("\\", "/"))))
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            if entry.is_folder == is_folder:
-                return entry
-        what = "folder" if is_folder else "file"
-        raise LoadError(f"{key}: there is no {what} {name!r} beside the settings. Copy it there.")
-
-    def _describe(self, error: LoadError | OSError, folder: str | None = None) -> str:
-        """Returns an error's message. A failed read also marks `folder` as unread, or else only its file."""
-        if isinstance(error, LoadError):
-            return error.message
-        return self._finder.failed(folder or str(error.filename or "A file"), error)
-
-
-def calibration_files(photos: list[Entry]) -> dict[str, SourceFile]:
-    """Picks the photos for calibration, evenly along the list, because sorted photos come class by class."""
-    count = min(len(photos), _MOST_CALIBRATION_PHOTOS)
-    chosen = (photos[at * len(photos) // count] for at in range(count))
-    return {f"{CALIBRATION}/{at:03}": SourceFile(each.path, each.stamp) for at, each in enumerate(chosen)}
-
-
-def _with_found_labels(
-    values: dict[str, Any], entries: list[Entry], inherited: dict[str, Any]
-) -> dict[str, Any]:
-    """Returns the settings with the folder's labels file named in them, unless they state the labels."""
-    output = values.get("output", {})
-    names = {entry.name for entry in entries}
-    named = inherited.get("output", {}).get("labels")
-    found = next(
-        (name for name in (named, *companions.LABEL_FILES) if isinstance(name, str) and name in names), None
-    )
-    return values | {"output": {"labels": found} | output} if found else values
-
-
-def _with_companions(source: Source, entries: list[Entry], labels_file: str | None = None) -> Source:
-    """Adds only the companions that could tell what the settings don't, as a change reloads the model."""
-    if source.settings.steps:
-        return source
-    image, output = source.settings.image, source.settings.output
-    lacks_labels = not (output.labels or output.alphabet)
-    files = {entry.name: entry for entry in entries if not entry.is_folder}
-    names = companions.choose_companions(files, lacks_labels and not labels_file, not image.states_scale)
-    names += [labels_file] if labels_file in files and labels_file and lacks_labels else []
-    found = {f"{companions.FOLDER}/{name}": SourceFile(files[name].path, files[name].stamp) for name in names}
-    return replace(source, files=found | source.files)
 
 
 def _warned(found: TagSources, warnings: list[str]) -> TagSources:

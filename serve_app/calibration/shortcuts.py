@@ -15,7 +15,7 @@ from deployments.evaluation.agreement import agree
 from deployments.machine.devices import Device
 from deployments.machine.store import is_bucket, open_store
 from deployments.prepare.samples import sample_extra_inputs
-from deployments.sources.scan import calibration_files
+from deployments.sources.version_files import calibration_files
 from serve_app import offline
 from serve_app.calibration.run import with_image_settings
 
