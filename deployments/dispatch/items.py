@@ -109,7 +109,9 @@ def answered_images(endpoint: Endpoint, items: list[Item], outcomes: list[Outcom
     """Pairs each image with its prediction. Tensors count only where each row is an image that was read."""
     answered = []
     for item, outcome in zip(items, outcomes, strict=True):
-        if item.may_be_kept and not isinstance(item.payload, dict):
+        if not item.may_be_kept:
+            continue
+        if not isinstance(item.payload, dict):
             own = (
                 (outcome.own_answers or outcome.predictions)[0]
                 if isinstance(outcome, ItemResult)

@@ -70,6 +70,22 @@ def test_two_people_see_each_other_s_labels_and_a_phone_needs_no_keys(zoo, keepi
     assert phone.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+def test_with_many_classes_the_keys_offer_each_image_s_best_and_a_digit_has_its_own(zoo, keeping, page):
+    kept = keeping("shapes.yaml", "shapes")
+    for seed in range(20):
+        captures.label(kept, png(seed), f"class {seed}")
+    ids = [
+        captures.sight(kept, png(seed), prediction={"classes": [{"label": each} for each in best]})
+        for seed, best in ((20, "ab1"), (21, "ac"))
+    ]
+    open_review(page, zoo, "shapes", 2)
+    for buttons, key in ((["1a", "2c"], "2"), (["2a", "3b", "11"], "1")):
+        expect(page.locator("#class-keys button")).to_have_text(buttons)
+        press(page, key)
+    expect(page.locator("#grid .labelled")).to_have_count(2)
+    assert [captures.labels(kept)[id] for id in ids] == ["1", "c"]
+
+
 def test_a_text_is_corrected_from_the_model_s_reading(zoo, keeping, page):
     kept, image = keeping("letters/model.yaml", "letters", sample=1), encoded(draw_line("rgb"))
     zoo.client["letters"].predict(image)

@@ -17,9 +17,9 @@ const answerText = ({ label, score }) => [label === "" ? "(no text)" : label, sc
 
 async function picture({ route, image }, side, width) {
   const got = await json("GET", `${route}/${image.id}?side=${side}`);
-  const boxes = got.records.find((each) => each.time === image.sighting?.time)?.served?.prediction.boxes ?? [];
+  const { boxes = [], classes = [] } = got.records.find((each) => each.time === image.sighting?.time)?.served?.prediction ?? {};
   const canvas = drawn(await load("jpeg", got.image), got, await withMasks(boxes), width(got), devicePixelRatio);
-  return { canvas, records: got.records };
+  return { canvas, records: got.records, guesses: classes.map(({ label }) => label) };
 }
 
 // Only what can be seen is fetched.
@@ -27,7 +27,11 @@ const watcher = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((each) => each.isIntersecting)) {
     watcher.unobserve(target);
     picture(target, THUMBNAIL, ({ width, height }) => (THUMBNAIL * width) / Math.max(width, height)).then(
-      ({ canvas }) => target.firstChild.append(canvas),
+      ({ canvas, guesses }) => {
+        target.guesses = guesses;
+        target.firstChild.append(canvas);
+        grid.dispatchEvent(new Event("guesses"));
+      },
       ({ message }) => target.firstChild.append(message),
     );
   }
@@ -74,7 +78,11 @@ export function focus(card = current) {
   current.tabIndex = -1;
   (current = card).tabIndex = 0;
   card.focus();
+  grid.dispatchEvent(new Event("guesses"));
 }
+
+// The model's best classes for the outlined image.
+export const guesses = () => current?.guesses ?? [];
 
 export const focusOn = (id) => focus(cards.find((card) => card.image.id === id));
 export const targets = () => (cards.some(isSelected) ? cards.filter(isSelected) : cards.filter((card) => card === current));

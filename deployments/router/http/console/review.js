@@ -1,10 +1,12 @@
 // The review page: its filters, and the actions on the images of the grid.
 import { json, useKey } from "./api.js";
 import { button, byId, element, fill, tell } from "./dom.js";
-import { enlarge, focus, focusOn, movePast, selectAll, showImages, shownIds, targets, update } from "./grid.js";
+import { enlarge, focus, focusOn, guesses, movePast, selectAll, showImages, shownIds, targets, update } from "./grid.js";
 
 const REFRESH_MILLISECONDS = 3000;
 const CLASS_KEYS = [..."1234567890"];
+// With more classes, the first ten would seldom hold the right one.
+const FEW_CLASSES = 20;
 
 const [form, typed] = [byId("filters"), byId("typed")];
 const changes = [];
@@ -113,24 +115,26 @@ function startTyping() {
 
 // Each is a key, a name and what it does.
 function commands() {
-  const labelling = [
-    ["a", "Accept", () => give(({ sighting }) => sighting?.served.label ?? undefined)],
-    ["c", "Accept caller's", () => give(({ label }) => (label?.by === "caller" ? label.label : undefined))],
-    ["t", "Type", startTyping],
-  ];
+  const ifLabelled = (...actions) => (takesLabels() ? actions : []);
   return [
-    ...(takesLabels() ? labelling : []),
+    ...ifLabelled(["a", "Accept", () => give(({ sighting }) => sighting?.served.label ?? undefined)]),
     ["d", "Discard", () => give(() => null)],
     ["u", "Undo", undo],
     ["s", "Select all", () => selectAll()],
     ["e", "Enlarge", () => inTurn(enlarge)],
+    ...ifLabelled(
+      ["c", "Accept caller's", () => give(({ label }) => (label?.by === "caller" ? label.label : undefined))],
+      ["t", "Type", startTyping],
+    ),
     ["x", "Delete", remove],
   ];
 }
 
+// A class that is named by a digit has that key.
 function classKeys() {
-  const areDigits = shown.classes.every((name) => CLASS_KEYS.includes(name));
-  return shown.classes.slice(0, CLASS_KEYS.length).map((name, at) => [areDigits ? name : CLASS_KEYS[at], name, () => give(() => name)]);
+  const names = shown.classes.length > FEW_CLASSES ? guesses() : shown.classes.slice(0, CLASS_KEYS.length);
+  const free = CLASS_KEYS.filter((key) => !names.includes(key));
+  return names.map((name) => [CLASS_KEYS.includes(name) ? name : free.shift(), name, () => give(() => name)]);
 }
 
 function showActions() {
@@ -140,7 +144,7 @@ function showActions() {
     return made;
   });
   fill(byId("commands"), shown.kind, () => buttons(commands()));
-  fill(byId("class-keys"), shown.classes, () => buttons(classKeys()));
+  fill(byId("class-keys"), classKeys().map(([, name]) => name), () => buttons(classKeys()));
   fill(byId("classes"), shown.classes, () => options(shown.classes));
   byId("typing").hidden = !takesLabels();
   typed.placeholder = shown.kind === "text" ? "The text in the image" : "A class, or part of its name";
@@ -182,6 +186,7 @@ document.onkeydown = (event) => {
   event.preventDefault();
   act();
 };
+byId("grid").addEventListener("guesses", showActions);
 form.onchange = ({ target }) => go(target === form.tag ? { label: "", version: "" } : {}, false);
 byId("next").onclick = () => go({ before: shown.next }, true);
 byId("first").onclick = () => go({}, true);
