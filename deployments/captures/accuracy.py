@@ -1,11 +1,11 @@
 """A version's accuracy in use, from the labelled part of the random sample."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any
 
-from deployments.captures.records import Capture, Labeller, as_label
+from deployments.captures.records import Capture, as_label
 
 _Z_95 = 1.96
 _LEAST_COVERED = 0.9
@@ -14,43 +14,40 @@ Sampled = tuple[Capture, str | None]
 """An image, and the answer that it got."""
 
 
-def live_accuracy(captures: Iterable[Capture]) -> dict[tuple[int, str], dict[str, Any]]:
-    """Returns the figures by version and digest. A pipeline has no digest, so its revision stands in.
-
-    Callers' labels get a figure of their own, since callers may report only the mistakes.
-    """
+def live_accuracy(captures: Iterable[Capture], evicted_until: str) -> dict[tuple[int, str], dict[str, Any]]:
+    """Returns the figures by version and digest."""
     samples: dict[tuple[int, str], dict[str, Sampled]] = defaultdict(dict)
     for capture in captures:
         for each in capture.sightings:
             if "sample" in each.reasons and not capture.is_discarded:
-                answer = each.served
-                samples[answer.version, answer.digest or answer.revision][capture.id] = capture, answer.label
+                samples[each.served.version, each.served.digest][capture.id] = capture, each.served.label
     return {
-        key: {"sampled": len(sample)} | {by: _estimate(sample.values(), by) for by in get_args(Labeller)}
+        key: {"sampled": len(sample)} | _estimate(sample.values(), evicted_until)
         for key, sample in samples.items()
         if any(answer is not None for _, answer in sample.values())  # boxes can't be judged by a label
     }
 
 
-def _estimate(sample: Iterable[Sampled], by: Labeller) -> dict[str, Any] | None:
-    """Weighs hard and easy images by their parts of the sample, since people label the hard ones first."""
-    strata: dict[bool, list[bool | None]] = {True: [], False: []}
+def _estimate(sample: Iterable[Sampled], evicted_until: str) -> dict[str, Any]:
+    """Scores the images with each set of reasons apart, since mistakes are the likeliest to get a label."""
+    sizes: Counter[frozenset[str]] = Counter()
+    rights: dict[frozenset[str], list[bool]] = defaultdict(list)
     for capture, answer in sample:
-        is_hard = any(each.reasons != ("sample",) for each in capture.sightings)
-        label = capture.label if capture.label and capture.label.by == by else None
-        strata[is_hard].append((answer is not None and label.label == as_label(answer)) if label else None)
-    judged = [(len(each), [right for right in each if right is not None]) for each in strata.values()]
-    covered = sum(size for size, rights in judged if rights)
-    part = covered / sum(size for size, _ in judged)
-    if part < _LEAST_COVERED:
-        return None
-    weighed = [(size / covered, rights) for size, rights in judged if rights]
-    accuracy = min(1, sum(weight * sum(rights) / len(rights) for weight, rights in weighed))
-    low, high = _wilson(accuracy, 1 / sum(weight**2 / len(rights) for weight, rights in weighed))
+        group = capture.reasons
+        sizes[group] += capture.last_seen > evicted_until  # of older images, only the labelled are left
+        if capture.label:
+            rights[group].append(answer is not None and capture.label.label == as_label(answer))
+    covered = sum(sizes[group] for group in rights)
+    if (part := covered / max(1, sizes.total())) < _LEAST_COVERED:
+        return dict.fromkeys(("accuracy", "interval", "photos"))
+    weighed = [(sizes[group] / covered, each) for group, each in rights.items() if sizes[group]]
+    accuracy = min(1, sum(weight * sum(each) / len(each) for weight, each in weighed))
+    # The weights are only as certain as the number of images that they come from.
+    low, high = _wilson(accuracy, min(covered, 1 / sum(weight**2 / len(each) for weight, each in weighed)))
     return {
         "accuracy": accuracy,
         "interval": [part * low, part * high + 1 - part],  # those left out may be all wrong, or all right
-        "photos": sum(len(rights) for _, rights in weighed),
+        "photos": sum(len(each) for _, each in weighed),
     }
 
 

@@ -36,6 +36,7 @@ _IDLE_SECONDS, _RETRY_SECONDS = 300, 10
 _PAGE_WAITS_SECONDS = 0.25
 _FIRST_LOOK_SECONDS = 5
 _CHECKED_SIDE = 64
+_NEARLY_FULL = 0.9
 
 
 class Curator:
@@ -49,6 +50,7 @@ class Curator:
         self._news: object = None
         self._has_looked = False
         self._problem: str | None = None
+        self._labelled_bytes = 0
         self._accuracy: tuple[int, dict[tuple[int, str], Any]] = 0, {}
 
     @cached_property
@@ -68,8 +70,16 @@ class Curator:
 
     async def figures(self) -> dict[str, Any]:
         if self._has_looked and self._accuracy[0] != (changes := self._index.changes):
-            self._accuracy = changes, await asyncio.to_thread(lambda: live_accuracy(self._index.whole()))
-        return {"accuracy": self._accuracy[1], "problem": self._problem}
+            index = self._index
+            figures = await asyncio.to_thread(lambda: live_accuracy(index.whole(), index.evicted_until))
+            self._accuracy = changes, figures
+        problem = self._problem
+        if not problem and (part := self._labelled_bytes / 2**20 / self.settings.max_mb) > _NEARLY_FULL:
+            problem = (
+                f"Labelled images take {part:.0%} of its `capture.max_mb`, so new ones are soon deleted."
+            )
+            problem += " Raise that, or delete some of them."
+        return {"accuracy": self._accuracy[1], "problem": problem}
 
     async def page(self, filters: views.Filters) -> dict[str, Any]:
         await asyncio.wait([self._look()], timeout=_PAGE_WAITS_SECONDS)
@@ -102,7 +112,8 @@ class Curator:
         """Takes for each id the time of the label that the person saw, and the new one."""
         change, time = new_stamp(), now()
         labels = {id: (seen, Label(time, "review", label)) for id, (seen, label) in given.items()}
-        return {"change": change, "labelled": await self._run(lambda: self._index.label(labels, change))}
+        labelled = await self._run(lambda: self._index.label(labels, change))
+        return {"change": change, "time": time, "labelled": labelled}
 
     async def undo(self, change: str) -> list[str]:
         """Removes the labels of one change, so that those before it stand again. Returns their ids."""
@@ -159,6 +170,7 @@ class Curator:
             self._index.look()
             self._has_looked = True
             self._index.tidy(self.settings.max_mb * 2**20)
+            self._labelled_bytes = self._index.labelled_bytes()
             if (about := self._about) and about != self._stored_about:
                 self._index.making_room(lambda: self._index.folder.put_json(ABOUT, about, durable=True))
                 self._stored_about = about

@@ -1,4 +1,4 @@
-"""A tag's folder of captures. No file's contents ever change, so its writers need no lock."""
+"""A tag's folder of captures. No image or record ever changes, so its writers need no lock."""
 
 import hashlib
 import io
@@ -15,14 +15,14 @@ from deployments.contract.request import Image
 from deployments.images.decode import open_image
 from deployments.machine.store import open_store
 
-ABOUT = "about.json"
+ABOUT, EVICTED = "about.json", "evicted.json"
 
 _SUFFIXES = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
 
 
 @dataclass(frozen=True)
 class About:
-    """What `export` needs of the tag's settings. This file alone is rewritten, by the Supervisor."""
+    """What `export` needs of the tag's settings. The Supervisor keeps it current."""
 
     kind: str
     """Of its answers, such as `classes`."""

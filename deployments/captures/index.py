@@ -11,7 +11,7 @@ from errno import EDQUOT, ENOSPC
 from typing import TypeVar
 
 from deployments.captures import retention
-from deployments.captures.folder import CaptureFolder
+from deployments.captures.folder import EVICTED, CaptureFolder
 from deployments.captures.records import LABELLED, UNLABELLED, Capture, Label, Record, new_stamp, read_record
 from deployments.machine.store import is_bucket
 
@@ -33,6 +33,8 @@ class Index:
         self.folder = folder
         self.captures: dict[str, Capture] = {}
         self.changes = 0
+        self.evicted_until = ""
+        """Unlabelled images that were last seen by then may have made room."""
         self._sizes: dict[str, int] = {}
         """What each file takes on a disk."""
         self._lock = threading.RLock()
@@ -57,6 +59,8 @@ class Index:
                     listed[path] = size
                 elif _NAME.fullmatch(name, 1):
                     drafts.append(path)
+        with suppress(FileNotFoundError, ValueError):
+            self.evicted_until = max(self.evicted_until, self.folder.read_json(EVICTED)["until"])
         new = [path for path in listed if path not in self._sizes]
         found = {path: record for each in self._for_each(self._read, new) for path, record in each.items()}
         with self._lock:
@@ -74,7 +78,10 @@ class Index:
             self.remove(path for path in since if now - since[path] >= _LEFTOVER_SECONDS)
             repeated = (each for each in self.captures.values() if len(each.files) > 2)
             self.remove(path for each in repeated for path in retention.repeats(each))
-            self.remove(retention.to_evict(self.captures.values(), self._sizes, max_bytes))
+            self._evict(list(retention.to_evict(self.captures.values(), self._sizes, max_bytes)))
+            # Routers write every sighting to `unlabelled/`, even a labelled image's.
+            shelved = [each for each in self.captures.values() if each.is_shelved]
+            self._for_each(self._shelve, list(filter(retention.unlabelled_files, shelved)))
 
     def label(self, labels: dict[str, tuple[str | None, Label]], stamp: str) -> list[str]:
         """Labels each id whose label in force still has the given time, and returns those ids."""
@@ -105,18 +112,29 @@ class Index:
                 self._for_each(lambda path: self.folder.store.remove_file(self.folder.at(path)), part)
                 self._note(part, {})
 
+    def _evict(self, captures: list[Capture]) -> None:
+        self.remove(path for each in captures for path in retention.unlabelled_files(each))
+        if times := [each.last_seen for each in captures if each.sightings and not each.is_discarded]:
+            self.evicted_until = max(self.evicted_until, *times)
+            with suppress(OSError):  # on a full disk, the next eviction writes it
+                self.folder.put_json(EVICTED, {"until": self.evicted_until})
+
+    def _shelve(self, capture: Capture) -> None:
+        """Moves its files to `labelled/`, the image first."""
+        for path in sorted(capture.files, key=lambda path: path.endswith(".json")):
+            if (target := path.replace(UNLABELLED, LABELLED, 1)) not in capture.files:
+                with suppress(FileNotFoundError):  # another server has moved or removed it
+                    self.folder.store.move(self.folder.at(path), self.folder.at(target))
+                    self._note([path], {target: (self._sizes[path], capture.files[path])})
+
     def _label(self, capture: Capture, label: Label, stamp: str) -> bool:
         """Moves the image to safety, and then writes its label. Returns False if the image has gone."""
         folder, shelf = self.folder, LABELLED
         assert capture.image
-        if label.label is None and capture.image.startswith(UNLABELLED):
+        if label.label is None and not capture.is_shelved:
             shelf = UNLABELLED  # a discarded image is the first to make room
         else:
-            for path in sorted(capture.files, key=lambda path: path.endswith(".json")):
-                if (target := path.replace(UNLABELLED, LABELLED, 1)) not in capture.files:
-                    with suppress(FileNotFoundError):  # another server has moved or removed it
-                        folder.store.move(folder.at(path), folder.at(target))
-                        self._note([path], {target: (self._sizes[path], capture.files[path])})
+            self._shelve(capture)
             try:
                 folder.store.entry(folder.at(capture.image.replace(UNLABELLED, LABELLED, 1)))
             except FileNotFoundError:

@@ -104,6 +104,21 @@ class Capture:
     def is_discarded(self) -> bool:
         return self.label is not None and self.label.label is None
 
+    @property
+    def is_shelved(self) -> bool:
+        """Whether its image is in `labelled/`."""
+        return bool(self.image and self.image.startswith(LABELLED))
+
+    @property
+    def last_seen(self) -> str:
+        # With no record yet, it is being written just now.
+        return self.sightings[0].time if self.sightings else self.time or "~"
+
+    @property
+    def reasons(self) -> frozenset[str]:
+        sent = ("feedback" for each in self.files.values() if isinstance(each, Label) and each.by == "caller")
+        return frozenset((*sent, *(reason for each in self.sightings for reason in each.reasons)))
+
     def path_of(self, record: Record) -> str:
         return next(path for path, each in self.files.items() if each is record)
 

@@ -31,12 +31,14 @@ def page_of(captures: list[Capture], filters: Filters) -> dict[str, Any]:
     answers = [
         answer for each in captures for one in each.sightings for answer in (one.served, one.shadow) if answer
     ]
+    given = (each.label for each in captures if each.label and each.label.label and each.label.by == "review")
     return {
         "images": [view_of(found[at], filters) for at in places[:PAGE]],
         "total": len(found),
         "next": places[PAGE - 1] if len(places) > PAGE else None,
         "versions": sorted({each.version for each in answers}),
-        "labels": sorted({each.label.label for each in captures if each.label and each.label.label}),
+        # Oldest first, so that a new class moves no other's key.
+        "labels": list(dict.fromkeys(each.label for each in sorted(given, key=lambda each: each.time))),
     }
 
 
@@ -48,7 +50,7 @@ def view_of(capture: Capture, filters: Filters) -> dict[str, Any]:
         "id": capture.id,
         "time": capture.time,
         "state": _state(capture),
-        "reasons": sorted(_reasons(capture)),
+        "reasons": sorted(capture.reasons),
         "sighting": shown and asdict(shown),
         "label": capture.label and asdict(capture.label),
     }
@@ -63,7 +65,7 @@ def _matches(capture: Capture, filters: Filters) -> bool:
         return False
     if filters.request_id and not came_in(capture, filters.request_id):
         return False
-    if filters.reason == "feedback" and "feedback" not in _reasons(capture):
+    if filters.reason == "feedback" and "feedback" not in capture.reasons:
         return False
     if sightings := _fitting(capture, filters):
         answer = sightings[0].served.label
@@ -92,8 +94,3 @@ def _state(capture: Capture) -> State:
     if not capture.label or capture.label.by == "caller":
         return "unreviewed"
     return "discarded" if capture.is_discarded else "labelled"
-
-
-def _reasons(capture: Capture) -> set[str]:
-    reasons: set[str] = {reason for each in capture.sightings for reason in each.reasons}
-    return reasons | {"feedback" for each in capture.files.values() if getattr(each, "by", None) == "caller"}

@@ -124,23 +124,17 @@ def _version(status: VersionStatus, role: str | None, kept: dict[str, Any] | Non
     }
 
 
-def _live_accuracy(status: VersionStatus, by_contents: dict[tuple[int, str], Any]) -> dict[str, Any] | None:
-    manifest = status.manifest
-    contents = manifest.digest if manifest and not manifest.steps else status.revision
-    if not (figures := by_contents.get((status.version, contents or ""))):
+def _live_accuracy(status: VersionStatus, by_digest: dict[tuple[int, str], Any]) -> dict[str, Any] | None:
+    if not (figures := status.manifest and by_digest.get((status.version, status.manifest.digest))):
         return None
-    sentences = [
-        f"By {whose}, it is right on {each['accuracy']:.1%} of images in use (95% interval "
-        f"{each['interval'][0]:.1%} to {each['interval'][1]:.1%}, "
-        f"from {each['photos']:,} of {figures['sampled']:,} sampled)."
-        for by, whose in (
-            ("review", "review's labels"),
-            ("caller", "callers' labels, which may favour mistakes"),
+    summary = f"For its accuracy in use, review its random sample, which has {figures['sampled']:,} so far."
+    if figures["interval"]:
+        low, high = figures["interval"]
+        summary = (
+            f"It is right on {figures['accuracy']:.1%} of images in use (95% interval {low:.1%} to "
+            f"{high:.1%}, from {figures['photos']:,} labelled of {figures['sampled']:,} sampled)."
         )
-        if (each := figures[by])
-    ]
-    advice = f"For its accuracy in use, review its random sample, which has {figures['sampled']:,} so far."
-    return {**figures, "summary": " ".join(sentences) or advice}
+    return {**figures, "summary": summary}
 
 
 def _endpoint(endpoint: Endpoint) -> dict[str, Any]:

@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 Resize = Literal["stretch", "crop", "stretch-crop", "pad", "none"]
 Filter = Literal[
@@ -188,7 +196,7 @@ class EvaluationSettings(Section):
 
 class CaptureSettings(Section):
     to: str
-    below: float | None = None
+    below: Annotated[float, Field(gt=0, le=1)] | None = None
     sample: Annotated[float, Field(ge=0, le=1)] = 0
     disagreements: bool = False
     max_mb: Annotated[float, Field(gt=0)] = 5000
@@ -197,7 +205,7 @@ class CaptureSettings(Section):
     @classmethod
     def _names_one_place(cls, to: str) -> str:
         if not (to.startswith(("/", "~")) or "://" in to):  # routers have no working folder in common
-            raise ValueError("give a whole path or a URI, such as /data/captures")
+            raise ValueError("give an absolute path or a URI, such as /data/captures")
         return to
 
 
@@ -285,6 +293,13 @@ class Settings(Section):
     versions: VersionSettings = VersionSettings()
     evaluation: EvaluationSettings | None = None
     capture: CaptureSettings | None = None
+
+    @field_validator("capture")
+    @classmethod
+    def _is_a_model_s(cls, capture: CaptureSettings | None, given: ValidationInfo) -> CaptureSettings | None:
+        if capture and given.data.get("steps"):
+            raise ValueError("a pipeline is not trained, so move this to the settings of its models")
+        return capture
 
     @property
     def rechecks(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from deployments.contract.errors import LoadError
-from deployments.contract.settings import OF_THE_TAG, Settings
+from deployments.contract.settings import OF_THE_TAG, CaptureSettings, Settings
 from deployments.contract.settings_file import merge_settings
 from deployments.contract.source import Source, TagSources
 from deployments.machine.store import Entry, Store, absolute, is_within
@@ -143,13 +143,13 @@ class Scanner:
     ) -> TagSources:
         try:
             settings = merge_settings(values := self._settings.read(file := settings_file_in(near, stem)))
-            verdicts = self._finder.verdicts(f"{folder}/{tag}")
+            verdicts, capture = self._finder.verdicts(f"{folder}/{tag}"), self._capture(tag, settings)
         except (LoadError, OSError) as error:
             return broken(tag, self._finder.describe(error))
         source = self._with_code(
             with_companions(self._files.source(tag, 1, model, [values], [folder]), near), folder, code
         )
-        found = TagSources(
+        return TagSources(
             {
                 1: replace(
                     self._editable_in(source, folder, near, stem), location=next(iter(model.values())).path
@@ -160,19 +160,16 @@ class Scanner:
             verdicts=verdicts,
             folder=f"{folder}/{tag}",
             has_settings=bool(file),
+            capture=capture,
         )
-        return self._with_capture(tag, found, settings)
 
-    def _with_capture(self, tag: str, found: TagSources, settings: Settings) -> TagSources:
+    def _capture(self, tag: str, settings: Settings) -> CaptureSettings | None:
         if not (capture := settings.capture):
-            return found
+            return None
         to = absolute(capture.to).rstrip("/")
         if is_within(f"{to}/{tag}", self._store.location):
-            advice = (
-                "`capture.to` is inside the models folder, so no image is kept. Name a folder outside it."
-            )
-            return _warned(found, [advice])
-        return replace(found, capture=capture.model_copy(update={"to": to}))
+            raise LoadError("`capture.to` is inside the models folder. Name a folder outside it.")
+        return capture.model_copy(update={"to": to})
 
     def _folder(self, tag: str, folder: str, beside: Entry | None = None) -> TagSources | None:
         """Reads a tag's folder, or returns None if nobody meant it as one. `beside` is a stray TAG.yaml."""
@@ -197,7 +194,7 @@ class Scanner:
             values = self._settings.read(settings_file, holds_back=len(versions) > 1 or bool(verdicts))
             values = with_found_labels(values, entries, {})
             values, labels = self._with_triton_config(values, entries, warnings)
-            settings = merge_settings(values)
+            capture = self._capture(tag, settings := merge_settings(values))
             inside = None if tag == "model" else settings_file_in(entries, tag)
             own = [self._settings.of_version(versions[number][0]) for number in sorted(versions)]
             path, gate = next(self._settings.gates([settings_file, inside, beside, *own]), ("", None))
@@ -219,8 +216,9 @@ class Scanner:
             for number, each in sources.items()
         }
         gate, misplaced = gates.adopted(self._store, folder, path, gate) if gate else (None, None)
-        found = TagSources(sources, settings.versions, gate, misplaced, verdicts, folder, bool(settings_file))
-        found = self._with_capture(tag, found, settings)
+        found = TagSources(
+            sources, settings.versions, gate, misplaced, verdicts, folder, bool(settings_file), capture
+        )
         return _warned(found, [*warnings, misplaced] if misplaced else warnings)
 
     def _with_triton_config(

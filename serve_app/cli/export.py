@@ -48,10 +48,8 @@ def command(
         warn(problem)
     left_out = listing(f"{count:,} {cause}" for cause, count in outcome.left_out.most_common())
     if not outcome.exported:
-        message = (
-            f"There is nothing to export. Left out: {left_out}. Label images on the console's Review page."
-        )
-        raise TagserveError("not_found", message)
+        advice = " Label images on the console's Review page." if "not labelled" in outcome.left_out else ""
+        raise TagserveError("not_found", f"There is nothing to export. Left out: {left_out}.{advice}")
     labels = Counter(each.label for each in outcome.exported if each.label is not None)
     say(f"Exported {len(outcome.exported):,} images to {target}. Left out: {left_out}.")
     if labels:

@@ -6,6 +6,7 @@ blocking and the asynchronous client are one piece of logic.
 
 import os
 from collections.abc import Generator, Iterable, Iterator
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 from urllib.parse import quote
@@ -110,6 +111,8 @@ def predict_tensors(tag: str, tensors: Any, options: TensorOptions) -> Call[Outp
 def feedback(tag: str, image: ImageLike, label: str | int, new_class: bool) -> Call[str]:
     if isinstance(file := _encoded(image), TagserveError):
         raise file
+    if not isinstance(label, str | Integral):
+        raise TagserveError("bad_request", f"The label is {label!r}. Give a text, or a class's number.")
     request = {"method": "POST", "url": f"/feedback/{quote(tag, safe='')}"}
     reply = yield request | {"params": {"label": str(label), "new_class": new_class}} | _multipart([file])
     return str(orjson.loads(reply.content)["id"])

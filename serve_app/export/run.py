@@ -46,11 +46,13 @@ class Export:
             if not index.captures:
                 message = f"{self.source} has no captures of {self.tag}."
                 raise TagserveError("not_found", f"{message} Pass the folder that its `capture.to` names.")
-            self.target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".export-", dir=self.target.parent) as scratch:
-                outcome = self._write(index, draft := Path(scratch, "export"))
-                if outcome.exported:
-                    draft.rename(self.target)
+            # A folder that exists may be a mount, or a shell's working folder, so it is not replaced.
+            home = self.target if self.target.exists() else self.target.parent
+            home.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".export-", dir=home) as scratch:
+                outcome = self._write(index, Path(scratch, self.target.name))
+                for made in list(Path(scratch).glob("*/*" if home == self.target else "*")):
+                    made.rename(home / made.name)
             return outcome
         except OSError as error:
             message = f"{error.filename or self.target} can't be used: {cause_of(error)}."

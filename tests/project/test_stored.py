@@ -195,6 +195,7 @@ def test_captures_with_their_settings(tmp_path):
         ([("unsure", "sample")], "review"),
         ([], "caller"),
     ]
+    assert index_of(kept / "pets").evicted_until == "2027-01-01T10:02:09.412733+00:00"
     assert found[0].sightings[0].shadow.label == "dog" and found[3].is_discarded
     tagserve("export", "pets", "--from", kept, "--to", tmp_path / "train")
     exported = {path.stem: path.parent.name for path in tmp_path.glob("train/*/*")}

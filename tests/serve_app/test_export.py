@@ -73,6 +73,15 @@ def test_only_a_person_s_label_is_exported_and_review_overrules_a_caller(kept):
     assert "nothing to export" in said and not target.exists()
 
 
+def test_an_empty_folder_is_filled_and_not_replaced(kept):
+    id = label(kept, png(0), "cat")
+    (target := kept.parents[1] / "out").mkdir()
+    inode = target.stat().st_ino
+    export(kept)
+    assert exported(target) == {id: "cat"} and target.stat().st_ino == inode
+    assert sorted(path.name for path in target.iterdir()) == ["cat", "labels.csv", "labels.json"]
+
+
 def test_keras_gets_the_upright_pixels_of_every_format(kept):
     pillow_heif.register_heif_opener()
     upright, clear = pixels(0), Image.new("RGBA", (16, 16))

@@ -79,6 +79,16 @@ def test_a_pipeline_s_models_keep_their_own_images_and_one_request_id_deletes_th
     assert delete().status_code == 404
 
 
+def test_a_folder_that_can_t_be_used_is_reported_and_keeps_no_other_tag_from_deleting(zoo, keeping):
+    keeping("letters/model.yaml", "letters", sample=1, to="/dev/null")
+    kept = keeping("shapes.yaml", "shapes", sample=1)
+    assert zoo.client["letters"].predict(draw_line("rgb")).text == "rgb"
+    assert "can't be used" in wait_until(lambda: zoo.model("letters")["capture"]["problem"])
+    captures.sight(kept, png(0))
+    reply = zoo.http.delete("/captures?request_id=q", headers={"x-api-key": ADMIN_KEY})
+    assert reply.status_code == 503 and "`capture.to` of letters" in reply.text and not captures.images(kept)
+
+
 def test_a_detector_s_boxes_are_in_the_photo_s_pixels_even_for_raw_callers(zoo, keeping):
     kept, photo = keeping("pose/model.yaml", "pose", sample=1), encoded(yolo.scene(128, 96, (20, 30, 80, 70)))
     zoo.client["pose"].predict(photo, raw=True)
@@ -98,6 +108,7 @@ def test_feedback_is_checked_marked_and_refused_once_labels_fill_the_limit(zoo, 
         model.feedback(png(0), "a")
     kept = keeping("shapes.yaml", "shapes", sample=1, max_mb=7 / 256)
     refused = [(png(0), "e", "has no class 'e'"), (png(0)[:99], "a", "damaged"), (png(0), "a\nb", "one line")]
+    refused.append((png(0), None, "The label is None"))
     for image, label, why in refused:
         with pytest.raises(TagserveError, match=why):
             model.feedback(image, label)
@@ -112,6 +123,7 @@ def test_feedback_is_checked_marked_and_refused_once_labels_fill_the_limit(zoo, 
         ("caller", label) for label in ("b", "<d>", "e", "a")
     ]
     assert full.value.code == "storage_full"
+    assert "so new ones are soon deleted" in wait_until(lambda: zoo.model("shapes")["capture"]["problem"])
 
 
 @pytest.mark.parametrize(

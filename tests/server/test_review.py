@@ -44,10 +44,14 @@ def test_the_keyboard_alone_labels_adds_a_class_undoes_and_turns_the_page(zoo, k
     page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Escape", "x")
     expect(page.locator("#said")).to_have_text("Deleted: 1 image.")
-    press(page, "End", "a", "Enter")
+    press(page, "Home", "2", "1", "s", "a", "4")  # neither of the last two may touch what has a label
+    expect(page.locator("#grid .unreviewed")).to_have_count(0)
+    expected = dict.fromkeys(ids[10:60], "b") | expected | {ids[9]: "a"}
+    assert captures.labels(kept) == expected
+    press(page, "Enter")
     expect(page.locator("#grid li")).to_have_count(2)
     page.get_by_label("Show").select_option("Labelled")
-    expect(page.locator("#total")).to_contain_text("8 images")
+    expect(page.locator("#total")).to_contain_text("58 images")
     assert not list(kept.glob(f"*/{ids[8]}*")) and not page.errors
 
 
@@ -67,6 +71,17 @@ def test_two_people_see_each_other_s_labels_and_a_phone_needs_no_keys(zoo, keepi
     expect(page.locator("#grid .labelled")).to_have_count(4)
     assert captures.labels(kept) == dict(zip(ids, "cbbb", strict=True))
     expect(phone.locator("#said")).to_contain_text("Somebody else had changed 1 image")
+    held = []
+    page.route("**/captures/*ids=*", lambda route: held.append(route))
+    wait_until(lambda: page.wait_for_timeout(20) or held)
+    phone.unroute("**/captures/*ids=*")
+    expect(phone.locator("#grid .labelled")).to_have_count(4)
+    phone.locator("#grid li").first.tap()
+    phone.get_by_role("button", name="Discard").tap()
+    expect(phone.locator("#grid .discarded")).to_have_count(1)
+    press(page, "Home", "1")  # before the reply that will tell of the discard
+    page.unroute("**/captures/*ids=*")
+    expect(page.locator("#said")).to_contain_text("Somebody else had changed 1 image")
     assert phone.evaluate("document.documentElement.scrollWidth") <= 360
 
 
@@ -121,7 +136,7 @@ def test_the_console_leads_to_the_shadow_s_differences_and_shows_the_live_accura
     expect(page.locator("#grid li")).to_have_count(3)
     press(page, "s", "a")
     expect(page.locator("#grid .labelled")).to_have_count(3)
-    assert changing.model("dusk")["live_accuracy"]["review"]["accuracy"] == pytest.approx(0.75)
+    assert changing.model("dusk")["live_accuracy"]["accuracy"] == pytest.approx(0.75)
     assert "right on 75.0% of images in use (95% interval 30.1% to 95.4%" in retraining.run(
         changing, "status", "dusk"
     )

@@ -11,10 +11,11 @@ import tensorflow as tf
 from deployments.captures import capturer
 from deployments.captures.capturer import Capturer
 from deployments.captures.folder import CaptureFolder
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.manifest import Recipe
 from deployments.contract.request import Answered, Request, Result
 from deployments.contract.settings import CaptureSettings
+from deployments.contract.settings_file import merge_settings
 from deployments.contract.table import ModelEntry, Route, Table
 from deployments.dispatch.items import answered_images, split
 from deployments.images.scale import to_input
@@ -138,5 +139,17 @@ def test_capture_is_the_tag_s_changes_no_revision_and_stays_outside_the_models(t
     assert kept.capture.to == str(tmp_path / "kept") and not plain.capture and not inside.capture
     assert plain.versions[1].revision == kept.versions[1].revision
     assert "`capture` has no effect" in plain.versions[1].warnings[0]
-    assert "inside the models folder" in inside.versions[1].warnings[1]
-    assert "capture.to: give a whole path" in scanned("kept").versions[1].problem
+    assert "inside the models folder" in inside.versions[1].problem
+    assert "capture.to: give an absolute path" in scanned("kept").versions[1].problem
+
+
+@pytest.mark.parametrize(
+    ("more", "capture", "why"),
+    [
+        ({"steps": [{"model": "m"}]}, {}, "to the settings of its models"),
+        ({}, {"below": 70}, "capture.below"),
+    ],
+)
+def test_a_pipeline_keeps_nothing_itself_and_a_percentage_is_no_score(more, capture, why):
+    with pytest.raises(LoadError, match=why):
+        merge_settings(more | {"capture": {"to": "/kept", **capture}})

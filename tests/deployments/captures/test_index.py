@@ -34,6 +34,18 @@ def test_the_discarded_go_first_then_those_longest_unseen_and_never_the_labelled
     assert captures.labels(tmp_path) == {ids[0]: "cat"} and len(captures.records(tmp_path)) == 2
 
 
+def test_a_labelled_image_keeps_its_sightings_and_the_folder_tells_how_far_room_was_made(tmp_path):
+    index, lost = index_of(tmp_path), sight(tmp_path, png(1))
+    sight(tmp_path, png(0), request_id="before the index knew of it")
+    id = index.add_labelled(png(0), Label(now(), "caller", "cat"))
+    index.look()
+    time = index.captures[lost].time
+    index.tidy(0)
+    assert not list(tmp_path.glob("unlabelled/*")) and index.captures == index_of(tmp_path).captures
+    assert views.came_in(index.captures[id], "before the index knew of it")
+    assert index_of(tmp_path).evicted_until == time
+
+
 def test_tiny_images_are_bounded_by_their_number(tmp_path, monkeypatch):
     monkeypatch.setattr(retention, "MOST_UNLABELLED_FILES", 4)
     ids = [sight(tmp_path, png(seed)) for seed in range(5)]
@@ -132,6 +144,8 @@ def test_pages_follow_each_other_while_images_are_labelled_and_filters_combine(t
         seen += [each["id"] for each in shown["images"]]
         give(index, seen[-1], "a")
     assert seen == [fed, *ids[::-1]] and page(state="labelled")["total"] == 3
+    index.add_labelled(png(201), Label(now(), "caller", "nobody has checked this class"))
+    assert give(index, ids[100], "A") and page()["labels"] == ["a", "A"]
 
 
 @pytest.mark.slow
@@ -151,6 +165,7 @@ def test_a_bucket_works_as_a_folder_does():
         stale.tidy(0)
         assert not give(index, id_of(png(1)), "cat")
         keys = [each["Key"] for each in s3.list_objects_v2(Bucket="kept")["Contents"]]
+        keys.remove("captures/pets/evicted.json")
         assert len(keys) == 5 and all(key.startswith("captures/pets/labelled/") for key in keys)
         stale.look()
         assert {folder.read(each.image): each.label.label for each in stale.whole()} == {

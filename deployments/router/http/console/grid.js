@@ -10,8 +10,12 @@ const grid = byId("grid");
 let cards = [];
 let current = null;
 let anchor = null;
+let openState = null;
+let isPastEnd = false;
 
 const isSelected = (card) => card.ariaSelected === "true";
+// Whether it still waits for a decision on this page.
+const isOpen = (card) => !card.saving && card.image.state === openState;
 const select = (card, selected) => (card.ariaSelected = String(selected));
 const answerText = ({ label, score }) => [label === "" ? "(no text)" : label, score !== null && scoreText(score)].filter(Boolean).join(" ");
 
@@ -49,10 +53,11 @@ function describe(card) {
   ]);
 }
 
-export function showImages(route, images) {
+export function showImages(route, images, state) {
   watcher.disconnect();
+  [openState, isPastEnd] = [state || "unreviewed", false];
   cards = images.map((image) => {
-    const card = element("li", { role: "option", ariaSelected: "false", tabIndex: -1, route, image }, element("div", { className: "picture" }), element("div"));
+    const card = element("li", { role: "option", ariaSelected: "false", tabIndex: -1, route, image, saving: 0 }, element("div", { className: "picture" }), element("div"));
     card.dataset.id = image.id;
     describe(card);
     watcher.observe(card);
@@ -77,6 +82,7 @@ export function focus(card = current) {
   if (!card) return;
   current.tabIndex = -1;
   (current = card).tabIndex = 0;
+  isPastEnd = false;
   card.focus();
   grid.dispatchEvent(new Event("guesses"));
 }
@@ -85,18 +91,21 @@ export function focus(card = current) {
 export const guesses = () => current?.guesses ?? [];
 
 export const focusOn = (id) => focus(cards.find((card) => card.image.id === id));
-export const targets = () => (cards.some(isSelected) ? cards.filter(isSelected) : cards.filter((card) => card === current));
+export const targets = () => (cards.some(isSelected) ? cards.filter(isSelected) : cards.filter((card) => card === current && !isPastEnd));
+// Labelling many must not undo the corrections among them.
+export const toLabel = () => targets().filter((card, _, all) => all.length === 1 || isOpen(card));
 
 export function selectAll(selected = !cards.every(isSelected)) {
   for (const card of cards) select(card, selected);
 }
 
-// Returns false at the end of the page.
+// Returns false at the end of the page, where one key too many must not label the last image again.
 export function movePast(done) {
   selectAll(false);
-  const rest = cards.slice(cards.indexOf(done.at(-1)) + 1);
-  focus((anchor = rest.find((card) => card.image.state === "unreviewed") ?? rest[0]));
-  return rest.length > 0;
+  const next = cards.slice(cards.indexOf(done.at(-1)) + 1).find(isOpen);
+  focus((anchor = next));
+  isPastEnd = !next;
+  return Boolean(next);
 }
 
 function reach(card, extend) {

@@ -1,7 +1,7 @@
 // The review page: its filters, and the actions on the images of the grid.
 import { json, useKey } from "./api.js";
 import { button, byId, element, fill, tell } from "./dom.js";
-import { enlarge, focus, focusOn, guesses, movePast, selectAll, showImages, shownIds, targets, update } from "./grid.js";
+import { enlarge, focus, focusOn, guesses, movePast, selectAll, showImages, shownIds, targets, toLabel, update } from "./grid.js";
 
 const REFRESH_MILLISECONDS = 3000;
 const CLASS_KEYS = [..."1234567890"];
@@ -10,6 +10,7 @@ const FEW_CLASSES = 20;
 
 const [form, typed] = [byId("filters"), byId("typed")];
 const changes = [];
+const ownTimes = new Set();
 let shown = { route: null, query: "", kind: null, classes: [] };
 let turn = Promise.resolve();
 
@@ -49,7 +50,7 @@ async function open(takesFocus) {
   [byId("next").hidden, byId("first").hidden] = [!page.next, !filters.before];
   tell(byId("notice"), null);
   tell(byId("total"), page.total ? `${counted(page.total)}, newest first.` : "No kept image fits these filters.");
-  showImages(route, page.images);
+  showImages(route, page.images, filters.state);
   showActions();
   if (takesFocus) focus();
 }
@@ -66,22 +67,28 @@ async function refresh(ids) {
 // `labelOf` gives an image's label, null to discard it, or undefined to leave it.
 function give(labelOf) {
   const { route } = shown;
-  const cards = targets().filter((card) => labelOf(card.image) !== undefined);
+  if (!toLabel().length) return say("No image here waits for a label. To change one, move to it alone.");
+  const cards = toLabel().filter((card) => labelOf(card.image) !== undefined);
   if (!cards.length) return say("There is no such label to accept here. Pick or type one.");
-  const labels = cards.map((card) => labelOf(card.image));
+  const [seen, left] = [cards.map(({ image }) => image), targets().length - cards.length];
   if (!movePast(cards) && shown.next) byId("next").focus();
+  for (const card of cards) card.saving++;
   say("Saving…");
   inTurn(async () => {
-    const given = cards.map(({ image }, at) => [image.id, { label: labels[at], seen: image.label?.time }]);
-    const { change, labelled } = await json("POST", `${route}/labels`, { labels: Object.fromEntries(given) }).catch((error) => {
+    // Another reviewer's label may have come since the key was pressed, and so was not seen.
+    const known = (label, at) => (label?.by === "review" && !ownTimes.has(label.time) ? seen[at].label : label);
+    const given = cards.map(({ image }, at) => [image.id, { label: labelOf(seen[at]), seen: known(image.label, at)?.time }]);
+    const { change, time, labelled } = await json("POST", `${route}/labels`, { labels: Object.fromEntries(given) }).catch((error) => {
       say(`Not saved: ${counted(cards.length)}. ${error.message}`);
       throw error;
     });
+    ownTimes.add(time);
     if (labelled.length) changes.push({ route, change });
     const missed = cards.length - labelled.length;
-    say(missed ? `Somebody else had changed ${counted(missed)}, so your label was not given there. To overrule them, give it again.` : `Saved: ${counted(labelled.length)}.`);
+    const saved = `Saved: ${counted(labelled.length)}.${left ? ` Left as they were: ${left}.` : ""}`;
+    say(missed ? `Somebody else had changed ${counted(missed)}, so your label was not given there. To overrule them, give it again.` : saved);
     await refresh(given.map(([id]) => id));
-  });
+  }).then(() => cards.forEach((card) => card.saving--));
 }
 
 const undo = () => inTurn(async () => {
@@ -108,7 +115,8 @@ function remove() {
 const takesLabels = () => !["boxes", "mask", "image"].includes(shown.kind);
 
 function startTyping() {
-  typed.value = shown.kind === "text" ? targets()[0]?.image.sighting?.served.label ?? "" : "";
+  const { label, sighting } = targets()[0]?.image ?? {};
+  typed.value = shown.kind === "text" ? label?.label ?? sighting?.served.label ?? "" : "";
   typed.select();
   typed.focus();
 }

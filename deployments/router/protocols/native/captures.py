@@ -81,16 +81,7 @@ class CapturesApi:
         ids = query.pop("ids", "").split(",")
         match http.method, *map(unquote, path.split("/")[1:]):
             case ("DELETE",):
-                request_id, tags = (
-                    _parsed(_Deletion, query).request_id,
-                    self._core.dispatcher.capturer.settings,
-                )
-                deleted = {tag: await ask(tag, "delete", [], request_id) for tag in list(tags)}
-                if not any(deleted.values()):
-                    raise TagserveError(
-                        "not_found", f"No kept image came in the request {request_id[:200]!r}."
-                    )
-                return {"deleted": deleted}
+                return {"deleted": await self._delete_request(_parsed(_Deletion, query).request_id)}
             case "DELETE", tag if self._entry(tag) and any(ids):
                 return {"deleted": {tag: await ask(tag, "delete", ids, None)}}
             case "GET", tag if self._entry(tag) and any(ids):
@@ -110,6 +101,20 @@ class CapturesApi:
         raise TagserveError(
             "not_found", f"There is no {http.method} /captures{path[:200]}. See /docs for the routes."
         )
+
+    async def _delete_request(self, request_id: str) -> dict[str, int]:
+        deleted, problems = {}, []
+        for tag in list(self._core.dispatcher.capturer.settings):
+            try:
+                deleted[tag] = await self._core.supervisor.captures(tag, "delete", [], request_id)
+            except TagserveError as error:
+                problems.append(error.message)
+        if problems:
+            done = f"Under the other tags, {sum(deleted.values())} images were deleted."
+            raise TagserveError("unavailable", " ".join([*problems, done]))
+        if not any(deleted.values()):
+            raise TagserveError("not_found", f"No kept image came in the request {request_id[:200]!r}.")
+        return deleted
 
     def _entry(self, tag: str) -> ModelEntry:
         if not (entry := find_model(self._core.dispatcher.table, tag)).capture:
