@@ -21,8 +21,10 @@ def test_promtool_finds_no_fault_in_the_metrics(zoo):
     promtool("check", "metrics", input=scrape(zoo))
 
 
-def test_each_metric_label_and_outcome_exists(zoo):
-    families = text_string_to_metric_families(scrape(zoo))
+def test_each_metric_label_and_outcome_exists(zoo, keeping):
+    keeping("shapes.yaml", "shapes", below=1)
+    families = list(text_string_to_metric_families(scrape(zoo)))
+    seen = {sample.labels.get("outcome") for family in families for sample in family.samples}
     served = {sample.name: set(sample.labels) for family in families for sample in family.samples}
     uses = [f"{each['expr']} {each['annotations']['summary']}" for each in ALERTS]
     uses += [f"{each['expr']} {each['legendFormat']}" for each in TARGETS]
@@ -34,4 +36,4 @@ def test_each_metric_label_and_outcome_exists(zoo):
         for metric in metrics:
             assert labels - {"job", "instance"} <= served[metric], text  # Prometheus adds those two
         for outcomes in re.findall(r'outcome[=!~]+"(.*?)"', text):
-            assert set(outcomes.split("|")) <= {"ok", *HTTP_STATUS}
+            assert set(outcomes.split("|")) <= {*seen, *HTTP_STATUS}

@@ -39,10 +39,10 @@ def write_weak_model(folder):
 
 
 def test_once_round_the_loop_gives_a_better_model(changing, page, tmp_path):
-    home, kept, model = changing.models.parent, tmp_path / "fruit", changing.client["fruit"]
+    home, kept, model = changing.models.parent, tmp_path / "kept/fruit", changing.client["fruit"]
     write_weak_model(tmp_path / "new")
     models.write(
-        tmp_path / "new/model.yaml", blocks(PAGE, "yaml")[0][1].replace("/data/captures", str(tmp_path))
+        tmp_path / "new/model.yaml", blocks(PAGE, "yaml")[0][1].replace("/data/captures", str(kept.parent))
     )
     snapshot_of(offline.find_source(str(tmp_path / "new")))
     (tmp_path / "new").rename(changing.models / "fruit")
@@ -73,7 +73,7 @@ def test_once_round_the_loop_gives_a_better_model(changing, page, tmp_path):
 
     (home / "plum.jpg").write_bytes(fruit("plum", 99))
     said = [
-        run(program, code.replace("/data/captures", str(tmp_path)), changing, home)
+        run(program, code.replace("/data/captures", str(kept.parent)), changing, home)
         for program, code in examples(PAGE)
     ]
     assert re.search(r"Exported 31 images.*3 among the gate's photos", said[1])
