@@ -147,7 +147,10 @@ def test_a_full_disk_is_named_and_is_no_verdict_on_an_engine(tmp_path, monkeypat
             "import tempfile\nwith tempfile.TemporaryFile() as file:\n    file.write(bytes(2**24))"
         )
         for tag in ("engine", "hook"):
-            wait_until(lambda tag=tag: "(No space left on device). Free some" in reason(server, tag))
+            wait_until(
+                lambda tag=tag: "(No space left on device). Free some" in reason(server, tag),
+                explain=lambda: server.output,
+            )
         filler.unlink()
         for tag in ("engine", "hook"):
             server.wait_for(tag, (1, "ready"))
