@@ -5,12 +5,12 @@ from pathlib import Path
 
 from deployments.contract.errors import LoadError
 from deployments.contract.manifest import Endpoint, Manifest, Recipe
-from deployments.contract.settings import Settings
+from deployments.contract.settings import OF_THE_TAG, Settings
 from deployments.contract.signature import Signature, TensorSpec
 from deployments.prepare.digest import digest_of_files
 from deployments.snapshots.snapshot import Snapshot
 
-_READ = {"steps", "examples", "replicas", "versions", "evaluation", "batch"}
+_READ = {"steps", "examples", "replicas", "batch", *OF_THE_TAG}
 _CHANGE_ANSWERS = {"image", "output", "signature", "graph", "module", "lambdas"}
 
 
