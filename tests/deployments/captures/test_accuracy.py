@@ -44,8 +44,8 @@ def test_no_habit_of_labelling_biases_it_and_nor_does_making_room(complaints, ev
                 reasons = ("unsure", "sample") if is_unsure else ("sample",)
                 yield capture(at, reasons, is_labelled and label, by, time="0" if at < evicted else "1")
 
-    for _ in range(100):
+    for _ in range(200):
         low, high = live_accuracy(sample(0.15), "0")[1, "d"]["interval"]
         held.append(low <= 0.3 * 0.4 + 0.7 * 0.9 <= high)
-    assert np.mean(held) >= 0.92 and high - low < (0.6 if evicted > 350 else 0.25)
+    assert np.mean(held) >= 0.93 and high - low < (0.6 if evicted > 350 else 0.25)
     assert live_accuracy(sample(0), "0")[1, "d"]["accuracy"] is None
