@@ -3,11 +3,14 @@
 import hashlib
 import hmac
 import ipaddress
+import re
 from dataclasses import dataclass, field
 
 from deployments.contract.errors import TagserveError
 
 API_KEY_VARIABLE = "TAGSERVE_API_KEY"
+# An id that is safe to repeat in a header and a log.
+REQUEST_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The one request type behind every protocol, and the items that travel to model replicas."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -131,6 +131,10 @@ class ItemResult:
     """Likewise, the calls that ran out of memory."""
     own_answers: Sequence[Prediction] = ()
     """For an item that may be kept, each row's usual prediction, if the caller asked for another form."""
+    versions: Mapping[str, int] | None = None
+    """For a pipeline, the version of each model that ran."""
+    steps: Sequence[tuple[str, float]] = ()
+    """For a pipeline, each step in words, with its seconds. Together they are `engine_seconds`."""
 
 
 Outcome = ItemResult | TagserveError
@@ -161,7 +165,9 @@ class Result:
     size: int = 0
     """The memory that its reply takes."""
     versions: dict[str, int] = field(default_factory=dict)
-    """The version of each model in a pipeline's steps, by tag."""
+    """The version of each of a pipeline's models that ran, by tag."""
+    steps: Sequence[tuple[str, float]] = ()
+    """Each of a pipeline's steps with its seconds, for the slowest image."""
     best: Sequence[Best] = ()
     """A classifier's best class for each of the first `MOST_BEST` rows that it answered."""
     out_of_memory: int = 0

@@ -178,7 +178,8 @@ class Dispatcher:
             quarantined = await lane.quarantine.find(items)
             if lane.retired:
                 return None
-            versions = self._pin(request, route, items, traced.id) if route.manifest.steps else {}
+            if route.manifest.steps:
+                self._pin(request, route, items, traced.id)
             if lane.route.app is None and not lane.rows:
                 self._want_model()
             lane.enqueue(tickets, quarantined)
@@ -204,7 +205,8 @@ class Dispatcher:
             },
             batch_rows=total.batch_rows,
             size=memory.size,
-            versions=versions,
+            versions=dict(total.versions or {}),
+            steps=total.steps,
             best=total.best,
             rechecked=total.rechecked,
             out_of_memory=total.out_of_memory,
@@ -246,14 +248,13 @@ class Dispatcher:
         traced.version = version
         return version, route
 
-    def _pin(self, request: Request, route: Route, items: list[Item], request_id: str) -> dict[str, int]:
+    def _pin(self, request: Request, route: Route, items: list[Item], request_id: str) -> None:
         """Gives a pipeline's items a version of each model. Only a router can replace one that has gone."""
         for tag, chosen in request.versions.items():
             self.resolver.resolve(tag, chosen)  # which raises if it has
         versions = self.resolver.pin(route, dict(request.versions))
         for item in items:
             item.pinned = Pinned(versions, self.table.number, request_id, request.is_live)
-        return versions
 
     def _offer_to_shadow(self, request: Request, result: Result, size: int) -> None:
         entry = self.table.models.get(request.tag)

@@ -140,6 +140,8 @@ def summed(items: list[Item], outcomes: list[Outcome]) -> tuple[int, ItemResult]
         best=list(islice(chain.from_iterable(answer.best for answer in answers), MOST_BEST)),
         rechecked=sum(answer.rechecked for answer in answers),
         out_of_memory=sum(answer.out_of_memory for answer in answers),
+        versions={tag: each for answer in answers for tag, each in (answer.versions or {}).items()},
+        steps=max(answers, key=lambda answer: answer.engine_seconds).steps if answers else (),
     )
 
 

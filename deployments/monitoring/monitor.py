@@ -5,13 +5,18 @@ import logging
 import logging.handlers
 import sys
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
 
 from deployments.contract.errors import HTTP_STATUS, TagserveError, cause_of
 from deployments.contract.table import Table
 from deployments.machine.logs import Background
 from deployments.monitoring.metrics import MetricLabels, MetricsRecorder, labels_of
 from deployments.monitoring.trace import CURRENT, Trace, request_id
+
+if TYPE_CHECKING:
+    from deployments.monitoring.spans import Spans
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +41,8 @@ class _AccessFile(logging.handlers.WatchedFileHandler):
 
 
 class Monitor:
-    def __init__(self, access_log: str | None = None) -> None:
-        self.recorder = MetricsRecorder()
+    def __init__(self, access_log: str | None = None, spans: "Spans | None" = None) -> None:
+        self.recorder, self._spans = MetricsRecorder(), spans
         self._seen: dict[MetricLabels, float] = {}
         try:
             self._log = Background(_AccessFile(access_log)) if access_log else None
@@ -46,9 +51,14 @@ class Monitor:
             raise TagserveError("unavailable", message) from None
 
     def begin(
-        self, protocol: str, route: str, client: str | None = None, offered_id: bytes | None = None
+        self,
+        protocol: str,
+        route: str,
+        client: str | None = None,
+        offered_id: bytes | None = None,
+        headers: Mapping[Any, bytes] | None = None,
     ) -> Trace:
-        trace = Trace(protocol, route, client, request_id(offered_id))
+        trace = Trace(protocol, route, client, request_id(offered_id), headers)
         CURRENT.set(trace)
         return trace
 
@@ -56,16 +66,20 @@ class Monitor:
         seconds = time.monotonic() - trace.start
         if trace.tag or trace.outcome in ("unknown_model", "unauthenticated"):
             self.recorder.count(trace, seconds)
+            if self._spans:
+                self._spans.record(trace, seconds)
         if self._log:
             self._log.handle(logging.makeLogRecord({"msg": _log_line(trace, seconds)}))
         _log_failure(trace)
         trace.release()
         # The connection's next timer keeps this trace, and need not keep those.
-        trace.result = trace.error = None
+        trace.result = trace.error = trace.headers = None
 
     def flush(self) -> None:
         if self._log:
             self._log.flush()
+        if self._spans:
+            self._spans.flush()
 
     def forget_old_versions(self, table: Table, now: float) -> None:
         present = [labels_of(None, None)]

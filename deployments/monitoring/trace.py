@@ -2,18 +2,18 @@
 
 import itertools
 import os
-import re
 import time
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
+from deployments.contract.access import REQUEST_ID
 from deployments.contract.errors import TagserveError
 from deployments.contract.request import Result
 
 GONE = "caller_gone"
 
-_SAFE_ID = re.compile(rb"[\w.:=+/-]{1,128}")
 _PREFIX, _NUMBERS = os.urandom(6).hex(), itertools.count(1)
 
 
@@ -31,6 +31,8 @@ class Trace:
     route: str
     client: str | None = None
     id: str = ""
+    headers: Mapping[Any, bytes] | None = None
+    """Where the caller's own trace may be named."""
     start: float = field(default_factory=time.monotonic)
     tag: str | None = None
     """Only ever a tag that exists, and only for predictions."""
@@ -57,11 +59,13 @@ class Trace:
         total = 1000 * (time.monotonic() - self.start)
         if self.result is None:
             return f"total;dur={total:.2f}"
-        stages = self.result.seconds
+        stages, steps = self.result.seconds, ""
+        for number, (_, seconds) in enumerate(self.result.steps, 1):
+            steps += f"step{number};dur={1000 * seconds:.2f}, "
         return (
             f"read;dur={1000 * stages['read']:.2f}, queue;dur={1000 * stages['queue']:.2f}, "
             f"decode;dur={1000 * stages['decode']:.2f}, engine;dur={1000 * stages['engine']:.2f}, "
-            f"total;dur={total:.2f}, batch;desc={self.result.batch_rows}"
+            f"{steps}total;dur={total:.2f}, batch;desc={self.result.batch_rows}"
         )
 
 
@@ -74,4 +78,4 @@ def current() -> Trace:
 
 def request_id(offered: bytes | None) -> str:
     """Returns the caller's own id if it is safe to repeat in a header and a log, or else a new one."""
-    return offered.decode() if offered and _SAFE_ID.fullmatch(offered) else f"{_PREFIX}-{next(_NUMBERS)}"
+    return offered.decode() if offered and REQUEST_ID.fullmatch(offered) else f"{_PREFIX}-{next(_NUMBERS)}"

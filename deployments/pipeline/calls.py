@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from deployments.contract.errors import TagserveError
+from deployments.contract.manifest import Readout
 from deployments.contract.options import ServerOptions
 from deployments.contract.request import Image, Pinned, Request, Result
 from deployments.contract.settings import Step
@@ -34,12 +35,17 @@ class StepCalls:
     pipeline: str
     pinned: Pinned
     deadline: float
+    ran: dict[str, int] = field(default_factory=dict)
+    """The version of each model that has been asked."""
 
     def kind_of(self, tag: str) -> str:
+        return self.readout_of(tag).kind
+
+    def readout_of(self, tag: str) -> Readout:
         entry = self.dispatcher.table.models.get(tag)
         if not (route := entry and entry.routes.get(self.pinned.versions[tag])):
             raise VersionGone
-        return route.manifest.default.readout.kind
+        return route.manifest.default.readout
 
     async def ask(
         self, step: Step, tag: str, images: list[Image | TagserveError], top_k: int, threshold: float | None
@@ -57,7 +63,10 @@ class StepCalls:
             "pipeline", f"A step of {self.pipeline}", None, self.pinned.request_id.encode()
         )
         try:
-            return await self.dispatcher.dispatch(request)
+            self.ran[tag] = versions[tag]
+            result = await self.dispatcher.dispatch(request)
+            self.ran |= result.versions
+            return result
         except asyncio.CancelledError:
             trace.outcome = GONE
             raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from PIL import Image as Pillow
 
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.images import to_send
+from deployments.contract.manifest import Readout
 from deployments.contract.request import Box, Item, Prediction, PredictionOrError, Result
 from deployments.contract.settings import MOST_CROPS, CropSettings, Step, TileSettings
 from deployments.model.outcomes import as_prediction
@@ -57,18 +59,23 @@ class Chain:
         self._tile: TileSettings | None = None
         self._shown: dict[str, Prediction] = {}
         """The answer that the prediction's own fields are from, by its tag."""
+        self.readout = Readout()
+        """That of the last model whose answer became the prediction. It names a mask's classes."""
         self._cropped: list[list[tuple[Prediction, Prediction]]] = []
         """For each `crop` so far: the record and the answer of every part whose boxes it cut."""
         self._reads_text = False
         self._step = ""
+        self.seconds: list[tuple[str, float]] = []
+        """Each step so far, in words, with its time."""
 
     async def run(self, steps: Sequence[Step]) -> Prediction:
         for number, step in enumerate(steps, 1):
-            self._step = f"Step {number} ({step})"
+            self._step, start = f"Step {number} ({step})", time.monotonic()
             try:
                 await self._take(step)
             except TagserveError as error:
                 raise self._named(error) from None
+            self.seconds.append((str(step), time.monotonic() - start))
         if self._reads_text:
             await self._threads.run(self._gather_text)
         return self._prediction
@@ -123,6 +130,7 @@ class Chain:
             record.clear()
             record |= answer | ({"models": answer.get("models", {}) | earlier} if earlier else {})
             self._shown, part.answer = {tag: answer}, record
+            self.readout = self._calls.readout_of(tag) if tag else Readout()
         elif tag == _MEAN:
             record |= answer
         else:

@@ -63,14 +63,14 @@ class PipelineRunner:
         while self._dispatcher.table.number < item.pinned.table_number:
             await asyncio.sleep(_POLL_SECONDS)
         calls = StepCalls(self._dispatcher, self._monitor, self._tag, item.pinned, start + item.seconds_left)
-        prediction = await Chain(pixels, item, calls, self.threads, self._functions).run(self._steps)
+        chain = Chain(pixels, item, calls, self.threads, self._functions)
+        prediction = await chain.run(self._steps)
         if item.raw:
             prediction = {"outputs": {"prediction": np.array(to_json(prediction), object)}}
         answer = ItemResult([prediction], decoded - start, time.monotonic() - decoded, 1)
+        answer.versions, answer.steps = calls.ran, chain.seconds
         if item.preview == "all":
-            return await self.threads.run(
-                with_original, item, answer, self._snapshot.manifest.default.readout
-            )
+            return await self.threads.run(with_original, item, answer, chain.readout)
         return answer
 
     async def answer(self, image: bytes) -> Outcome:

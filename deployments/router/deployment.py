@@ -24,6 +24,7 @@ from deployments.machine.sockets import Ports, bind
 from deployments.monitoring.metrics import table_metrics
 from deployments.monitoring.monitor import Monitor
 from deployments.monitoring.ray_metrics import RayMetrics
+from deployments.monitoring.tracing import Tracing
 from deployments.ray_compat import internals
 from deployments.router.core import Core
 from deployments.router.http.app import HttpApp
@@ -44,7 +45,9 @@ _SWITCH_SECONDS = 0.0005
 
 
 class Router(HandleApi):
-    async def __init__(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self, options: ServerOptions, access: Access, site: Site, tracing: Tracing, supervisor: Any
+    ) -> None:
         internals.keep_replica_port_on_node_address()
         logs.start(LogOptions.of(options, site))
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -52,7 +55,7 @@ class Router(HandleApi):
         self._tasks: list[asyncio.Task[None]] = []
         self._listeners: list[HttpListener | GrpcListener | TcpListener] = []
         try:
-            await self._start(options, access, site, supervisor)
+            await self._start(options, access, site, tracing, supervisor)
         except TagserveError as error:
             raise RuntimeError(mark_reason(error.message)) from None
         loop = asyncio.get_running_loop()
@@ -85,14 +88,16 @@ class Router(HandleApi):
             await asyncio.to_thread(self._core.monitor.flush)
         await asyncio.to_thread(logs.flush)
 
-    async def _start(self, options: ServerOptions, access: Access, site: Site, supervisor: Any) -> None:
+    async def _start(
+        self, options: ServerOptions, access: Access, site: Site, tracing: Tracing, supervisor: Any
+    ) -> None:
         context = serve.get_replica_context()
         may_be_exposed = access.is_local_only and not site.embedded
         if may_be_exposed and (host := await asyncio.to_thread(internals.proxy_host, context.app_name)):
             cure = "set `route_prefix: null`, or start Serve again with `http_options: {host: 127.0.0.1}`"
             access.check_listener(host, "Ray Serve's proxy", cure)
         name = context.replica_id.unique_id
-        models, monitor = ModelLinks(name), Monitor(options.access_log)
+        models, monitor = ModelLinks(name), Monitor(options.access_log, tracing.start())
         dispatcher = Dispatcher(own_part(options), models.send, lambda: link.report_now(), monitor.recorder)
         link: SupervisorLink = SupervisorLink(name, supervisor, dispatcher, monitor)
         self._core = core = Core(options, access, dispatcher, monitor, link, site.dashboard)

@@ -13,6 +13,7 @@ from deployments.contract.table import ROUTER_DEPLOYMENT, SUPERVISOR_DEPLOYMENT
 from deployments.dispatch.node_limits import routers_per_node
 from deployments.machine.hardware import usable_cores
 from deployments.machine.store import absolute
+from deployments.monitoring.tracing import Tracing
 from deployments.ray_compat import internals
 from deployments.ray_compat.autoscaling import on_every_node
 from deployments.ray_compat.environment import replica_environment
@@ -117,6 +118,6 @@ def build_graph(options: ServerOptions, site: Site) -> serve.Application:
         **routers,
     )
     application: serve.Application = router.bind(
-        options, read_access(options), site, supervisor.bind(options, site)
+        options, read_access(options), site, Tracing.from_environment(), supervisor.bind(options, site)
     )
     return application

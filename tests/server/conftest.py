@@ -10,6 +10,7 @@ import tensorflow as tf
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import models, pipelines, toy, yolo
+from tests.support.collector import collecting
 from tests.support.guarded import ADMIN_KEY, guarded_server
 from tests.support.inprocess import prepare_all
 from tests.support.servers import NO_SCALE, Server, wait_until
@@ -60,9 +61,23 @@ def zoo_models(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def zoo(zoo_models):
+def collector():
+    with collecting() as collector:
+        yield collector
+
+
+@pytest.fixture(scope="session")
+def zoo(zoo_models, collector):
+    # Only requests that bring a trace are traced.
+    tracing = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+        "OTEL_TRACES_SAMPLER": "parentbased_always_off",
+        "OTEL_BSP_SCHEDULE_DELAY": "200",
+    }
     flags = "--max-body-mb", 64, "--cors-origin", "http://server.test"
-    with Server(zoo_models.folder, *flags, env=NO_SCALE | {"TAGSERVE_ADMIN_KEY": ADMIN_KEY}) as server:
+    with Server(
+        zoo_models.folder, *flags, env=NO_SCALE | tracing | {"TAGSERVE_ADMIN_KEY": ADMIN_KEY}
+    ) as server:
         yield server
 
 

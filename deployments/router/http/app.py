@@ -61,7 +61,9 @@ class HttpApp:
         path = scope["raw_path"].decode("latin-1").removeprefix(scope.get("root_path", "")) or "/"
         api = self._others.get(f"{path}/"[:4].lower(), self._native)
         client, headers = (scope.get("client") or [None])[0], dict(scope["headers"])
-        trace = core.monitor.begin("http", f"{scope['method']} {path}", client, headers.get(b"x-request-id"))
+        trace = core.monitor.begin(
+            "http", f"{scope['method']} {path}", client, headers.get(b"x-request-id"), headers
+        )
         try:
             if core.access.is_local_only:
                 refuse_other_sites(

@@ -131,7 +131,7 @@ class GrpcListener(grpc.GenericRpcHandler):  # type: ignore[misc]
         """Answers one message. In a stream, an error is a reply like any other."""
         metadata, monitor = _metadata(context.invocation_metadata()), self._core.monitor
         client = context.peer() if self._core.options.access_log else None
-        trace = monitor.begin("grpc", path, client, metadata.get("x-request-id"))
+        trace = monitor.begin("grpc", path, client, metadata.get("x-request-id"), metadata)
         left, request = context.time_remaining(), None
         try:
             call = Call(
