@@ -28,10 +28,15 @@ HTTP_STATUS = {
     "deadline_exceeded": 504,
     "storage_full": 507,
 }
+# The same request may succeed later.
+MAY_PASS = ("overloaded", "not_ready", "unavailable", "deadline_exceeded", "internal")
 
 
 class TagserveError(Exception):
     """A failure with a stable `code` for programs and a `message` for people."""
+
+    request_id = ""
+    """Set by the Python clients, for a request that the server refused as a whole."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)

@@ -2,12 +2,32 @@
 
 import base64
 import io
+import os
+import re
+from contextlib import suppress
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageOps
 
 from deployments.contract.errors import TagserveError
+
+_URL = re.compile(r"""\s*(\w{1,30}=)?["']?[a-zA-Z][a-zA-Z0-9+]{1,15}(://|%3A%2F%2F)""")
+
+
+@runtime_checkable
+class OpenFile(Protocol):
+    def read(self) -> bytes: ...
+
+
+def refusal_of_url(value: object) -> TagserveError | None:
+    """Returns the error for a URL in an image's place. To fetch it would let callers reach our network."""
+    text = value[:100].decode("latin-1") if isinstance(value, bytes) else value
+    if not (isinstance(text, str) and _URL.match(text)):
+        return None
+    message = "This is a URL, and the server never fetches one. Download the image and send its bytes"
+    return TagserveError("bad_image", f"{message}, or give the URL to `tagserve predict`.")
 
 
 def from_base64(png: str) -> Pillow.Image:
@@ -34,8 +54,24 @@ def as_image(value: object) -> bytes | np.ndarray | TagserveError:
         return value
     if isinstance(value, Pillow.Image):
         return encode(value)
-    message = f"An image is encoded bytes, a PIL image or uint8 pixels, not {type(value).__name__}."
-    return TagserveError("bad_image", f"{message} Send a file's contents rather than its name.")
+    if isinstance(value, OpenFile):
+        return _contents(value)
+    kinds = "encoded bytes, an open file, a PIL image or uint8 pixels"
+    advice = " Send a file's contents rather than its name." * isinstance(value, str | os.PathLike)
+    message = f"An image is {kinds}, not {type(value).__name__}.{advice}"
+    return refusal_of_url(value) or TagserveError("bad_image", message)
+
+
+def _contents(file: Any) -> bytes | TagserveError:
+    """Reads from the start, as Pillow does, since a buffer that was just written stands at its end."""
+    if isinstance(file, io.TextIOBase):
+        return TagserveError("bad_image", "The file is open as text. Open it with the mode 'rb'.")
+    try:
+        with suppress(AttributeError, OSError):  # a pipe or a download can only be read on
+            file.seek(0)
+        return bytes(file.read())
+    except (OSError, ValueError) as error:
+        return TagserveError("bad_image", f"The open file can't be read: {str(error).rstrip('.')}.")
 
 
 def to_send(pixels: np.ndarray) -> bytes | np.ndarray | TagserveError:

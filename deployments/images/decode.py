@@ -1,6 +1,7 @@
 """Turns an image as people send it into upright, opaque pixels."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from PIL import Image as Pillow
 from PIL import ImageOps
 
 from deployments.contract.errors import TagserveError
-from deployments.contract.images import from_pixels, in_plain_mode
+from deployments.contract.images import from_pixels, in_plain_mode, refusal_of_url
 from deployments.contract.manifest import Recipe
 from deployments.contract.request import Image
 from deployments.images import tiff
@@ -18,6 +19,8 @@ from deployments.images import tiff
 # Pillow knows dozens more, some of which start other programs. MPO opens as JPEG.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _FORMAT_NAMES = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
+# MP4 and QuickTime, Matroska and WebM, and AVI.
+_VIDEO = re.compile(rb"....ftyp(iso|mp4|qt |M4V|avc|3g)|\x1aE\xdf\xa3|RIFF....AVI ", re.DOTALL)
 _ORIENTATION = 0x0112
 _STRIP_PIXELS = 2**20
 _MOST_PIXELS_TO_CHECK = 50e6
@@ -40,11 +43,18 @@ def open_image(data: bytes, max_pixels: float) -> Pillow.Image:
         if tiff.has_frames(image):
             image.seek(tiff.largest_page(io.BytesIO(data)))
     except Exception:  # each of Pillow's readers fails in its own way
-        found = f"{len(data)} bytes that start with {bytes(data[:16])!r}" if data else "empty"
-        message = f"This is not an image that can be read: it is {found}. Send {_FORMAT_NAMES}."
-        raise TagserveError("bad_image", message) from None
+        raise refusal_of_url(data) or TagserveError("bad_image", _what_it_is(data)) from None
     check_pixels(image.size, max_pixels)
     return image
+
+
+def _what_it_is(data: bytes) -> str:
+    if _VIDEO.match(data):
+        return "This is a video. Send each frame as an image, or run `tagserve predict` with a new output."
+    start = bytes(data[:16])
+    shown = f'"{start.decode()}"' if start.isascii() and start.decode().isprintable() else start.hex(" ")
+    found = f"{len(data)} bytes that start with {shown}" if data else "empty"
+    return f"This is not an image that can be read: it is {found}. Send {_FORMAT_NAMES}."
 
 
 def check_pixels(size: tuple[int, int], max_pixels: float) -> None:

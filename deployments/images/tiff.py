@@ -1,5 +1,6 @@
 """Tells a TIFF's pages from the thumbnails and pyramid levels that it stores in the same way."""
 
+import sys
 from contextlib import suppress
 from typing import IO, Any
 
@@ -27,20 +28,26 @@ def largest_page(file: IO[bytes]) -> int:
     return max(areas, key=areas.__getitem__, default=0)
 
 
+def page_places(frames: Pillow.Image) -> list[int]:
+    """Lists the frames that may be pages, however many there are. Reads headers only."""
+    return list(_page_areas(frames, sys.maxsize))
+
+
 def refuse_other_pages(page: Pillow.Image, file: IO[bytes]) -> None:
     """Raises unless the other frames only repeat `page`, so that one answer never passes for many pages."""
     areas = _page_areas(frames := Pillow.open(file, formats=["TIFF"]))
     count, own = len(areas), areas.pop(page.tell(), 0)
     if areas and (2 * sum(areas.values()) > own or not _are_copies(page, frames, list(areas))):
         pages = f"{count} pages" + " or more" * (count == _MOST_FRAMES)
-        raise TagserveError("bad_image", f"The TIFF has {pages}. Send each page as an image of its own.")
+        advice = "Send each page as an image of its own, or run `tagserve predict` with a new output."
+        raise TagserveError("bad_image", f"The TIFF has {pages}. {advice}")
 
 
-def _page_areas(frames: Any) -> dict[int, int]:
+def _page_areas(frames: Any, most: int = _MOST_FRAMES) -> dict[int, int]:
     """Counts the pixels in each frame that is not marked as a smaller copy or as a mask."""
     areas = {}
     with suppress(EOFError):
-        for at in range(_MOST_FRAMES):
+        for at in range(most):
             with suppress(SyntaxError):  # Pillow can't decode it, but has read its tags
                 frames.seek(at)
             tags = frames.tag_v2

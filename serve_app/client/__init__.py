@@ -4,28 +4,45 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Generator, Iterable, Mapping
-from typing import Any, Self, Unpack, cast
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping
+from contextlib import aclosing, closing
+from typing import Any, Self, TypeVar, Unpack, cast
 
 import httpx
 import numpy as np
 
-from deployments.contract.errors import TagserveError
+from deployments.contract.errors import MAY_PASS, TagserveError
 from serve_app.client import calls
 from serve_app.client.calls import Call, ImageLike, ImageOptions, TensorOptions, Value
-from serve_app.client.connection import key_headers, no_answer, trusted
+from serve_app.client.connection import checked_headers, key_headers, no_answer, trusted
+from serve_app.client.newest import newest, newest_async
 from serve_app.client.results import Outputs, Prediction
 from serve_app.client.shared_http import SharedHttp
 
 DEFAULT_URL = "http://127.0.0.1:8501"
 
 Path = str | os.PathLike[str]
+Frame = TypeVar("Frame", bound=ImageLike)
 
 _NOT_YET = ("overloaded", "not_ready")
+_STREAM_PAUSE_SECONDS = 0.5
 _CONNECT_SECONDS = 10
 _LONGEST_SILENCE_SECONDS = 3600  # deadlines are the server's to keep; this only ends a dead link
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
+
+
+def _predict_frame(
+    tag: str, frame: ImageLike, options: ImageOptions
+) -> Call[tuple[Prediction | TagserveError, float]]:
+    """Returns a frame's answer, and the seconds for which to spare the server. No frame is sent twice."""
+    try:
+        (answer,) = yield from calls.predict_many(tag, [frame], options)
+    except TagserveError as error:
+        if error.code not in MAY_PASS:
+            raise
+        return error, _STREAM_PAUSE_SECONDS
+    return answer, 0
 
 
 class _Connection:
@@ -38,6 +55,7 @@ class _Connection:
         retries: int = 12,
         api_key: str | None = None,
         ca_file: Path | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._retries = retries
@@ -47,23 +65,27 @@ class _Connection:
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=60),
             # A proxy from the environment could not reach this machine's loopback.
             trust_env=httpx.URL(self.url).host not in ("localhost", "127.0.0.1", "::1"),
-            headers=key_headers(api_key),
+            headers=key_headers(api_key) | dict(checked_headers(headers or {})),
             verify=trusted(self.url, ca_file),
         )
 
     __iter__ = None  # or `in` would ask for the tags 0, 1, 2, ... for ever
 
-    def _steps(self, call: Call[Value]) -> Generator[dict[str, Any] | float, Any, Value]:
+    def _steps(self, call: Call[Value], retry: bool) -> Generator[dict[str, Any] | float, Any, Value]:
         """Yields each request to send, or seconds to wait. Only what has certainly not run is sent again."""
+        retries = self._retries if retry else 0
         try:
             request, attempt = next(call), 0
             while True:
                 outcome = yield request
+                if isinstance(outcome, httpx.Response):
+                    # A reply and its stream refer to each other, which would keep the sent images in memory.
+                    outcome.stream = httpx.ByteStream(b"")
                 if isinstance(outcome, httpx.TransportError):
                     request, attempt = call.throw(no_answer(self.url, outcome)), 0
                 elif outcome.is_success:
                     request, attempt = call.send(outcome), 0
-                elif (error := calls.failure(outcome, self.url)).code in _NOT_YET and attempt < self._retries:
+                elif (error := calls.failure(outcome, self.url)).code in _NOT_YET and attempt < retries:
                     pause = min(_LONGEST_PAUSE_SECONDS, _FIRST_PAUSE_SECONDS * 2.0**attempt)
                     yield pause * random.uniform(0.5, 1.5)
                     attempt += 1
@@ -79,6 +101,7 @@ class Client(_Connection):
     A request that the server refuses for now, because it is overloaded or still loading, is
     sent again up to `retries` times, with growing pauses. `api_key` defaults to `$TAGSERVE_API_KEY`.
     `ca_file` is a certificate to trust, for a server whose own is not publicly signed.
+    `headers` go with every request.
     """
 
     _http_class = SharedHttp
@@ -100,8 +123,8 @@ class Client(_Connection):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run(self, call: Call[Value]) -> Value:
-        steps, outcome = self._steps(call), cast(Any, None)
+    def _run(self, call: Call[Value], retry: bool = True) -> Value:
+        steps, outcome = self._steps(call, retry), cast(Any, None)
         while True:
             try:
                 if isinstance(step := steps.send(outcome), dict):
@@ -117,8 +140,8 @@ class Client(_Connection):
 class Model:
     """One tag of a `Client`.
 
-    Every call takes `version`, `version_label`, `signature` and `timeout` (seconds). Those for
-    images also take `top_k`, `threshold` and `raw`.
+    Every call takes `version`, `version_label`, `signature`, `timeout` (seconds), `request_id` and
+    `headers`. Those for images also take `top_k`, `threshold` and `raw`.
     """
 
     def __init__(self, client: Client, tag: str) -> None:
@@ -126,7 +149,7 @@ class Model:
         self.tag = tag
 
     def predict(self, image: ImageLike, **options: Unpack[ImageOptions]) -> Prediction:
-        """Predicts for a path, encoded bytes, a PIL image or uint8 RGB pixels. Raises `TagserveError`."""
+        """Predicts for a path, an open file, bytes, a PIL image or uint8 RGB. Raises `TagserveError`."""
         return self._client._run(calls.predict(self.tag, image, options))
 
     def predict_many(
@@ -134,6 +157,19 @@ class Model:
     ) -> list[Prediction | TagserveError]:
         """Returns the images' answers in order, with an error in the place of a bad image."""
         return self._client._run(calls.predict_many(self.tag, images, options))
+
+    def stream(
+        self, frames: Iterable[Frame], **options: Unpack[ImageOptions]
+    ) -> Generator[tuple[Frame, Prediction | TagserveError], None, None]:
+        """Yields the newest frame and its answer, over and over. Frames that came meanwhile are dropped.
+
+        A thread reads `frames`. An error that the next frame may not meet takes the answer's place.
+        """
+        with closing(newest(frames)) as latest:
+            for frame in latest:
+                answer, pause = self._client._run(_predict_frame(self.tag, frame, options), retry=False)
+                yield frame, answer
+                time.sleep(pause)
 
     def predict_tensors(
         self, tensors: Mapping[str, Any] | np.ndarray, **options: Unpack[TensorOptions]
@@ -171,8 +207,8 @@ class AsyncClient(_Connection):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _run(self, call: Call[Value]) -> Value:
-        steps, outcome = self._steps(call), cast(Any, None)
+    async def _run(self, call: Call[Value], retry: bool = True) -> Value:
+        steps, outcome = self._steps(call, retry), cast(Any, None)
         while True:
             try:
                 if isinstance(step := steps.send(outcome), dict):
@@ -199,6 +235,15 @@ class AsyncModel:
         self, images: Iterable[ImageLike], **options: Unpack[ImageOptions]
     ) -> list[Prediction | TagserveError]:
         return await self._client._run(calls.predict_many(self.tag, images, options))
+
+    async def stream(
+        self, frames: Iterable[Frame] | AsyncIterable[Frame], **options: Unpack[ImageOptions]
+    ) -> AsyncGenerator[tuple[Frame, Prediction | TagserveError], None]:
+        async with aclosing(newest_async(frames)) as latest:
+            async for frame in latest:
+                answer, pause = await self._client._run(_predict_frame(self.tag, frame, options), retry=False)
+                yield frame, answer
+                await asyncio.sleep(pause)
 
     async def predict_tensors(
         self, tensors: Mapping[str, Any] | np.ndarray, **options: Unpack[TensorOptions]

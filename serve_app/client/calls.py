@@ -5,7 +5,7 @@ blocking and the asynchronous client are one piece of logic.
 """
 
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
@@ -17,14 +17,16 @@ import orjson
 from PIL import Image as Pillow
 
 from deployments.contract import npz
+from deployments.contract.access import REQUEST_ID
 from deployments.contract.errors import TagserveError
-from deployments.contract.images import as_image, encode, from_pixels
+from deployments.contract.images import OpenFile, as_image, encode, from_pixels, refusal_of_url
+from serve_app.client.connection import checked_headers
 from serve_app.client.inputs import Inputs
 from serve_app.client.results import Outputs, Prediction, read_predictions
 
 Value = TypeVar("Value")
 Call = Generator[dict[str, Any], httpx.Response, Value]
-ImageLike = str | os.PathLike[str] | bytes | Pillow.Image | np.ndarray
+ImageLike = str | os.PathLike[str] | bytes | OpenFile | Pillow.Image | np.ndarray
 
 # Longer lists go in several requests, so that memory stays flat and deadlines stay fair.
 _REQUEST_IMAGES = 256
@@ -36,6 +38,8 @@ class TensorOptions(TypedDict, total=False):
     version_label: str | None
     signature: str | None
     timeout: float | None
+    request_id: str | None
+    headers: Mapping[str, str] | None
 
 
 class ImageOptions(TensorOptions, total=False):
@@ -71,7 +75,7 @@ def predict(tag: str, image: ImageLike, options: ImageOptions) -> Call[Predictio
 def predict_many(
     tag: str, images: Iterable[ImageLike], options: ImageOptions
 ) -> Call[list[Prediction | TagserveError]]:
-    if isinstance(images, str | bytes | os.PathLike | Pillow.Image):
+    if isinstance(images, str | bytes | os.PathLike | OpenFile | Pillow.Image):
         raise TypeError("predict_many takes several images. For one, call predict.")
     inputs = Inputs(options.get("inputs") or {})
     if inputs.lists:
@@ -85,10 +89,8 @@ def predict_many(
         answers: list[Prediction | TagserveError] = []
         try:
             if files:
-                reply = yield _post(tag, own, ImageOptions) | _multipart(files)
-                answers = read_predictions(
-                    orjson.loads(reply.content), reply.headers.get("tagserve-digest", "")
-                )
+                reply = yield _post(tag, own, ImageOptions, _multipart(files))
+                answers = read_predictions(orjson.loads(reply.content), reply.headers)
         except TagserveError as error:
             # The server fails a request of one image for what would be that image's error.
             if len(files) > 1 or error.code not in ("bad_image", "too_large", "model_error"):
@@ -103,9 +105,9 @@ def predict_tensors(tag: str, tensors: Any, options: TensorOptions) -> Call[Outp
     from deployments.contract.tensors import as_tensors
 
     body = {"content": npz.write_npz(as_tensors(tensors)), "headers": {"accept": npz.NPZ_TYPE}}
-    reply = yield _post(tag, options, TensorOptions) | body
+    reply = yield _post(tag, options, TensorOptions, body)
     arrays = {name: np.array(array) for name, array in npz.read_npz(reply.content).items()}
-    return Outputs(arrays, int(reply.headers["tagserve-version"]))
+    return Outputs(arrays, reply.headers)
 
 
 def feedback(tag: str, image: ImageLike, label: str | int, new_class: bool) -> Call[str]:
@@ -121,18 +123,28 @@ def feedback(tag: str, image: ImageLike, label: str | int, new_class: bool) -> C
 def failure(reply: httpx.Response, url: str) -> TagserveError:
     try:
         error = orjson.loads(reply.content)["error"]
-        return TagserveError(error["code"], error["message"])
+        refusal = TagserveError(error["code"], error["message"])
+        refusal.request_id = reply.headers.get("x-request-id", "")
+        return refusal
     except (ValueError, KeyError, TypeError):
         message = f"{url} answered {reply.status_code}, and not as tagserve does. Check the address."
         return TagserveError("unavailable", message)
 
 
-def _post(tag: str, options: TensorOptions, known: Any) -> dict[str, Any]:
+def _post(tag: str, options: TensorOptions, known: Any, body: dict[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    headers = checked_headers(given.pop("headers", {}))
+    headers.update(body.get("headers"))
+    if (request_id := given.pop("request_id", None)) is not None:
+        if not REQUEST_ID.fullmatch(str(request_id).encode()):
+            message = "A request id has 1 to 128 letters, digits and the signs _ . : = + / -"
+            raise TagserveError("bad_request", f"{message}, unlike {request_id!r}.")
+        headers["x-request-id"] = str(request_id)
     given |= given.pop("inputs", {})
-    return {"method": "POST", "url": f"/predict/{quote(tag, safe='')}", "params": given}
+    url = f"/predict/{quote(tag, safe='')}"
+    return body | {"method": "POST", "url": url, "params": given, "headers": headers}
 
 
 def _multipart(files: list[bytes]) -> dict[str, Any]:
@@ -155,7 +167,8 @@ def _encoded(image: ImageLike) -> bytes | TagserveError:
         value = as_image(image)
         return encode(from_pixels(value)) if isinstance(value, np.ndarray) else value
     except OSError as error:
-        return TagserveError("bad_image", f"{error.filename} can't be read: {error.strerror}.")
+        message = f"{error.filename} can't be read: {error.strerror}."
+        return refusal_of_url(image) or TagserveError("bad_image", message)
     except TagserveError as error:
         return error
 

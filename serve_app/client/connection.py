@@ -2,6 +2,9 @@
 
 import os
 import ssl
+from collections.abc import Mapping
+
+import httpx
 
 from deployments.contract.access import API_KEY_VARIABLE
 from deployments.contract.errors import TagserveError
@@ -13,6 +16,13 @@ def key_headers(api_key: str | None = None) -> dict[str, str]:
     if not (key.isascii() and key.isprintable()):
         raise TagserveError("unauthenticated", "An API key holds only printable ASCII characters.")
     return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def checked_headers(headers: Mapping[str, str]) -> httpx.Headers:
+    for name, value in headers.items():
+        if not all(isinstance(each, str) and each.isascii() and each.isprintable() for each in (name, value)):
+            raise TagserveError("bad_request", f"The header {name!r} takes only text in printable ASCII.")
+    return httpx.Headers(headers)
 
 
 def trusted(url: str, ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext | bool:

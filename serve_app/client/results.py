@@ -1,6 +1,7 @@
 """What the clients return."""
 
 import base64
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -55,9 +56,12 @@ class Prediction:
     """The answer as the server sent it, which for a model with `postprocess` is what that returned."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
     versions: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """The version of each of a pipeline's models, by tag."""
+    """The version of each of a pipeline's models that ran, by tag."""
     digest: str = field(default="", compare=False)
     """A hash that differs between models whose files or settings do, even under one version number."""
+    request_id: str = field(default="", compare=False)
+    timing: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """The milliseconds that the server spent on each stage of the request, and their `total`."""
 
     @property
     def models(self) -> dict[str, "Prediction"]:
@@ -122,17 +126,24 @@ class Prediction:
 class Outputs(dict[str, np.ndarray]):
     """A model's output arrays by name, and the `version` that computed them."""
 
-    def __init__(self, arrays: Mapping[str, np.ndarray], version: int) -> None:
+    def __init__(self, arrays: Mapping[str, np.ndarray], headers: Mapping[str, str]) -> None:
         super().__init__(arrays)
-        self.version = version
+        self.version = int(headers["tagserve-version"])
+        self.request_id, self.timing = _about_request(headers)
 
 
-def read_predictions(reply: dict[str, Any], digest: str) -> list[Prediction | TagserveError]:
-    warnings = tuple(reply.get("warnings", ()))
+def _about_request(headers: Mapping[str, str]) -> tuple[str, dict[str, float]]:
+    stages = re.findall(r"(\w+);dur=([\d.]+)", headers.get("server-timing", ""))
+    return headers.get("x-request-id", ""), {name: float(value) for name, value in stages}
+
+
+def read_predictions(reply: dict[str, Any], headers: Mapping[str, str]) -> list[Prediction | TagserveError]:
+    warnings, versions = tuple(reply.get("warnings", ())), reply.get("versions", {})
+    about = warnings, versions, headers.get("tagserve-digest", ""), *_about_request(headers)
     return [
         TagserveError(each["error"]["code"], each["error"]["message"])
         if "error" in each
-        else Prediction(reply["model"], reply["version"], each, warnings, reply.get("versions", {}), digest)
+        else Prediction(reply["model"], reply["version"], each, *about)
         for each in reply["predictions"]
     ]
 

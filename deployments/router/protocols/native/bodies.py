@@ -1,6 +1,7 @@
 """The bodies that `POST /predict/{tag}` takes, told apart by their content."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
@@ -10,6 +11,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from deployments.codecs.json_reader import from_base64, read_object
 from deployments.contract.errors import TagserveError
+from deployments.contract.images import refusal_of_url
 from deployments.contract.limits import Limits
 from deployments.contract.npz import NPY_MAGIC, is_npz, read_npy, read_npz
 from deployments.contract.request import Image
@@ -66,6 +68,7 @@ def _json(data: bytes, limits: Limits) -> Body:
     value = read_object(data, limits)
     images = value.pop("images", None)
     if not isinstance(images, list) or not images:
+        _refuse_urls([images, *value.values()])
         expected = 'Send {"images": ["<base64>", ...]}, or the image\'s own bytes.'
         raise TagserveError("bad_request", f"The JSON has no list of images. {expected}")
     limits.check_images(len(images))
@@ -79,7 +82,13 @@ def _decoded(image: object) -> bytes | TagserveError:
             return from_base64(image)
     except ValueError:
         pass
-    return TagserveError("bad_image", "This entry is not base64. Encode the image file's bytes.")
+    message = "This entry is not base64. Encode the image file's bytes."
+    return refusal_of_url(image) or TagserveError("bad_image", message)
+
+
+def _refuse_urls(values: Iterable[object]) -> None:
+    for refusal in filter(None, map(refusal_of_url, values)):
+        raise refusal
 
 
 def _multipart(data: bytes, content_type: str, limits: Limits) -> list[_Field]:
@@ -128,5 +137,6 @@ def _form(fields: list[_Field]) -> Body:
         else:
             body.images.append(_image(content))
     if not body.images:
+        _refuse_urls(body.options.values())
         raise TagserveError("bad_image", "The form has no file. Attach one, as in `curl -F image=@cat.jpg`.")
     return body
