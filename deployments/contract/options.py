@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -20,6 +20,8 @@ from pydantic import (
 from deployments.contract.errors import TagserveError, suggestion
 from deployments.contract.limits import Limits
 from deployments.contract.settings import PlainScale
+
+Options = TypeVar("Options", bound=BaseModel)
 
 
 def _as_origins(value: Any) -> list[str]:
@@ -124,8 +126,12 @@ def host_and_port(host: str, port: int) -> str:
 
 
 def parse_options(values: Mapping[str, Any], as_flags: bool = False) -> ServerOptions:
+    return validated(ServerOptions, values, as_flags)
+
+
+def validated(kind: type[Options], values: Mapping[str, Any], as_flags: bool = False) -> Options:
     try:
-        return ServerOptions.model_validate(
+        return kind.model_validate(
             {
                 name: os.fspath(each) if isinstance(each, os.PathLike) else each
                 for name, each in values.items()
@@ -135,7 +141,7 @@ def parse_options(values: Mapping[str, Any], as_flags: bool = False) -> ServerOp
         problem = error.errors()[0]
     name = str(problem["loc"][0]) if problem["loc"] else "options"
     if problem["type"] == "extra_forbidden":
-        message = f"There is no option {name!r}.{suggestion(name, ServerOptions.model_fields)}"
+        message = f"There is no option {name!r}.{suggestion(name, kind.model_fields)}"
     else:
         shown = f"--{name.replace('_', '-')}" if as_flags else name
         cause = problem["msg"].removeprefix("Value error, ")

@@ -1,21 +1,17 @@
 """Lets a command's flags come from `TAGSERVE_` variables and from a YAML file."""
 
 import difflib
-import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
 import click
-import yaml
 from click.core import ParameterSource
 
-from deployments.contract.errors import TagserveError, cause_of, suggestion
-from deployments.contract.text_file import decode_text
+from deployments.contract.errors import TagserveError
 from serve_app.cli.terminal import warn
+from serve_app.launch.config_file import read_config
 
 _PREFIX = "TAGSERVE_"
 _READ_ELSEWHERE = ("MODELS", "API_KEY", "ADMIN_KEY", "CACHE", "DISABLE", "PLUGINS", "URL", "CA_FILE")
@@ -79,46 +75,9 @@ def _origin(ctx: click.Context, parameter: click.Parameter) -> str | None:
 
 
 def _read_file(ctx: click.Context, own: click.Parameter, file: str | None) -> None:
-    if not file:
-        return
-    known = {str(each.name): each for each in ctx.command.params if each is not own}
-    ctx.default_map, places = {}, ctx.meta.setdefault(_PLACES, {})
-    for key, node in _entries(file):
-        name = str(key.value).replace("-", "_")
-        place = f"{file}, line {key.start_mark.line + 1}: {key.value}"
-        if name not in known:
-            advice = suggestion(name, known) or " `tagserve run --help` lists the flags."
-            raise TagserveError("bad_request", f"{place}: there is no such flag.{advice}")
-        if name in places:
-            raise TagserveError("bad_request", f"{place}: it is set twice. Remove one of them.")
-        parameter, places[name] = known[name], place
-        parts = node.value if parameter.multiple and isinstance(node, yaml.SequenceNode) else [node]
-        values = [_text(part, place) for part in parts]
-        if (parameter.metavar == "FILE" or name == "models") and "://" not in values[0]:
-            values = [str(Path(file).expanduser().absolute().parent / os.path.expanduser(values[0]))]
-        ctx.default_map[name] = values if parameter.multiple else values[0]
-
-
-def _entries(file: str) -> Any:
-    """Returns the file's pairs as YAML nodes, which know their lines and keep a tag like `007` as text."""
-    try:
-        text = io.StringIO(decode_text(Path(file).expanduser().read_bytes(), file))
-        text.name = file
-        root = yaml.compose(text, Loader=yaml.BaseLoader)
-    except OSError as error:
-        raise TagserveError("bad_request", f"The config {file} can't be read: {cause_of(error)}.") from None
-    except yaml.YAMLError as error:
-        raise TagserveError("bad_request", f"{file} is not valid YAML:\n{error}") from None
-    if root and root.value and not isinstance(root, yaml.MappingNode):
-        raise TagserveError("bad_request", f"{file}: expected `flag: value` lines, such as `threads: 2`.")
-    return root.value if root else []
-
-
-def _text(node: yaml.Node, place: str) -> str:
-    """Returns a node's text. Refuses a blank, since a blank `api-key-file` would leave the server open."""
-    if not isinstance(node, yaml.ScalarNode) or node.value in ("", "~", "null"):
-        raise TagserveError("bad_request", f"{place}: it takes one value. Give it one, or remove the line.")
-    return str(node.value)
+    if file:
+        flags = [str(each.name) for each in ctx.command.params if each is not own]
+        ctx.default_map, ctx.meta[_PLACES] = read_config(file, flags)
 
 
 option = click.option(

@@ -46,16 +46,7 @@ class _Run(TakingTfServingFlags, config.Configurable):
 @flags.hardware
 @flags.limits
 @click.pass_context
-def command(
-    ctx: click.Context,
-    /,
-    address: str | None,
-    name: str,
-    replace: bool,
-    dashboard: bool,
-    dashboard_port: int | None,
-    **options: Any,
-) -> None:
+def command(ctx: click.Context, /, **options: Any) -> None:
     """Serve the models in the folder or URI MODELS, and follow changes to it.
 
     Each flag can also come from a variable, as in TAGSERVE_HTTP_PORT, or from --config: the command line
@@ -67,9 +58,10 @@ def command(
     from serve_app.launch.checks import Launch
     from serve_app.launch.server import run_server
 
+    launch = Launch(**{name: options.pop(name) for name in Launch.model_fields})
     with config.naming_origins(ctx):
         parsed = flags.server_options(_with_models(ctx, flags.given(options)))
-    run_server(parsed, Launch(address, dashboard_port, name, replace, dashboard), Narrator(parsed))
+    run_server(parsed, launch, Narrator(parsed))
 
 
 def _with_models(ctx: click.Context, options: dict[str, Any]) -> dict[str, Any]:

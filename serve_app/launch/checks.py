@@ -1,8 +1,9 @@
 """What a launch asks for, and what can be found wrong with it before Ray takes seconds to start."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import BaseModel, Field
 
 from deployments.contract.errors import TagserveError, cause_of
 from deployments.contract.options import ServerOptions
@@ -16,12 +17,11 @@ from serve_app.launch.access import read_access
 APP_NAME = "tagserve"
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(BaseModel, frozen=True):
     """How to get a cluster, and what to be called in it."""
 
     address: str | None = None
-    dashboard_port: int | None = None
+    dashboard_port: int | None = Field(default=None, ge=1, le=65535)
     name: str = APP_NAME
     replace: bool = False
     dashboard: bool = True

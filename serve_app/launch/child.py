@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-from dataclasses import replace
 from typing import IO, Any
 
 from deployments.contract.errors import TagserveError
@@ -38,10 +37,8 @@ def main(options: str, wanted: str) -> None:
     parent = _Parent(os.fdopen(os.dup(1), "w"))
     os.dup2(2, 1)
     on_parent_exit(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    if (launch := Launch(**json.loads(wanted))).address:
-        launch = replace(launch, name=f"tagserve-{os.getpid()}")
     try:
-        run_server(ServerOptions.model_validate_json(options), launch, parent)
+        run_server(ServerOptions.model_validate_json(options), Launch.model_validate_json(wanted), parent)
     except TagserveError as error:
         parent.tell(error.to_dict())
 

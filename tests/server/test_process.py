@@ -15,7 +15,10 @@ import httpx
 import psutil
 import pytest
 
+from deployments.contract.options import ServerOptions
 from serve_app import TagserveError, serve_models
+from serve_app.cli import run
+from serve_app.launch.checks import Launch
 from tests.support import downloads, models, toy
 from tests.support.images import png
 from tests.support.servers import Server, alive, ray_token, tagserve_process, wait_until
@@ -107,6 +110,23 @@ def test_a_port_in_use_is_a_one_line_error(zoo):
     assert re.fullmatch(rf"Error: Port {zoo.port} on 127.0.0.1 is in use\..*\n", result.stderr)
     with pytest.raises(TagserveError, match="in use"), serve_models(zoo.models, http_port=zoo.port):
         pass
+
+
+def test_serve_models_takes_the_flags_of_the_launch_and_a_config(zoo, tmp_path):
+    (config := tmp_path / "a.yaml").write_text(
+        f"models: {zoo.models}\ndashboard-port: {zoo.port}\nname: mine"
+    )
+    for flags, said in (
+        ({"config": config, "replace": True}, f"Port {zoo.port} on 127.0.0.1 is in use"),
+        ({"config": config, "dashboard_port": 0}, "dashboard_port: Input should be greater"),
+    ):
+        with pytest.raises(TagserveError, match=said), serve_models(**flags):
+            pass
+    assert {each.name for each in run.command.params} == {
+        *ServerOptions.model_fields,
+        *Launch.model_fields,
+        "config",
+    }
 
 
 @pytest.mark.parametrize("stop", ["Ctrl-C", "SIGTERM"])
