@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from deployments.snapshots.cache import default_folder
-from serve_app.bulk.photos import find_photos
+from serve_app.bulk.files import find_files
 
 LARGE = ("resnet18", "resnet50", "mobilenetv2")
 NAMES = {
@@ -45,7 +45,11 @@ def copy(name: str, target: Path, more_settings: str = "") -> Path:
 def photos_for(name: str, folder: str | None) -> list[Path]:
     if name == "digits":
         return sorted((folder_of(name) / "drawn").iterdir())
-    found = list(find_photos([folder])) if folder else [Path(str(files("serve_app.demo") / "cat.jpg"))]
+    found = (
+        [Path(each.path) for each in find_files([folder])]
+        if folder
+        else [Path(str(files("serve_app.demo") / "cat.jpg"))]
+    )
     return found[:_MOST_PHOTOS]
 
 

@@ -16,7 +16,7 @@ from deployments.images.scale import RANGES
 from deployments.machine.libraries import tensorflow
 from deployments.prepare.build import build_snapshot
 from deployments.prepare.scaling.options import scale_of
-from serve_app.bulk.photos import find_photos
+from serve_app.bulk.files import find_files
 
 _SCALES = ("0..255", "0..1", "-1..1")
 _PICTURES = 2400
@@ -103,7 +103,7 @@ def main() -> bool:
     parser = harness.parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    files = list(find_photos([arguments.photos])) if arguments.photos else []
+    files = [Path(each.path) for each in find_files([arguments.photos])] if arguments.photos else []
     if len(files) < 4 * _CLASSES:
         sys.exit(f"This needs --photos with at least {4 * _CLASSES} photos, to make pictures to train on.")
     np.random.default_rng(arguments.seed).shuffle(files)

@@ -89,7 +89,7 @@ def _outcome(repository: Path, with_code: bool) -> str:
             return "takes no images"
         if not endpoint.candidates:
             return "right" if _is_right(endpoint.recipe, truth) else "WRONG"
-        found = calibrate(source, repository / "repo", None, None, 0, iter)
+        found = calibrate(source, repository / "repo", None, 0, iter)
     is_offered = any(_is_right(applied(each, found.recipe), truth) for each in found.left)
     if found.origin:
         return "asks, and calibrate --code settles it" if is_offered else "WRONG after calibrate"

@@ -19,6 +19,7 @@ _CAUSES: dict[type[OSError], str] = {
     FileNotFoundError: "It is not there",
     FileExistsError: "It is there already",
     PermissionError: "Access is denied, so the credentials are missing or lack the right",
+    ConnectionError: "Its server does not answer",
 }
 
 
@@ -28,6 +29,8 @@ class Entry(NamedTuple):
     stamp: str
     failure: str | None = None
     """Why the entry could not be read, in which case only its name is known."""
+    size: int = 0
+    """Given only by a bucket."""
 
     @property
     def name(self) -> str:
@@ -56,6 +59,16 @@ class Store(Protocol):
         """Yields the files below `folder` lazily, depth first. `listing` picks and orders the entries."""
         for entry in (listing or self.entries)(folder):
             yield from self.walk(entry.path, listing) if entry.is_folder else [entry]
+
+    def matches(self, pattern: str) -> list[Entry]:
+        with _as_os_error(pattern):
+            return sorted(map(_from_info, self._files.glob(pattern, detail=True).values()))
+
+    def uri_of(self, path: str) -> str:
+        """Returns a path as `location` would name it, with its scheme and any chained stores."""
+        first, *rest = self.location.partition("::")
+        start = first[: first.rfind(self.root)] if self.root else first
+        return "".join([start if self.root in first else first.partition("://")[0] + "://", path, *rest])
 
     def write(self, path: str, data: bytes, exclusive: bool = False) -> None:
         with _as_os_error(path), self._files.open(path, "xb" if exclusive else "wb") as file:
@@ -253,6 +266,10 @@ def _kind_of(error: Exception) -> type[OSError]:
         return FileExistsError
     if str(error).startswith("Forbidden") or getattr(error, "code", None) == 401:  # as gcsfs has them
         return PermissionError
+    if type(cause := error.__cause__).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError):
+        # Over HTTP, fsspec calls any failure a missing file.
+        by_status = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError}
+        return by_status.get(getattr(cause, "status", 0), ConnectionError)
     return next((each for each in _CAUSES if isinstance(error, each)), OSError)
 
 
@@ -260,4 +277,5 @@ def _from_info(info: dict[str, Any]) -> Entry:
     keys = ("ETag", "etag", "generation", "mtime", "LastModified", "updated", "created")
     version = next((info[key] for key in keys if info.get(key)), "")
     is_folder = info["type"] == "directory" or info["name"].endswith("/")
-    return Entry(info["name"].rstrip("/"), is_folder, f"{info.get('size')}-{version}")
+    size = info.get("size") or 0
+    return Entry(info["name"].rstrip("/"), is_folder, f"{info.get('size')}-{version}", None, size)

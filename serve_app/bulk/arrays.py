@@ -1,4 +1,4 @@
-"""Answers as one `.npy` array, which grows by a row for each file."""
+"""Answers as one `.npy` array, which grows by a row for each image."""
 
 import math
 import os
@@ -12,6 +12,7 @@ from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from serve_app.bulk.formats import Csv, PredictionOrError, Row
 from serve_app.bulk.ledger import Ledger, OutputFile, Run
+from serve_app.bulk.photos import Photo
 
 
 class ArrayOutput(OutputFile):
@@ -29,17 +30,18 @@ class ArrayOutput(OutputFile):
         listed = path.with_suffix(".files.csv")
         if run.resume and not listed.exists() and path.exists() and path.stat().st_size:
             raise self._not_resumable(f"its list, {listed}, is not there")
-        self._files = Ledger(listed, Csv(run.tag, "row"), run, self._count)
-        self._bad = Ledger(path.with_suffix(".bad.csv"), Csv(run.tag, "row"), run, self._note_bad)
-        self.seen = self._files.seen
+        self._files = Ledger(listed, Csv(run.tag, "row", 1, run.has_frames), run, self._count)
+        form = Csv(run.tag, "row", 1, self._files.takes_frames)
+        self._bad = Ledger(path.with_suffix(".bad.csv"), form, run, self._note_bad)
+        self.seen, self.takes_frames = self._files.seen, self._files.takes_frames and form.takes_frames
         self._array = run.stack.enter_context(os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b"))
         if self._rows:
             self._read_header()
         self._array.truncate(self._write_header())
 
-    def add(self, file: Path, answer: PredictionOrError) -> None:
+    def add(self, photo: Photo, answer: PredictionOrError) -> None:
         if isinstance(answer, TagserveError):
-            self._bad.add(file, answer)
+            self._bad.add(photo, answer)
             return
         row = np.asarray(next(iter(answer.outputs.values())), self._dtype)
         if not self._rows:
@@ -51,14 +53,14 @@ class ArrayOutput(OutputFile):
             raise TagserveError("bad_request", f"{message} Pass --version {self._version} with --resume.")
         elif row.shape != self._shape:
             message = (
-                f"The answer for {file} has the shape {row.shape}, but those before it have {self._shape}."
+                f"The answer for {photo.place} has the shape {row.shape}, unlike earlier ones, {self._shape}."
             )
             raise TagserveError("bad_request", f"{message} They fit no one array. Name a .parquet file.")
         self._array.seek(self._write_header())
         self._array.write(row.tobytes())
         self._rows += 1
         self._write_header()
-        self._files.add(file, replace(answer, data={"row": self._rows - 1}))
+        self._files.add(photo, replace(answer, data={"row": self._rows - 1}))
 
     def _count(self, row: Row) -> None:
         if row.first_cell != str(self._rows):
@@ -66,7 +68,7 @@ class ArrayOutput(OutputFile):
         self._rows, self._version = self._rows + 1, row.version
 
     def _note_bad(self, row: Row) -> None:
-        self._files.seen.add(row.file)
+        self._files.seen.add(row.place)
 
     def _read_header(self) -> None:
         try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from deployments.contract.errors import TagserveError
 from serve_app.bulk.formats import PredictionOrError
 from serve_app.bulk.ledger import OutputFile
+from serve_app.bulk.photos import Photo
 from serve_app.client.results import Prediction
 
 
@@ -14,7 +15,7 @@ class CheckingDigests(OutputFile):
 
     def __init__(self, output: OutputFile, path: Path) -> None:
         self._output, self._path, self._file = output, path, path.with_name(f"{path.name}.digests")
-        self.seen = output.seen
+        self.seen, self.takes_frames = output.seen, output.takes_frames
         if not len(self.seen):
             self._file.unlink(missing_ok=True)
         try:
@@ -25,10 +26,10 @@ class CheckingDigests(OutputFile):
             message = f"{path} can't be resumed: {self._file} is damaged."
             raise TagserveError("bad_request", f"{message} Pass --overwrite, or name a new file.") from None
 
-    def add(self, file: Path, answer: PredictionOrError) -> None:
+    def add(self, photo: Photo, answer: PredictionOrError) -> None:
         if isinstance(answer, Prediction) and answer.digest:  # a pipeline has none
             self._check(answer)
-        self._output.add(file, answer)
+        self._output.add(photo, answer)
 
     def finish(self) -> None:
         self._output.finish()

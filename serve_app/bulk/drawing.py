@@ -1,15 +1,26 @@
-"""A photo with its answer drawn on it."""
+"""Photos and videos with their answers drawn on."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
 from deployments.contract.errors import TagserveError
 from deployments.outputs.box_masks import bounds, mask_of
 from deployments.outputs.original import MASK_OPACITY, for_display, lay_mask_over
+from serve_app.bulk.formats import PredictionOrError
+from serve_app.bulk.ledger import Run
+from serve_app.bulk.names import Place
+from serve_app.bulk.photos import Photo
+from serve_app.bulk.pictures import PictureOutput
 from serve_app.bulk.table import box_text
 from serve_app.client.results import Box, Prediction
+
+if TYPE_CHECKING:
+    from serve_app.bulk.video import ClipWriter
 
 DRAWN_KINDS = ("boxes", "mask", "text", "classes")
 
@@ -18,13 +29,56 @@ _LINES_ON_A_PHOTO = 40
 _LEAST_LETTER_PIXELS = 11
 
 
-def draw(file: Path, answer: Prediction) -> bytes:
-    try:
-        photo = for_display(file.read_bytes()).image
-    except OSError as error:
-        raise TagserveError(
-            "bad_image", f"It can't be read again to be drawn on: {error.strerror}."
-        ) from None
+class Drawings(PictureOutput):
+    """A JPEG for each photo, and a clip for each video. A clip counts as done only once it is whole."""
+
+    def __init__(self, folder: Path, root: Path, run: Run) -> None:
+        super().__init__(folder, root, run)
+        self._clip: _Clip | None = None
+        run.stack.callback(self._close)  # so that an interrupted run's clip plays
+
+    def add(self, photo: Photo, answer: PredictionOrError) -> None:
+        if self._clip and self._clip.video.place.file != photo.place.file:
+            self.finish()
+        if isinstance(answer, TagserveError) or photo.place.time is None:
+            super().add(photo, answer)
+            if photo.place.frame is None:  # the video is damaged from here on
+                self.finish()
+            return
+        picture = draw(photo.read(), answer)
+        if not self._clip:
+            from serve_app.bulk.video import ClipWriter
+
+            path = self._free_path(video := replace(photo, place=Place(photo.place.file)), ".mp4")
+            self._clip = _Clip(
+                ClipWriter(path, picture.size, photo.place.time, photo.is_live), video, answer, path
+            )
+        self._clip.writer.add(picture, photo.place.time)
+
+    def finish(self) -> None:
+        if clip := self._close():
+            self._list(clip.video, clip.answer, clip.path)
+
+    def _close(self) -> "_Clip | None":
+        clip, self._clip = self._clip, None
+        if clip:
+            clip.writer.close()
+        return clip
+
+    def _render(self, photo: Photo, answer: Prediction) -> tuple[bytes, str]:
+        draw(photo.read(), answer).save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+        return jpeg.getvalue(), ".jpg"
+
+
+class _Clip(NamedTuple):
+    writer: "ClipWriter"
+    video: Photo
+    answer: Prediction
+    path: Path
+
+
+def draw(image: bytes, answer: Prediction) -> Pillow.Image:
+    photo = for_display(image).image
     if "mask" in answer.data:
         lay_mask_over(photo, answer.data["mask"])
     for each in answer.data.get("boxes", ()):
@@ -53,8 +107,7 @@ def draw(file: Path, answer: Prediction) -> bytes:
     said = [f"{each.label} {each.score:.0%}" for each in answer.classes[:1]] or [answer.text or ""]
     if said[0] and not boxes:
         write(said[0], 0, photo.height, usual)
-    photo.save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-    return jpeg.getvalue()
+    return photo
 
 
 def _visible(box: Box) -> list[tuple[float, float]]:

@@ -11,31 +11,35 @@ from pathlib import Path
 from typing import BinaryIO
 
 from deployments.contract.errors import TagserveError
-from serve_app.bulk.formats import PredictionOrError, Row, RowWriter, name_of
+from serve_app.bulk.formats import PredictionOrError, Row, RowWriter
+from serve_app.bulk.names import Place
+from serve_app.bulk.photos import Photo
 
 Note = Callable[[Row], object]
 """A callback for each row that is resumed. It raises `ValueError` for one that is wrong."""
 
 
 class Seen:
-    """A set of files that lives on disk, so that a million take no more memory than ten."""
+    """A set of files and frames that lives on disk, so that a million take no more memory than ten."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")
         self._database.execute("create table files (path text primary key) without rowid")
 
-    def add(self, file: str) -> bool:
+    def add(self, file: str | Place) -> bool:
         """Adds a file, and returns whether it is new."""
         return bool(self._execute("insert or ignore into files values (?)", file).rowcount)
 
-    def __contains__(self, file: str) -> bool:
+    def __contains__(self, file: str | Place) -> bool:
         return bool(self._execute("select 1 from files where path = ?", file).fetchone())
 
     def __len__(self) -> int:
         return int(self._database.execute("select count(*) from files").fetchone()[0])
 
-    def _execute(self, statement: str, file: str) -> sqlite3.Cursor:
-        return self._database.execute(statement, (os.path.abspath(file).encode(errors="backslashreplace"),))
+    def _execute(self, statement: str, file: str | Place) -> sqlite3.Cursor:
+        name, *rest = Place(file) if isinstance(file, str) else file
+        key = f"{os.path.abspath(name)}\0{rest}"
+        return self._database.execute(statement, (key.encode(errors="backslashreplace"),))
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Run:
     tag: str
     resume: bool = False
     overwrite: bool = False
+    has_frames: bool = False
+    """Whether a new output needs columns for frames."""
     stack: ExitStack = field(default_factory=ExitStack)
     """Closes the outputs' files."""
     failed: Seen = field(default_factory=Seen)
@@ -54,11 +60,17 @@ class Run:
 class OutputFile:
     """A place for answers, which a later run can go on with."""
 
+    takes_frames: bool
+    """False if it has no columns for frames."""
+
     def __init__(self) -> None:
         self.seen = Seen()
         """The files that the output already had when it was opened."""
 
-    def add(self, file: Path, answer: PredictionOrError) -> None:
+    def has(self, photo: Photo) -> bool:
+        return not photo.is_live and (photo.place in self.seen or photo.place.file in self.seen)
+
+    def add(self, photo: Photo, answer: PredictionOrError) -> None:
         raise NotImplementedError
 
     def finish(self) -> None:
@@ -81,9 +93,10 @@ class Ledger(OutputFile):
             recover(self._file, form, run, self.seen, note)
         if not (is_file and self._file.tell()):
             self._write(form.header)
+        self.takes_frames = form.takes_frames
 
-    def add(self, file: Path, answer: PredictionOrError) -> None:
-        self._write(self._form.write(name_of(file), answer))
+    def add(self, photo: Photo, answer: PredictionOrError) -> None:
+        self._write(self._form.write(photo.place, answer))
 
     def _write(self, text: str) -> None:
         self._file.write(text.encode())
@@ -141,8 +154,8 @@ def recover(output: BinaryIO, form: RowWriter, run: Run, seen: Seen, note: Note 
             if row and note:
                 note(row)
             whole, whole_lines = offset, number
-            if row and seen.add(row.file) and row.failed:
-                run.failed.add(row.file)
+            if row and seen.add(row.place) and row.failed:
+                run.failed.add(row.place)
     except ValueError as error:
         message = f"{output.name} can't be resumed at line {whole_lines + 1}: {error}."
         raise TagserveError(

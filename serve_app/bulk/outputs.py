@@ -8,10 +8,10 @@ from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from serve_app.bulk.arrays import ArrayOutput
 from serve_app.bulk.digests import CheckingDigests
-from serve_app.bulk.drawing import DRAWN_KINDS, draw
+from serve_app.bulk.drawing import DRAWN_KINDS, Drawings
 from serve_app.bulk.formats import Columns, Csv, JsonLines
 from serve_app.bulk.ledger import Ledger, OutputFile, Run, refuse_existing
-from serve_app.bulk.pictures import PictureOutput, own_png, refuse_folder
+from serve_app.bulk.pictures import PictureOutput, refuse_folder
 
 
 def refuse_early(path: Path | None, form: str, drawn: Path | None, root: Path, run: Run) -> None:
@@ -62,19 +62,18 @@ def open_outputs(
     specs = about["signatures"][about["signature"]]["outputs"] if gives_tensors else {}
     tensors = {name: TensorSpec(graph_name=name, **spec) for name, spec in specs.items()}
 
+    columns = kind, options["top_k"], run.has_frames
     outputs: list[OutputFile] = []
     if path and form == "npy":
         outputs.append(ArrayOutput(path, tensors, run))
     elif path and form == "png":
-        outputs.append(PictureOutput(path, root, ".png", own_png, run))
+        outputs.append(PictureOutput(path, root, run))
     elif path and form == "parquet":
         from serve_app.bulk.parquet import ParquetOutput
 
-        outputs.append(ParquetOutput(path, Columns(kind, options["top_k"]), tensors, run))
+        outputs.append(ParquetOutput(path, Columns(*columns), tensors, run))
     elif form in ("csv", "jsonl"):
-        outputs.append(
-            Ledger(path, JsonLines(run.tag) if form == "jsonl" else Csv(run.tag, kind, options["top_k"]), run)
-        )
+        outputs.append(Ledger(path, JsonLines(run.tag) if form == "jsonl" else Csv(run.tag, *columns), run))
     if gives_tensors and path and (path.is_file() or not path.exists()):
         outputs = [CheckingDigests(each, path.resolve()) for each in outputs]
-    return [*outputs, PictureOutput(drawn, root, ".jpg", draw, run)] if drawn else outputs
+    return [*outputs, Drawings(drawn, root, run)] if drawn else outputs

@@ -13,8 +13,10 @@ from pyarrow import parquet
 from deployments.contract.errors import TagserveError, listing
 from deployments.contract.signature import TensorSpec
 from deployments.machine.libraries import first_line
-from serve_app.bulk.formats import Columns, JsonLines, PredictionOrError
+from serve_app.bulk.formats import Columns, JsonLines, PredictionOrError, place_of
 from serve_app.bulk.ledger import Ledger, OutputFile, Run, Seen
+from serve_app.bulk.names import Place
+from serve_app.bulk.photos import Photo
 from serve_app.client.results import Prediction
 
 _GROUP_BYTES = 8 * 2**20
@@ -25,7 +27,9 @@ class ParquetOutput(OutputFile):
     def __init__(self, path: Path, columns: Columns, tensors: dict[str, TensorSpec], run: Run) -> None:
         """Opens the output. With `tensors`, each of them gets a column, in place of the answer's columns."""
         self._path, self._columns, self._tensors, self._tag = path, columns, tensors, run.tag
-        self._schema = pa.schema(self._fields())
+        if run.resume and (begun := _schema_of(path)):
+            columns.has_frames = begun.names[1:2] == ["frame"]
+        self._schema, self.takes_frames = pa.schema(self._fields()), columns.has_frames
         self._partial = path.with_name(f"{path.name}.partial")
         self._ledger = Ledger(self._partial, JsonLines(run.tag), run)
         self.seen, self._joined = self._ledger.seen, Seen()
@@ -44,7 +48,7 @@ class ParquetOutput(OutputFile):
                 "bad_request", f"{message} Repeat the first command, or name a new file."
             ) from None
 
-    def add(self, file: Path, answer: PredictionOrError) -> None:
+    def add(self, photo: Photo, answer: PredictionOrError) -> None:
         if not self._tensors:
             self._columns.check(answer)
         elif (
@@ -53,7 +57,7 @@ class ParquetOutput(OutputFile):
         ):
             message = f"Version {answer.version} does not give {listing(self._tensors)}. Pass --version."
             raise TagserveError("bad_request", message)
-        self._ledger.add(file, answer)
+        self._ledger.add(photo, answer)
 
     def finish(self) -> None:
         draft = self._path.with_name(f"{self._path.name}.new")
@@ -74,25 +78,29 @@ class ParquetOutput(OutputFile):
         with parquet.ParquetFile(self._earlier) as earlier:
             if not earlier.schema_arrow.equals(self._schema):
                 raise ValueError(f"its columns are not this run's, which are {listing(self._schema.names)}")
-            for batch in earlier.iter_batches(_READ_ROWS, columns=["file", "model", "error"]):
+            names = [*self._columns.leading(Place._fields), "model", "error"]
+            for batch in earlier.iter_batches(_READ_ROWS, columns=names):
                 for row in batch.to_pylist():
                     if row["model"] != self._tag:
                         raise ValueError(f"it holds answers of {row['model']!r}, not of {self._tag!r}")
-                    self._joined.add(row["file"])
-                    if self.seen.add(row["file"]) and row["error"]:
-                        failed.add(row["file"])
+                    self._joined.add(place := place_of(row))
+                    if self.seen.add(place) and row["error"]:
+                        failed.add(place)
 
     def _new_rows(self) -> Iterator[list[list[Any]]]:
         with self._partial.open("rb") as ledger:
             while lines := ledger.readlines(_GROUP_BYTES):
                 # A run that was killed in `finish` has left rows in both.
                 records = (json.loads(line) for line in lines if line.strip())
-                if rows := [self._cells(each) for each in records if each["file"] not in self._joined]:
+                if rows := [self._cells(each) for each in records if place_of(each) not in self._joined]:
                     yield rows
 
     def _fields(self) -> Iterator[tuple[str, Any]]:
-        yield from (("file", pa.string()), ("model", pa.string()), ("version", pa.int64()))
-        for name in () if self._tensors else self._columns.names[3:-1]:
+        yield from self._columns.leading(
+            [("file", pa.string()), ("frame", pa.int64()), ("time", pa.float64())]
+        )
+        yield from (("model", pa.string()), ("version", pa.int64()))
+        for name in () if self._tensors else self._columns.own:
             yield name, pa.float64() if name.startswith("score") else pa.string()
         for name, spec in self._tensors.items():
             title = f"{name}_output" if name in self._columns.names and name != "prediction" else name
@@ -105,13 +113,14 @@ class ParquetOutput(OutputFile):
         yield "error", pa.string()
 
     def _cells(self, record: dict[str, Any]) -> list[Any]:
+        cells = [*self._columns.leading(place := place_of(record)), self._tag]
         if error := record.get("error"):
-            *_, said = self._columns.cells("", "", TagserveError(**error))
-            return [record["file"], self._tag, *[None] * (len(self._schema) - 3), said]
+            *_, said = self._columns.cells(place, "", TagserveError(**error))
+            return [*cells, *[None] * (len(self._schema) - len(cells) - 1), said]
         answer = Prediction(self._tag, record["version"], record["prediction"])
         if not self._tensors:
-            return self._columns.cells(record["file"], self._tag, answer)
-        cells, arrays = [record["file"], self._tag, answer.version], answer.outputs
+            return self._columns.cells(place, self._tag, answer)
+        cells, arrays = [*cells, answer.version], answer.outputs
         for name, spec in self._tensors.items():
             if spec.dtype == "string":
                 text = answer.data["outputs"][name]
@@ -124,10 +133,14 @@ class ParquetOutput(OutputFile):
 
 def holds_tensors(path: Path) -> bool:
     """Whether a run, finished or not, gave this Parquet file columns of tensors."""
+    return bool(schema := _schema_of(path)) and any(map(pa.types.is_list, schema.types))
+
+
+def _schema_of(path: Path) -> Any:
     for file in (_columns_file(path), path):
         with suppress(pa.ArrowException, OSError):
-            return any(map(pa.types.is_list, parquet.read_schema(file).types))
-    return False
+            return parquet.read_schema(file)
+    return None
 
 
 def _columns_file(path: Path) -> Path:

@@ -7,7 +7,6 @@ import numpy as np
 
 from deployments.contract.errors import LoadError, TagserveError
 from deployments.contract.manifest import Readout, Recipe
-from deployments.evaluation.photos import Photos
 from deployments.evaluation.truth import Classes, UnknownFolders, read_truth
 from deployments.images.decode import decode
 from deployments.images.resize import fit
@@ -20,6 +19,7 @@ from deployments.prepare.scaling.meter import Meter
 from deployments.prepare.scaling.options import RecipeCandidate, applied
 from deployments.snapshots.snapshot import Snapshot
 from serve_app.calibration.ruling import RecipeScore
+from serve_app.calibration.sample import Sample
 
 LEAST_PHOTOS = 4
 _MOST_PIXELS = 1024
@@ -40,19 +40,17 @@ def as_classifier(snapshot: Snapshot) -> tuple[Readout, Classes] | None:
     )
 
 
-def read_classes(
-    photos: list[Path], folder: Path, labels: Path | None, classes: Classes, notes: list[str]
-) -> dict[Path, int]:
+def read_classes(sample: Sample, classes: Classes, notes: list[str]) -> dict[str, int]:
     """Returns each labelled photo's class. `classes` takes the folders' names if it has none."""
-    labelled = Photos(str(folder), str(labels) if labels else None)
+    labelled, photos = sample.photos, sample.names
     try:
         label_of = read_truth(labelled, classes)
     except UnknownFolders:
         label_of = read_truth(labelled, classes, strict=False)
-    found = {photo: classes.find(label_of(photo.relative_to(folder).as_posix()) or "") for photo in photos}
+    found = {photo: classes.find(label_of(photo) or "") for photo in photos}
     truth = {photo: index for photo, index in found.items() if index is not None}
     if len(truth) < LEAST_PHOTOS:
-        if truth or any(photo.parent != folder for photo in photos):
+        if truth or any("/" in photo for photo in photos):
             notes.append(
                 "Too few photos are labelled with one of the model's classes, so labels are not used."
             )

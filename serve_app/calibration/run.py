@@ -26,10 +26,10 @@ from deployments.prepare.scaling.options import (
 from deployments.sources.code import CodeReader
 from deployments.sources.finder import Finder
 from serve_app import offline
-from serve_app.bulk.photos import find_photos
 from serve_app.calibration.measuring import LEAST_PHOTOS, Measurer, as_classifier, read_classes
 from serve_app.calibration.outcome import Calibration
 from serve_app.calibration.ruling import standing
+from serve_app.calibration.sample import Sample
 
 # The image settings that calibration replaces.
 REPLACED = (*SCALE_KEYS, "color", "invert")
@@ -52,16 +52,14 @@ def with_image_settings(source: Source, values: dict[str, Any], **others: Any) -
 def calibrate(
     source: Source,
     code: Path | None,
-    folder: Path | None,
-    labels: Path | None,
+    sample: Sample | None,
     limit: int,
     progress: Progress,
 ) -> Calibration:
-    photos = list(find_photos([folder])) if folder else []
-    if folder and len(photos) < LEAST_PHOTOS:
-        raise LoadError(
-            f"{folder} has {len(photos)} photos. Give a few dozen, like those the model learned from."
-        )
+    if sample and len(sample.names) < LEAST_PHOTOS:
+        found = f"{sample.photos.name} has {len(sample.names)} photos."
+        raise LoadError(f"{found} Give a few dozen, like those the model learned from.")
+    photos = list(sample.files(sample.names, _MOST_FOR_BATCH_NORM).values()) if sample else []
     findings = _findings(source, code)
     bare = with_image_settings(source, dict.fromkeys(("preset", *SCALE_KEYS)))
     bare = replace(bare, files=bare.files | _as_companions(source, photos), hints=Hints(findings=findings))
@@ -74,7 +72,6 @@ def calibrate(
             (list(endpoint.candidates), None) if endpoint.candidates else ([_whole(recipe)], recipe.origin)
         )
         result = Calibration(recipe, bare.hints.about(recipe), left, origin, recipe.evidence or "")
-        result.photos = _spread(photos, limit)
         if not source.settings.image.filter and recipe.resize != "none":
             given = source.settings.image.model_dump(exclude_none=True)
             result.resizing = {
@@ -91,18 +88,15 @@ def calibrate(
         ]
         if classifier:
             _note_output(result, source, endpoint.readout, classifier[1])
-        if (
-            classifier
-            and folder
-            and (truth := read_classes(photos, folder, labels, classifier[1], result.notes))
-        ):
-            result.photos = _spread(list(truth), limit)
-            measurer = Measurer(
-                snapshot, classifier[0], {each: truth[each] for each in result.photos}, result.notes
-            )
+        truth = read_classes(sample, classifier[1], result.notes) if classifier and sample else {}
+        files = sample.files(list(truth) or sample.names, limit) if sample else {}
+        result.photos = list(files.values())
+        if classifier and truth:
+            by_file = {file: truth[name] for name, file in files.items()}
+            measurer = Measurer(snapshot, classifier[0], by_file, result.notes)
             _rule_out(result, measurer, progress)
             _name_by_folders(result, measurer, *classifier)
-        elif labels and not classifier:
+        elif sample and sample.has_table and not classifier:
             result.notes.append("The model is no classifier, so the labels are not used.")
     return result
 
@@ -133,7 +127,7 @@ def _findings(source: Source, code: Path | None) -> tuple[Finding, ...]:
 def _as_companions(source: Source, photos: list[Path]) -> dict[str, SourceFile]:
     """Lays some photos beside a local model, for its batch norm to be compared with."""
     found = {}
-    for at, photo in enumerate([] if is_bucket(source.store) else _spread(photos, _MOST_FOR_BATCH_NORM)):
+    for at, photo in enumerate([] if is_bucket(source.store) else photos):
         with suppress(OSError), photo.open("rb"):
             entry = open_store(source.store).entry(str(photo.absolute()))
             found[f"{companions.FOLDER}/calibrate-{at}.jpg"] = SourceFile(entry.path, entry.stamp)
@@ -211,8 +205,3 @@ def _name_by_folders(result: Calibration, measurer: Measurer, readout: Readout, 
         result.output = result.output or {"kind": "classes", "activation": readout.activation}
         if result.unnamed_classes and classes.labels:
             result.output["labels"], result.unnamed_classes = list(classes.labels.values()), 0
-
-
-def _spread(photos: list[Path], limit: int) -> list[Path]:
-    """Picks at most `limit` photos, evenly, because sorted photos come class by class."""
-    return [photos[at * len(photos) // limit] for at in range(limit)] if len(photos) > limit else photos

@@ -45,16 +45,19 @@ def command(
     """Measure the model TAG on PHOTOS: throughput, latency, and where the time goes."""
     import asyncio
 
+    from serve_app.bulk.files import find_files, none_found
     from serve_app.bulk.load import measure
-    from serve_app.cli.target import reach, some_photos
+    from serve_app.cli.target import reach
 
-    files, good, found = list(islice(some_photos(photos), _MOST_PHOTOS)), [], []
+    files, good, found = list(islice(find_files(photos), _MOST_PHOTOS)), [], []
+    if not files:
+        raise none_found(photos)
     with reach(tag, url, ca_file, models) as (client, about):
         for file, answer in zip(files, client[tag].predict_many(files), strict=True):
             if isinstance(answer, TagserveError):
-                warn(f"{file} is left out. {answer.message}")
+                warn(f"{file.name} is left out. {answer.message}")
             else:
-                good.append(file.read_bytes())
+                good.append(file.read())
         if not good:
             raise TagserveError("bad_image", f"{tag} answers none of these photos. Name others.")
         for count in clients:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,17 +20,13 @@ if TYPE_CHECKING:
 
 @click.command("calibrate")
 @click.argument("model")
-@click.argument("photos", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("photos", required=False)
 @click.option(
     "--code",
     type=click.Path(exists=True, path_type=Path),
     help="The code that trained it: a file or a folder.",
 )
-@click.option(
-    "--labels",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A CSV of file names and classes.",
-)
+@click.option("--labels", metavar="CSV", help="File names with their classes.")
 @click.option(
     "--limit", type=click.IntRange(4), default=200, show_default=True, help="Use at most this many photos."
 )
@@ -42,9 +39,9 @@ if TYPE_CHECKING:
 @flags.as_json
 def command(
     model: str,
-    photos: Path | None,
+    photos: str | None,
     code: Path | None,
-    labels: Path | None,
+    labels: str | None,
     limit: int,
     write: bool,
     shortcuts: bool,
@@ -58,6 +55,7 @@ def command(
     from serve_app import offline
     from serve_app.calibration.questions import ask_about_classes, ask_about_recipe
     from serve_app.calibration.run import REPLACED, calibrate
+    from serve_app.calibration.sample import Sample
     from serve_app.calibration.shortcuts import measure_fast, measure_shortcuts
     from serve_app.cli import calibrate_report as report
 
@@ -65,8 +63,10 @@ def command(
         raise LoadError("--write needs a local model. Run without it, and paste the settings in.")
     if labels and not photos:
         raise click.UsageError("--labels needs the PHOTOS that it labels.")
+    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    sample = Sample(photos, labels, Path(scratch)) if photos else None
     source = offline.find_source(model)
-    result = calibrate(source, code, photos, labels, limit, _progress)
+    result = calibrate(source, code, sample, limit, _progress)
     if not as_json:
         report.show_evidence(result)
         if sys.stdin.isatty():

@@ -94,9 +94,7 @@ async def _evaluate(
     async with target as versions:
         evaluation = Evaluation(versions, photos)
         total = await evaluation.read_labels()
-        for text in dict.fromkeys(
-            [*(text for each in versions for text in each.warnings), *evaluation.notes]
-        ):
+        for text in (*evaluation.warnings, *evaluation.notes):
             warn(text)
         if needs_accuracy and not evaluation.scores:
             raise LoadError("--min-accuracy needs labelled photos, and a model that gives classes or text.")

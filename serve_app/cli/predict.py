@@ -3,18 +3,19 @@
 import os
 import signal
 import sys
-import threading
-from collections.abc import Iterable
+import warnings
+from collections.abc import Generator, Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from deployments.contract.errors import TagserveError, listing
+from deployments.contract.errors import MAY_PASS, TagserveError, listing
 from deployments.contract.states import FAILED
 from serve_app.cli import flags
-from serve_app.cli.terminal import printable, say
+from serve_app.cli.terminal import printable, say, warn
 
 if TYPE_CHECKING:
     from serve_app.bulk.ledger import OutputFile, Run, Seen
@@ -41,8 +42,14 @@ _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".npy": "npy"
     "--draw",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="For the photos with their answers drawn on.",
+    help="For the photos and videos with their answers drawn on.",
 )
+@click.option(
+    "--fps",
+    type=click.FloatRange(0, 1000, min_open=True),
+    help="Frames to take from each second of a video, also of those in folders.  [default: all]",
+)
+@click.option("--live/--no-live", default=None, help="Whether a URL is a stream.  [default: by its name]")
 @click.option("--resume", is_flag=True, help="Go on with the output, and skip what it has.")
 @click.option("--overwrite", is_flag=True, help="Replace the output.")
 @click.option("--top-k", type=click.IntRange(1), help="Classes per image.  [default: 5; 1 in a table]")
@@ -62,7 +69,10 @@ def command(
     overwrite: bool,
     **rest: Any,
 ) -> None:
-    """Answer every image in PATHS, which are files, folders or globs, with the model TAG.
+    """Answer every image in PATHS with the model TAG.
+
+    PATHS are files, folders, globs or URIs. A video or a TIFF gets a row for each frame. A camera or a
+    stream's URL is answered until Ctrl-C, always with its newest frame.
 
     Exits with 0 if all were answered, 3 if some files were bad, 1 if the run could not be
     finished, and 130 if it was interrupted.
@@ -78,11 +88,11 @@ def command(
         raise click.UsageError("--draw can't go with --raw or an .npy file. Run the command once for each.")
     advice = " Add --resume to the same command to go on." if output or draw else ""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.filterwarnings("ignore", module="PIL")  # a damaged TIFF's row says what is wrong
     try:
         failed = _run(Path(output) if output else None, form, draw, Run(tag, resume, overwrite), **rest)
     except TagserveError as error:
-        transient = error.code in ("unavailable", "overloaded", "deadline_exceeded", "not_ready", "internal")
-        raise TagserveError(error.code, error.message + advice * transient) from None
+        raise TagserveError(error.code, error.message + advice * (error.code in MAY_PASS)) from None
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -120,36 +130,53 @@ def _run(
     ca_file: str | None,
     models: str | None,
     clients: int | None,
+    fps: float | None,
+    live: bool | None,
     **options: Any,
 ) -> int:
     """Answers the photos, and returns the number of bad files, those of a resumed run included."""
-    from serve_app.bulk.formats import name_of
-    from serve_app.bulk.ledger import Seen
-    from serve_app.bulk.outputs import open_outputs, refuse_early, resumes_tensors
-    from serve_app.bulk.photos import absolute, common_folder
-    from serve_app.bulk.stream import CLIENTS_PER_REPLICA, predict_files
-    from serve_app.cli.target import reach, some_photos
+    from tqdm import tqdm
 
-    photos, seen, places = some_photos(paths), Seen(), [each for each in (path, draw) if each]
+    from serve_app.bulk.files import common_folder, find_files, none_found
+    from serve_app.bulk.names import is_live
+    from serve_app.bulk.outputs import open_outputs, refuse_early, resumes_tensors
+    from serve_app.bulk.photos import require_video, survey
+    from serve_app.bulk.sources import unanswered, until_stopped
+    from serve_app.bulk.stream import CLIENTS_PER_REPLICA, predict_photos
+    from serve_app.cli.target import reach
+
+    places = [each for each in (path, draw) if each]
+    if live := any(map(is_live, paths)) if live is None else live:
+        if paths[1:]:
+            raise click.UsageError("A camera or a stream never ends, so name nothing beside it.")
+        require_video()
+    count, has_frames = (1, True) if live else survey(find_files(paths, videos=bool(fps)))
+    if not count:
+        raise none_found(paths, "" if fps else " For a folder's videos, add --fps.")
+    run = replace(run, has_frames=has_frames)
     refuse_early(path, form, draw, root := common_folder(paths), run)
     options["top_k"] = options["top_k"] or (1 if form == "table" else 5)
     options["raw"] |= form == "npy" or (not draw and resumes_tensors(path, form, run))
     with run.stack as stack:
         client, about = stack.enter_context(reach(run.tag, url, ca_file, models))
         about = _version_asked(about, options["version"], options["version_label"])
+        frames = until_stopped(paths[0], fps, warn) if live else None
         outputs = open_outputs(path, form, draw, root, about, options, run)
-        progress = stack.enter_context(_progress_bar(paths, shown=bool(places) or not sys.stdout.isatty()))
-        ours = tuple(f"{absolute(each)}{os.sep}" for each in places)  # they may lie among the photos
-
-        def is_new(file: Path) -> bool:
-            name = name_of(file)
-            is_done = run.resume and all(name in each.seen for each in outputs)
-            if not (new := seen.add(name) and not is_done and not os.path.abspath(file).startswith(ours)):
-                progress.update()
-            return new
-
-        clients = clients or CLIENTS_PER_REPLICA * max(1, len(about["replicas"]))
-        answers = predict_files(client[run.tag], filter(is_new, photos), clients, options)  # type: ignore[arg-type]
+        has_bar = sys.stderr.isatty() and (bool(places) or not sys.stdout.isatty())
+        total = None if has_frames else count
+        progress = stack.enter_context(
+            tqdm(total=total, unit=" images", disable=not has_bar, dynamic_ncols=True, smoothing=0.02)
+        )
+        answers: Generator[Answered, None, None]
+        if frames:
+            if not all(each.takes_frames for each in outputs):
+                raise TagserveError("bad_request", "The output has no columns for frames. Name a new one.")
+            answers = client[run.tag].stream(frames, **options)
+        else:
+            files = find_files(paths, videos=bool(fps))
+            photos = unanswered(files, fps, run, outputs, places, progress.update)
+            clients = clients or CLIENTS_PER_REPLICA * max(1, len(about["replicas"]))
+            answers = predict_photos(client[run.tag], photos, clients, options)  # type: ignore[arg-type]
         shown = ("raw" if options["raw"] else about["output"]["kind"]) if form == "table" else None
         answered, bad = _write(stack.enter_context(closing(answers)), outputs, run.failed, shown, progress)
     failed = len(run.failed)
@@ -183,47 +210,27 @@ def _write(
 ) -> tuple[int, int]:
     """Writes the answers, and counts the good and the bad. `shown` is their kind, for a terminal's table."""
     from serve_app.bulk import table
-    from serve_app.bulk.formats import name_of
 
     answered = bad = 0
     if shown:
         say(table.HEADER)
-    for file, answer in answers:
-        name = name_of(file)
-        for output in (each for each in outputs if name not in each.seen):
+    for photo, answer in answers:
+        for output in (each for each in outputs if not each.has(photo)):
             try:
-                output.add(file, answer)
+                output.add(photo, answer)
             except TagserveError as error:
-                if error.code == "bad_request":  # any other error concerns only this file's picture
+                if error.code in ("bad_request", "unavailable"):  # any other concerns only this picture
                     raise
-                output.add(file, answer := error)
+                output.add(photo, answer := error)
         if shown:
-            say(table.table_line(name, answer, shown))
+            say(table.table_line(str(photo.place), answer, shown))
         progress.update()
         if isinstance(answer, TagserveError):
             bad += 1
-            failed.add(name)
-            progress.write(printable(f"{name}: {answer.message}".replace("\n", r"\n")), sys.stderr)
+            failed.add(photo.place)
+            progress.write(printable(f"{photo.place}: {answer.message}".replace("\n", r"\n")), sys.stderr)
         else:
             answered += 1
     for output in outputs:
         output.finish()
     return answered, bad
-
-
-def _progress_bar(paths: tuple[str, ...], shown: bool) -> Any:
-    """Returns a progress bar. A thread counts the files, so the first answers don't wait for the count."""
-    from tqdm import tqdm
-
-    from serve_app.bulk.photos import find_photos
-
-    bar = tqdm(
-        unit=" images", disable=not (shown and sys.stderr.isatty()), dynamic_ncols=True, smoothing=0.02
-    )
-
-    def count() -> None:
-        bar.total = sum(1 for _ in find_photos(paths))
-
-    if not bar.disable:
-        threading.Thread(target=count, daemon=True).start()
-    return bar

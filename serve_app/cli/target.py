@@ -3,24 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
-from deployments.contract.errors import TagserveError, listing
+from deployments.contract.errors import TagserveError
 from deployments.contract.states import ON_ITS_WAY
-from serve_app.bulk.photos import find_photos
 from serve_app.cli.status import POLL_SECONDS
 from serve_app.cli.terminal import say, warn
 from serve_app.client import Client
 from serve_app.launch.local import serve_models
-
-
-def some_photos(paths: tuple[str, ...]) -> Iterator[Path]:
-    photos = find_photos(paths)
-    if (first := next(photos, None)) is None:
-        raise TagserveError("not_found", f"There is no image in {listing(paths)}. Check the paths.")
-    return chain([first], photos)
 
 
 @contextmanager

@@ -17,6 +17,8 @@ from deployments.evaluation.scores import SCORED_KINDS, Scores, difference_inter
 from deployments.evaluation.truth import UnknownFolders
 
 MOST_EXAMPLES = 48
+# A report shows a photo once, under the first of these groups that it is in.
+_GALLERIES = ("broke", "fixed", "wrong", "differ")
 
 _CLIENTS = 12
 
@@ -37,9 +39,13 @@ class Evaluation:
     scores: list[Scores] = field(default_factory=list)
     """Each version's scores, if the photos are labelled."""
     counts: Counter[str] = field(default_factory=Counter)
-    """Photos by group: answered, unlabelled, unusable, wrong, fixed, broke and differ."""
+    """Photos by group: answered, unlabelled, unusable, and each of `_GALLERIES`, also as `shown wrong`."""
     notes: list[str] = field(default_factory=list)
     _examples: dict[str, list[Example]] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for each in self.versions for text in each.warnings))
 
     def examples(self, group: str) -> list[Example]:
         """Returns a group's examples: the photos of which the evaluated version was surest."""
@@ -79,7 +85,8 @@ class Evaluation:
         asks = [each.ask for each in self.versions]
         async with aclosing(answers(self.photos, names, asks, _CLIENTS)) as answered:
             async for photo, by_version in answered:
-                for group in self._groups(photo, by_version):
+                groups = list(self._groups(photo, by_version))
+                for group in groups + [f"shown {each}" for each in _GALLERIES if each in groups][:1]:
                     self._note(group, photo, by_version)
                 progress()
         if not self.counts["answered"]:

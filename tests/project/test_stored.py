@@ -18,7 +18,9 @@ from deployments.sources.verdicts import Verdicts
 from serve_app import offline
 from serve_app.bulk.formats import Csv, JsonLines
 from serve_app.bulk.ledger import Run, Seen, open_output, recover
-from serve_app.bulk.pictures import PictureOutput, own_png
+from serve_app.bulk.names import Place
+from serve_app.bulk.photos import Photo
+from serve_app.bulk.pictures import PictureOutput
 from tests.serve_app.test_outputs import ANSWERS, as_predict_opens, by_model, check, write
 from tests.support import toy
 from tests.support.captures import index_of
@@ -171,8 +173,20 @@ def test_a_csv_whose_rows_are_wider_than_its_header_resumes(tmp_path):
 def test_pictures_resume(tmp_path):
     folder = shutil.copytree(STORED.parent / "2/outputs/masks", tmp_path / "masks")
     with (run := Run("m", resume=True)).stack:
-        output = PictureOutput(folder, Path.cwd(), ".png", own_png, run)
+        output = PictureOutput(folder, Path.cwd(), run)
         assert [name in output.seen for name in ("x/a.jpg", "bad", "x/b.jpg")] == [True, True, False]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.npy", "a.parquet", "masks"])
+def test_frames_resume(tmp_path, name):
+    """Parquet was stored with the page still in its ledger."""
+    path = shutil.copytree(STORED.parent / "3/frames", tmp_path / "frames") / name
+    stored = [Place("clip.mp4", 0, 0.0), Place("clip.mp4", 7, 0.233), Place("scan.tif", 1), Place("a.jpg")]
+    new = [Place("clip.mp4", 14, 0.467), Place("scan.tif", 0)]
+    with (run := Run("m", resume=True, has_frames=True)).stack:
+        output = PictureOutput(path, Path.cwd(), run) if name == "masks" else as_predict_opens(path, run)
+        assert [each for each in stored + new if output.has(Photo(each, each.file, bytes))] == stored
+        assert output.takes_frames and len(run.failed) == 1
 
 
 @pytest.mark.parametrize(("number", "precision"), [(2, "int8"), (3, "fast")])

@@ -3,9 +3,11 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 from contextlib import nullcontext
 
+import fsspec
 import keras
 import numpy as np
 import pytest
@@ -120,7 +122,12 @@ def test_labelled_photos_rule_out_but_never_pick_among_equals(tmp_path, least, k
         return {"y": tf.stack([blue, red], 1) * is_at_home[:, None] + [1e-3, 0]}
 
     model = models.export(tmp_path / "m", logits, x=[None, 16, 16, 3])
-    result = tagserve("calibrate", model, tmp_path / "photos", "--write", "--no-shortcuts", check=False)
+    photos = tmp_path / "photos"
+    if known:  # which also tries a bucket
+        fsspec.filesystem("memory").put(str(photos), str(photos), recursive=True)
+        shutil.rmtree(photos)
+        photos = f"memory://{photos}"
+    result = tagserve("calibrate", model, photos, "--write", "--no-shortcuts", check=False)
     assert result.returncode == (not known) and "ruled out" in result.stdout
     assert written(model).get("image") == ({"scale": "0..1"} if known else None)
     assert written(model)["output"]["labels"] == ["blue", "red"]

@@ -11,8 +11,12 @@ from PIL import Image
 
 from deployments.contract.errors import LoadError
 from deployments.contract.settings import EvaluationSettings
+from deployments.evaluation.asking import ScoredVersion
 from deployments.evaluation.holdout import Holdout, Score, score
+from deployments.evaluation.photos import Photos
 from serve_app.cli import main
+from serve_app.evaluation.report import render
+from serve_app.evaluation.run import Evaluation
 from serve_app.evaluation.targets import in_folder
 from tests.support import models
 from tests.support.inprocess import prepare_all
@@ -103,3 +107,25 @@ def test_the_photos_digest_follows_their_contents_and_labels_and_not_their_times
         asyncio.run(holdout.look())
         digests.append(holdout.digest)
     assert digests[0] == digests[1] and len(set(digests)) == 4
+
+
+def test_the_report_has_the_model_s_warnings_and_shows_each_photo_once(tmp_path):
+    def version(number, index, *warnings):
+        async def ask(images, top_k, threshold):
+            order = (index, 1 - index)
+            return [{"classes": [{"index": at, "label": str(at), "score": 0.5} for at in order]}] * len(
+                images
+            )
+
+        return ScoredVersion(number, "classes", True, ask, warnings)
+
+    async def report():
+        versions = [version(2, 1, "Check `<b>`."), version(1, 0)]
+        evaluation = Evaluation(versions, Photos(str(photos(tmp_path, white=3))))
+        await evaluation.read_labels()
+        await evaluation.run(lambda: None)
+        assert [evaluation.counts[group] for group in ("broke", "wrong", "differ")] == [3, 3, 3]
+        return render("m", evaluation)
+
+    page = asyncio.run(report())
+    assert page.count("<img ") == 3 and "Check <code>&lt;b&gt;</code>." in page

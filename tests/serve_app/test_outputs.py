@@ -16,13 +16,14 @@ from deployments.contract.signature import TensorSpec
 from serve_app import Prediction, TagserveError
 from serve_app.bulk.arrays import ArrayOutput
 from serve_app.bulk.drawing import draw
+from serve_app.bulk.files import File, common_folder
 from serve_app.bulk.formats import Columns, Csv
 from serve_app.bulk.ledger import Ledger, Run
 from serve_app.bulk.outputs import open_outputs, refuse_early
 from serve_app.bulk.parquet import ParquetOutput
-from serve_app.bulk.photos import common_folder
-from serve_app.bulk.pictures import PictureOutput, own_png, refuse_folder
-from tests.support.images import encoded, opened, png, turned
+from serve_app.bulk.photos import Photo
+from serve_app.bulk.pictures import PictureOutput, refuse_folder
+from tests.support.images import encoded, png, turned
 
 VALUES = np.random.default_rng(0).normal(size=(4, 2, 3)).astype(np.float32)
 SPECS = {"y": TensorSpec(dtype="float32", shape=(None, 2, 3), graph_name="y")}
@@ -41,7 +42,7 @@ def write(path, count=None, finish=True, open_it=None, answers=ANSWERS, tag="m",
         output = (open_it or OPEN[path.name])(path, run)
         for name, answer in list(answers.items())[:count]:
             if name not in output.seen:
-                output.add(Path(name), answer)
+                output.add(Photo.of(File(name)), answer)
         if finish:
             output.finish()
     return run
@@ -152,7 +153,12 @@ def test_a_row_has_as_many_classes_as_its_header_and_never_no_answer(tmp_path, n
     write(path, open_it=TABLES[name], answers=answers, resume=True)
     assert columns(path)["label_2"] == ["b", "b"] and not any(columns(path)["error"])
     with pytest.raises(TagserveError, match="Version 2 gives no `classes`"):
-        write(path, open_it=TABLES[name], answers={"z": Prediction("m", 2, {"text": "z"})}, resume=True)
+        write(
+            path,
+            open_it=TABLES[name],
+            answers={"z": Prediction("m", 2, {"text": "z"}, digest="d")},
+            resume=True,
+        )
 
 
 @pytest.mark.parametrize(
@@ -222,7 +228,7 @@ def test_a_file_that_is_bad_in_any_output_counts_once(tmp_path):
             for name, files in (("a.csv", "x"), ("b.csv", "xy")):
                 ledger = Ledger(tmp_path / name, Csv("m", "text"), run)
                 for file in () if resume else files:
-                    ledger.add(Path(file), bad)
+                    ledger.add(Photo.of(File(file)), bad)
     assert len(run.failed) == 2
 
 
@@ -241,7 +247,7 @@ def test_pictures_mirror_the_photos_and_never_replace_each_other(tmp_path):
     }
 
     def pictures(path, run):
-        return PictureOutput(path, tmp_path / "in", ".png", own_png, run)
+        return PictureOutput(path, tmp_path / "in", run)
 
     write(out := tmp_path / "out", 2, open_it=pictures, answers=answers)
     write(out, open_it=pictures, answers=answers, resume=True)
@@ -267,20 +273,21 @@ def test_the_folder_that_is_mirrored(tmp_path, monkeypatch):
         ("a/**/*.jpg",): "a",
         ("a/b", "a/2.jpg"): "a",
         ("*.jpg",): "",
+        ("s3://data/live/",): "/s3/data/live",
+        ("s3://data/live/a.jpg", "s3://data/old/*.mp4"): "/s3/data",
+        ("rtsp://me:secret@door/main",): "/rtsp/door",
     }
     assert {paths: common_folder(paths) for paths in cases} == {
         paths: tmp_path / top for paths, top in cases.items()
     }
 
 
-def test_boxes_and_masks_are_drawn_on_the_upright_photo(tmp_path):
-    (file := tmp_path / "a.webp").write_bytes(turned(np.full((100, 200, 3), 50, np.uint8), "WEBP"))
+def test_boxes_and_masks_are_drawn_on_the_upright_photo():
+    file = turned(np.full((100, 200, 3), 50, np.uint8), "WEBP")
     mask = np.zeros((100, 200), np.uint8)
     mask[:, 150:] = 1
     box = {"x1": 20, "y1": 40, "x2": 120, "y2": 90, "label": "cat"}
-    drawn = opened(
-        draw(file, Prediction("m", 1, {"boxes": [box], "mask": base64.b64encode(encoded(mask)).decode()}))
-    )
+    drawn = draw(file, Prediction("m", 1, {"boxes": [box], "mask": base64.b64encode(encoded(mask)).decode()}))
     edge, inside, masked = map(drawn.getpixel, [(70, 90), (70, 65), (175, 20)])
     assert drawn.size == (200, 100) and edge[0] > 200 > 80 > edge[2] and masked[2] > 150
     np.testing.assert_allclose(inside, 50, atol=3)

@@ -16,7 +16,9 @@ from deployments.monitoring.metrics import FAMILIES
 from serve_app.cli import main
 from serve_app.demo.digits import draw_digit
 from tests.support.data import ROOT
+from tests.support.images import pixels
 from tests.support.servers import NO_SCALE, Server
+from tests.support.videos import write_clip
 
 PAGES = {
     path: path.read_text()
@@ -85,6 +87,7 @@ def reader(tmp_path_factory, demo_models, animals):
     folder, random = tmp_path_factory.mktemp("reader"), np.random.default_rng(3)
     shutil.copytree(demo_models, folder / "models")
     write_photos(folder)
+    write_clip(folder / "clip.mp4", map(pixels, range(30)))
     for number in range(60):
         (digit := folder / f"holdout/{number % 10}").mkdir(parents=True, exist_ok=True)
         draw_digit(number % 10, random).save(digit / f"{number}.png")

@@ -8,7 +8,7 @@ import pytest
 from deployments.contract.errors import LoadError
 from deployments.evaluation.photos import Photos
 from deployments.machine.store import LocalStore, open_store
-from serve_app.bulk.photos import find_photos
+from serve_app.bulk.files import find_files
 from serve_app.shipping.deploy import deploy
 from serve_app.shipping.folder import TagFolder
 
@@ -23,7 +23,7 @@ def filled(location):
 
 
 def sent(folder):
-    return [each.relative_to(folder).as_posix() for each in find_photos([folder])]
+    return [os.path.relpath(each.path, folder) for each in find_files([folder])]
 
 
 @pytest.mark.parametrize("scheme", ["", "memory://"])
