@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,10 @@ def original(
 ) -> dict[str, Any]:
     """Builds the original for `preview=all`, as an upright JPEG, which every browser shows correctly."""
     decoded = for_display(image, longest_side)
-    has_mask = readout.kind == "mask" and "mask" in prediction
-    parts = lay_mask_over(decoded.image, prediction["mask"]) if has_mask else {}
+    parts = {}
+    if readout.kind == "mask":
+        with suppress(KeyError, TypeError, ValueError, OSError):  # a `python` step may have replaced it
+            parts = lay_mask_over(decoded.image, prediction["mask"])
     decoded.image.save(jpeg := io.BytesIO(), "JPEG", quality=90, subsampling=0)
     legend = [
         {

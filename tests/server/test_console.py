@@ -29,9 +29,10 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
     page.goto(zoo.url)
     row = page.get_by_role("row").filter(has=page.get_by_role("cell", name="exported", exact=True))
     expect(row.get_by_role("cell")).to_contain_text(["7 (stable)", "ready", "tensorflow", "cpu", "1"])
-    expect(page.locator("#models")).to_contain_text(zoo.model("broken")["reason"])
+    expect(page.locator("#models")).to_contain_text(zoo.model("broken")["reason"].replace("`", ""))
     page.get_by_label("Tag", exact=True).select_option("unscaled")
-    expect(page.locator("#advice")).to_contain_text(zoo.model("unscaled")["question"])
+    expect(page.locator("#advice")).to_contain_text(zoo.model("unscaled")["question"].replace("`", ""))
+    expect(page.locator("#advice code").first).to_be_visible()
     page.get_by_label("Copy the settings lines").first.click()
     assert page.evaluate("navigator.clipboard.readText()") == "image: {scale: 0..1}"
     expect(page.get_by_role("link", name="Ray dashboard")).to_have_attribute("href", zoo.printed("Dashboard"))
@@ -44,7 +45,7 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
     assert abs(page.locator("meter").first.evaluate("bar => bar.value") - scores.max()) < 1e-4
     received = page.get_by_alt_text("The model's input").get_attribute("src").partition(",")[2]
     np.testing.assert_array_equal(opened(base64.b64decode(received)), pixels(1))
-    expect(page.locator(".answer .problem")).to_contain_text("<b>junk")
+    expect(page.locator(".answer .problem")).to_contain_text('start with "<b>junk"')
     # The charts leave out what a late look at /metrics finds, so one request may never show.
     wait_until(lambda: page.locator(".chart b").last.inner_text() == "1.0" or pick(page, "shapes", a=png(1)))
     expect(page.locator("#live-title")).to_have_text("Live: shapes")
@@ -61,6 +62,7 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
     picture, text = pipelines.draw_page(3)
     pick(page, "page", lines=encoded(picture))
     expect(page.locator(".text")).to_have_text(text)
+    expect(page.locator(".boxes .read")).to_have_text(text.split())
 
     halves = np.full((40, 40, 3), 100, np.uint8)
     halves[:, :20, 0] = halves[:, 20:, 1] = 200
@@ -69,12 +71,53 @@ def test_the_console_shows_models_and_answers_as_text_and_loads_only_from_the_se
     shown = opened(saved(page, "Save: Your image"))
     np.testing.assert_allclose(shown.getpixel((99, 99))[:3], [200, 100, 100], atol=3)  # class 0 stays clear
     assert shown.getpixel((540, 99))[2] > 150  # and class 1 is blue
+    np.testing.assert_array_equal(opened(saved(page, "Save: mask")), halves.argmax(axis=2))
 
     assert page.locator("main b:not(.chart b), main i, main d").count() == 0
-    page.goto(f"{zoo.url}/docs/")
-    expect(page.get_by_text("Authorization: Bearer KEY")).to_be_visible()
-    expect(page.get_by_role("heading", name="POST /predict/{tag}")).to_be_visible()
     assert not page.errors and all(url.startswith((zoo.url, "data:", "blob:")) for url in page.asked)
+
+
+def test_the_api_page_sends_a_file_with_the_key_and_loads_only_from_the_server(guarded, page):
+    page.goto(f"{guarded.url}/docs/")
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".modal-ux input").fill(KEY)
+    page.get_by_role("button", name="Apply credentials").click()
+    page.locator(".close-modal").click()
+    page.locator("#operations-default-predict .opblock-summary-control").click()
+    page.get_by_placeholder("tag", exact=True).fill("m")
+    page.locator("input[type=file]").set_input_files(
+        {"name": "a.png", "mimeType": "image/png", "buffer": png(0)}
+    )
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text(f"{1 + pixels(0).mean() / 255:.6f}"[:4])
+    assert not page.errors and all(url.startswith((guarded.url, "data:", "blob:")) for url in page.asked)
+
+
+def test_the_page_keeps_its_tag_and_its_links_at_hand_and_shows_what_is_dropped(zoo, page):
+    page.goto(zoo.url)
+    pick(page, "shapes", **{f"{seed}.png": png(seed) for seed in range(8)})
+    page.mouse.wheel(0, 1500)
+    page.wait_for_function("scrollY >= 1500")
+    expect(link := page.get_by_role("link", name="Models")).to_be_in_viewport()
+    link.click()
+    expect(page.get_by_role("heading", name="Models")).to_be_in_viewport()
+    page.evaluate(HAND_OVER, ["drop", list(png(0))])
+    expect(page.get_by_role("heading", name="drop.png")).to_be_in_viewport()
+    expect(page.locator("#snippets")).to_contain_text("@drop.png")
+    page.reload()
+    expect(page.get_by_label("Tag", exact=True)).to_have_value("shapes")
+
+
+def test_a_model_of_tensors_has_charts_and_lines_to_copy_and_its_failures_show(zoo, page):
+    page.goto(f"{zoo.url}/?tag=plain")
+    expect(page.locator("#advice")).to_contain_text("plain takes tensors")
+    page.get_by_label("Copy the Python lines").click()
+    subprocess.run([sys.executable, "-c", page.evaluate("navigator.clipboard.readText()")], check=True)
+    assert page.locator(".failing").count() == 0
+    wait_until(
+        lambda: zoo.http.post("/predict/plain", content=png(0)).is_error and page.locator(".failing").count()
+    )
+    expect(page.locator("#live-title")).to_have_text("Live: plain")
 
 
 def test_boxes_lie_on_the_upright_image_in_any_format_and_can_be_enlarged_and_saved(zoo, page):
@@ -127,6 +170,7 @@ def test_it_fits_a_phone_on_another_machine(zoo, page):
     outside = "[...document.querySelectorAll('body *')].filter(each => each.getBoundingClientRect().right > 340).length"
     assert page.evaluate(outside) == 0 and page.evaluate("document.documentElement.scrollWidth") == 340
     page.goto(f"{zoo.url}/docs")
+    expect(page.get_by_text("Authorization: Bearer KEY")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == 340
 
 
@@ -152,6 +196,10 @@ def test_a_key_and_a_keyboard_are_enough(guarded, page):
     page.keyboard.type("wrong\n")
     expect(page.locator("#key-problem")).to_be_visible()
     expect(field).to_be_focused()
+    page.route("**/*", lambda route: route.abort())
+    expect(page.locator("#notice")).to_contain_text("does not answer")
+    page.unroute("**/*")
+    expect(page.locator("#notice")).to_be_hidden()
     page.route("**/models", lambda route: route.abort(), times=1)  # the page must try again by itself
     page.keyboard.type(f"{KEY}\n")
     expect(page.get_by_label("Tag", exact=True)).to_be_focused()

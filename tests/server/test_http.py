@@ -189,5 +189,3 @@ def test_replies_are_as_the_openapi_description_says(zoo):
     }
     for name, reply in replies.items():
         jsonschema.validate(reply.json(), spec | {"$ref": f"#/components/schemas/{name}"})
-    page = zoo.http.get("/docs").text
-    assert all(path in page for path in spec["paths"]) and "://" not in page

@@ -51,7 +51,7 @@ def test_a_week_in_the_life_of_a_model(server, tmp_path, page):
     def console_shows(*texts):
         page.goto(server.url)
         for text in texts:
-            expect(page.locator("#models")).to_contain_text(text)
+            expect(page.locator("#models")).to_contain_text(text.replace("`", ""))  # shown as code
         page.goto("about:blank")  # or it would keep asking
 
     to, settings = ("--to", server.models), server.models / "pets/model.yaml"
@@ -185,7 +185,8 @@ def test_the_report_is_readable_with_1000_classes_on_a_phone(tmp_path, page):
     assert (
         page.locator("#matrix tbody tr").count() == 20 and page.locator("#classes tbody tr").count() == 1000
     )
-    assert page.locator("#wrong img").count() == page.locator("#differ img").count() == 48
+    shown = [each.get_attribute("alt") for each in page.locator("img").all()]
+    assert page.locator("#wrong img").count() == 48 and len(set(shown)) == len(shown) > 48
     page.locator("summary").click()
     assert page.evaluate("[...document.images].every(each => each.naturalWidth === 16)")
     assert page.evaluate("document.documentElement.scrollWidth") == 360

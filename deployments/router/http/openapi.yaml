@@ -4,6 +4,7 @@ info:
   description: >-
     Send an image and a tag, and get that model's answer. TensorFlow Serving's API is under /v1, and the Open Inference Protocol under /v2.
     If the server has API keys, send one with each request in the header "Authorization: Bearer KEY" or "X-API-Key: KEY".
+servers: [{url: .}]
 paths:
   /predict/{tag}:
     post:
@@ -20,6 +21,7 @@ paths:
         - {name: format, in: query, schema: {enum: [json, npy, npz], default: json}, description: "npy and npz return the raw outputs, one row per image."}
         - {name: preview, in: query, schema: {enum: [false, true, all], default: false}, description: "Add each image as the model received it; with all, also its upright original."}
         - {name: timeout, in: query, schema: {type: number, exclusiveMinimum: 0}, description: Seconds after which the request is dropped.}
+        - {name: inputs, in: query, schema: {type: object}, example: {}, description: 'The model''s inputs beside the image, as in {"age": 54}.'}
       requestBody:
         required: true
         content:
@@ -146,7 +148,7 @@ components:
       properties:
         model: {type: string}
         version: {type: integer}
-        versions: {type: object, description: "By tag, the versions of a pipeline's models."}
+        versions: {type: object, description: "By tag, the versions of a pipeline's models that ran."}
         warnings: {type: array, items: {type: string}}
         predictions:
           type: array

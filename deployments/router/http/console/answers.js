@@ -1,6 +1,6 @@
 // The answers so far. Each keeps the model and version that gave it, whatever happens later.
 import { predict } from "./api.js";
-import { byId, element, tell } from "./dom.js";
+import { byId, element, message, tell } from "./dom.js";
 import { MOST_FILES } from "./files.js";
 import { showPrediction } from "./predictions.js";
 
@@ -30,10 +30,11 @@ function markStale(result) {
   }
 }
 
-async function answer({ tag, version, file, result }) {
+async function answer(job) {
+  const { tag, version, file, result } = job;
   const before = models;
   try {
-    const reply = await predict(tag, version, file, stop.signal);
+    const reply = await predict(job, stop.signal);
     const known = (tag, version) => versionOf(before, tag, version) ?? versionOf(models, tag, version);
     const used = Object.entries({ [reply.model]: reply.version, ...reply.versions });
     const stale = element("p", { className: "warning stale", hidden: true });
@@ -41,7 +42,7 @@ async function answer({ tag, version, file, result }) {
     result.sources = used.map(([tag, version]) => ({ tag, version, revision: known(tag, version)?.revision }));
   } catch (error) {
     const title = element("h4", {}, version ? `${tag} v${version}` : tag);
-    result.replaceChildren(title, element("p", { className: "problem" }, error.message));
+    result.replaceChildren(title, element("p", { className: "problem" }, ...message(error.message)));
   }
 }
 
@@ -64,17 +65,20 @@ export function followModels(latest) {
   sendMore();
 }
 
-export function ask({ tag, version, against }, files) {
+export function ask({ tag, version, against, inputs }, files) {
   const article = (file) => {
     const results = (against ? [version, against] : [version]).map((version) => {
       const result = element("section", { className: "result" }, element("p", { className: "waiting" }, `Waiting for ${tag}…`));
-      waiting.push({ tag, version, file, result });
+      waiting.push({ tag, version, inputs, file, result });
       return result;
     });
     const title = element("h3", {}, file.name);
     return element("article", { className: "answer" }, title, element("div", { className: "results" }, ...results));
   };
   byId("answers").prepend(...files.map(article));
+  // A photo may be dropped anywhere on the page.
+  const { top } = byId("answers").getBoundingClientRect();
+  if (top < innerHeight / 6 || top > innerHeight * 0.75) byId("drop").scrollIntoView();
   for (const old of [...byId("answers").children].slice(MOST_SHOWN)) old.remove();
   sendMore();
 }

@@ -29,14 +29,14 @@ export const look = async (path) => (await call(path, { signal: AbortSignal.time
 
 export const json = async (method, path, body) => JSON.parse((await call(path, { method, body: JSON.stringify(body) })).text);
 
-export async function predict(tag, version, file, signal) {
+export async function predict({ tag, version, inputs, file }, signal) {
   // As a form, a file is never taken for JSON or a tensor.
   const body = new FormData();
   const bytes = await file.arrayBuffer().catch(() => {
     throw failure("bad_image", "The file has been moved or changed. Pick it again.");
   });
   body.append("image", new Blob([bytes]), "-");
-  const query = new URLSearchParams({ preview: "all", ...(version ? { version } : {}) });
+  const query = new URLSearchParams({ ...inputs, preview: "all", ...(version ? { version } : {}) });
   const { text, headers } = await call(`predict/${encodeURIComponent(tag)}?${query}`, { method: "POST", body, signal });
   const milliseconds = Number(/total;dur=([\d.]+)/.exec(headers.get("server-timing"))?.[1]);
   return { ...JSON.parse(text), milliseconds };

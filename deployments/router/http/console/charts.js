@@ -5,12 +5,14 @@ const SECONDS = 60;
 // After a longer wait between two looks, nobody knows when their difference came about.
 const LONGEST_STEP_SECONDS = 4;
 const [LEFT, RIGHT, TOP, BOTTOM] = [42, 296, 8, 64];
-const SAMPLE = /^tagserve_(images_total|(?:request_seconds|batch_size)_(?:sum|count))\{(.*)\} (\S+)$/gm;
+const SAMPLE = /^tagserve_(images_total|requests_total|(?:request_seconds|batch_size)_(?:sum|count))\{(.*)\} (\S+)$/gm;
 const TAG = /(?:^|,)model="((?:[^"\\]|\\.)*)"/;
+const SUCCEEDED = /(?:^|,)outcome="ok"(?:,|$)/;
 
 const mean = (gains, name) => gains[`${name}_sum`] / gains[`${name}_count`];
 const CHARTS = {
   "Images per second": (gains, seconds) => (gains.images_total ?? 0) / seconds,
+  "Failed requests per second": (gains, seconds) => (gains.requests_total ?? 0) / seconds,
   "Mean latency, ms": (gains) => 1000 * mean(gains, "request_seconds"),
   "Mean batch size": (gains) => mean(gains, "batch_size"),
 };
@@ -23,6 +25,7 @@ export function record(metrics) {
   const now = { at: clock(), values: new Map() };
   const gains = new Map();
   for (const [, name, labels, text] of metrics.matchAll(SAMPLE)) {
+    if (SUCCEEDED.test(labels)) continue;
     const tag = TAG.exec(labels)[1].replace(/\\(.)/g, "$1");
     now.values.set(name + labels, Number(text));
     if (!gains.has(tag)) gains.set(tag, {});
@@ -70,7 +73,8 @@ function chart(title, values, live) {
   );
   const isOld = !Number.isFinite(values.at(-1));
   const latest = element("b", {}, (live && known.at(-1)?.toFixed(1)) || "–");
-  return element("figure", { className: "chart" }, element("figcaption", {}, live && known.length && isOld ? `${title}, when last used` : title, latest), svg);
+  const className = title.startsWith("Failed") && known.some(Boolean) ? "chart failing" : "chart";
+  return element("figure", { className }, element("figcaption", {}, live && known.length && isOld ? `${title}, when last used` : title, latest), svg);
 }
 
 export function showCharts(tag, live) {

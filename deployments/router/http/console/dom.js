@@ -7,9 +7,12 @@ export function element(name, properties = {}, ...children) {
 
 export const byId = (id) => document.getElementById(id);
 
+// The server's messages mark code with backticks.
+export const message = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? element("code", {}, part) : part));
+
 export function tell(place, text) {
   place.hidden = !text;
-  if (place.textContent !== (text || "")) place.textContent = text || "";
+  fill(place, [text], () => message(text || ""));
 }
 
 export const button = (text, onclick, properties) => element("button", { type: "button", onclick, ...properties }, text);

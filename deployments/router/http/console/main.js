@@ -1,7 +1,7 @@
 import { ask, clearAnswers, followModels } from "./answers.js";
 import { hasKey, keyInUse, look, useKey } from "./api.js";
 import { record, showCharts } from "./charts.js";
-import { choice, keepChoice, offerChoices } from "./choice.js";
+import { canSend, choice, chosenVersion, keepChoice, offerChoices } from "./choice.js";
 import { byId, tell } from "./dom.js";
 import { MOST_FILES, dropped } from "./files.js";
 import { showDashboard, showModels } from "./models.js";
@@ -13,37 +13,42 @@ let state = { models: [] };
 let heardAt = null;
 let live = false;
 let locked = false;
-let refused = false; // at the last look, so only a new key is worth another
+let refused = false; // at the last look, and each refusal is logged and counted
 let files = [];
 let unsent = false;
 
 function show() {
   offerChoices(state.models);
-  const { tag, version } = choice();
-  const model = state.models.find((each) => each.tag === tag);
   document.body.classList.toggle("offline", !live);
   showModels(state, live);
   showDashboard(state.dashboard);
-  showCharts(tag, live);
-  showSnippets(choice());
-  showAdvice(model?.versions.find((each) => each.role && String(each.version) === version) ?? model);
-  if (unsent && tag) send();
+  showCharts(choice().tag, live);
+  showSnippets(choice(), files[0]?.name);
+  showAdvice(chosenVersion(), choice());
+  if (unsent && canSend()) send();
 }
 
 function send() {
-  unsent = !choice().tag;
+  unsent = !canSend();
   const tooMany = files.length > MOST_FILES && `These are the first ${MOST_FILES} images. For more, use tagserve predict.`;
   tell(byId("try-note"), unsent ? "No model takes images yet. Yours will be sent to the first that does." : tooMany);
   if (unsent) return;
   keepChoice();
-  ask(choice(), files.slice(0, MOST_FILES));
   byId("again").hidden = false;
+  const empty = [...byId("inputs").querySelectorAll("input")].find(({ value }) => !value);
+  if (!empty) return ask(choice(), files.slice(0, MOST_FILES));
+  tell(byId("try-note"), `This model also needs ${empty.name}. Fill it in, and press "Ask again".`);
+  empty.focus();
 }
 
 function take(given) {
-  if (!given.length) return tell(byId("try-note"), "There is no image file in that.");
+  if (!given.length) {
+    tell(byId("try-note"), "There is no image file in that.");
+    return byId("try-note").scrollIntoView({ block: "nearest" });
+  }
   files = [...given];
   send();
+  show();
 }
 
 function lock(problem) {
@@ -84,6 +89,7 @@ for (const id of ["tag", "version", "against"]) {
     show();
   };
 }
+byId("inputs").oninput = show;
 byId("pick").onclick = () => byId("files").click();
 byId("ask-again").onclick = send;
 byId("clear").onclick = () => {
@@ -111,6 +117,9 @@ document.ondragover = document.ondragleave = document.ondrop = async (event) => 
 };
 
 for (;;) {
-  if (!document.hidden && !refused) await refresh();
+  // While the key is refused, this notices a restart, which may have changed the keys.
+  if (refused) await look("healthz").catch(() => (refused = false));
+  if (document.hidden) refused = false;
+  else if (!refused) await refresh();
   await new Promise((resume) => setTimeout(resume, REFRESH_MILLISECONDS));
 }

@@ -1,9 +1,9 @@
-import { byId, element, fill, percent } from "./dom.js";
+import { byId, element, fill, message, percent } from "./dom.js";
 
 const COLUMNS = ["Tag", "Version", "State", "Traffic", "Engine", "Device", "Replicas", "Preprocessing"];
 
 const note = (className, ...parts) =>
-  element("tr", { className: "note" }, element("td", { className, colSpan: COLUMNS.length }, ...parts));
+  element("tr", { className: "note" }, element("td", { className, colSpan: COLUMNS.length }, ...parts.flatMap((part) => (part instanceof Node ? part : message(part)))));
 
 const toReview = (text, filters) => element("a", { href: `review?${new URLSearchParams(filters)}` }, text);
 

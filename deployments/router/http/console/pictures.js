@@ -1,5 +1,5 @@
 // Pictures with their boxes, which can be enlarged and saved.
-import { button, byId, element, scoreText, short } from "./dom.js";
+import { button, byId, element } from "./dom.js";
 
 const LETTERS = 13;
 const CUT_OUT = 48;
@@ -20,14 +20,7 @@ export function save(blob, download) {
   setTimeout(() => URL.revokeObjectURL(href));
 }
 
-// With what a pipeline's later steps said of it. `detailed` adds whose answer each is, and its score.
-export function boxName(box, detailed = false) {
-  const numbers = (key, value) => (typeof value === "number" ? Number(short(value)) : value);
-  const raw = (answer) => JSON.stringify(Object.values(answer.outputs ?? answer).flat(), numbers).slice(1, -1).slice(0, 40);
-  const best = ({ classes }) => classes?.[0] && classes[0].label + (detailed ? ` (${scoreText(classes[0].score)})` : "");
-  const later = Object.entries(box.models ?? {}).map(([tag, answer]) => (detailed ? `${tag}: ` : "") + (best(answer) ?? answer.text ?? raw(answer)));
-  return [box.label, ...(later.length ? later : [best(box)]), box.error?.message].filter(Boolean).join(", ");
-}
+const isShape = (corners) => Array.isArray(corners) && corners.every(Array.isArray);
 
 function surface(width, height, density) {
   const [across, down] = [width, height].map((side) => Math.max(1, Math.round(side * density)));
@@ -50,7 +43,7 @@ export function drawn(photo, original, boxes, width, density) {
   context.globalAlpha = 1;
   for (const { x1, y1, x2, y2, corners, landmarks, landmark_scores } of boxes) {
     context.beginPath();
-    for (const [x, y] of corners ?? [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) context.lineTo(x * scale, y * scale);
+    for (const [x, y] of isShape(corners) ? corners : [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) context.lineTo(x * scale, y * scale);
     context.closePath();
     for (const [at, point] of Array.isArray(landmarks) ? landmarks.entries() : []) {
       if (!Array.isArray(point) || landmark_scores?.[at] < 0.5) continue;
@@ -68,7 +61,7 @@ export function drawn(photo, original, boxes, width, density) {
   const tags = boxes.map((box, at) => tag(box, `#${at + 1}`, ["#222", "#fff"]));
   const shown = [];
   for (const [at, box] of boxes.entries()) {
-    const named = tag(box, boxName(box), [YELLOW, "#000"]);
+    const named = tag(box, box.words, [YELLOW, "#000"]);
     const fits = named.text && named.across < Math.max(width / 3, (box.x2 - box.x1) * scale) && !tags.some((other, to) => to !== at && meet(named, other));
     if (fits) tags[at] = named;
     if (!shown.some((other) => meet(tags[at], other))) shown.push(tags[at]);
@@ -102,9 +95,8 @@ export function picture(image, caption, name, { className = "", draw } = {}) {
     byId("viewer").showModal();
   };
   const store = () => {
-    const width = Math.max(natural, 640 * Math.min(1, shape));
-    const canvas = draw?.(width, 1) ?? drawn(image, { width: natural, height: image.naturalHeight }, [], natural, 1);
-    canvas.toBlob((blob) => save(blob, `${name}.png`));
+    if (draw) draw(Math.max(natural, 640 * Math.min(1, shape)), 1).toBlob((blob) => save(blob, `${name}.png`));
+    else element("a", { href: image.src, download: `${name}.png` }).click(); // a canvas would lose a mask's class numbers
   };
   if (draw) {
     let drawnAt = 0;

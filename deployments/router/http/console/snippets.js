@@ -1,5 +1,7 @@
 import { hasKey } from "./api.js";
-import { byId, element, fill } from "./dom.js";
+import { byId, element, fill, message } from "./dom.js";
+
+const INSTALL = "# To install the client: pip install ./client, in a clone of tagserve";
 
 function snippet(title, code) {
   const block = element("pre", {}, code);
@@ -14,24 +16,35 @@ function snippet(title, code) {
   return element("div", { className: "snippet" }, element("div", { className: "row" }, title, button), block);
 }
 
-export function showSnippets({ tag, version }) {
+const forShell = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+const forPython = JSON.stringify;
+const dict = (pairs) => `{${pairs.map(([name, value]) => `${forPython(name)}: ${value}`).join(", ")}}`;
+
+// `specs` are the model's inputs, and `file` is the name of the last file that was tried.
+export function showSnippets({ tag, version, inputs, takesImages, specs }, file = "photo.jpg") {
   const server = new URL(".", location).href.replace(/\/$/, "");
-  const url = `${server}/predict/${encodeURIComponent(tag)}${version && `?version=${version}`}`.replaceAll("'", "%27");
+  const values = Object.entries(inputs).map(([name, text]) => [name, text || "VALUE"]);
+  const query = String(new URLSearchParams([...(version ? [["version", version]] : []), ...values]));
+  const url = `${server}/predict/${encodeURIComponent(tag)}${query && `?${query}`}`;
   const key = hasKey() ? ' -H "Authorization: Bearer $TAGSERVE_API_KEY"' : "";
-  const python = [
-    "from tagserve import Client",
-    `models = Client(${JSON.stringify(server)})`,
-    `answer = models[${JSON.stringify(tag)}].predict("photo.jpg"${version && `, version=${version}`})`,
-    "print(answer.data)",
-  ];
-  fill(byId("snippets"), [url, key], () =>
-    tag ? [snippet("curl", `curl --data-binary @photo.jpg '${url}'${key}`), snippet("Python", python.join("\n"))] : [],
-  );
+  const curl = `curl --data-binary ${forShell(`@${takesImages ? file : "inputs.npz"}`)} ${forShell(url)}${key}`;
+
+  const literal = ([name, text]) => [name, specs[name].dtype !== "string" && /^[\d\s.,[\]-]+$/.test(text) ? text : forPython(text)];
+  const zeros = ([name, { shape, dtype }]) => [name, `np.zeros([${(shape ?? [1]).map((side) => side ?? 1).join(", ")}], "${dtype.replace("string", "S")}")`];
+  const options = (values.length ? `, inputs=${dict(values.map(literal))}` : "") + (version && `, version=${version}`);
+  const model = `models[${forPython(tag)}]`;
+  const call = takesImages
+    ? [`answer = ${model}.predict(${forPython(file)}${options})`, "print(answer.data)"]
+    : [`tensors = ${dict(Object.entries(specs).map(zeros))}`, `print(${model}.predict_tensors(tensors${options}))`];
+  const imports = [...(takesImages ? [] : ["import numpy as np"]), "from tagserve import Client"];
+  const python = [INSTALL, ...imports, `models = Client(${forPython(server)})`, ...call].join("\n");
+  fill(byId("snippets"), [curl, python], () => (tag ? [snippet("curl", curl), snippet("Python", python)] : []));
 }
 
-// For a version whose preprocessing is unknown.
-export function showAdvice({ preprocessing, question } = {}) {
-  fill(byId("advice"), [question], () =>
-    question ? [element("p", {}, question), ...(preprocessing.candidates ?? []).map((line) => snippet("settings", line))] : [],
-  );
+// For a version that can't take photos as it is.
+export function showAdvice({ preprocessing, question } = {}, { tag, takesImages }) {
+  fill(byId("advice"), [question, takesImages || tag], () => {
+    if (question) return [element("p", {}, ...message(question)), ...(preprocessing.candidates ?? []).map((line) => snippet("settings", line))];
+    return takesImages ? [] : [element("p", {}, `${tag} takes tensors, not images. "Call it", below, shows how to send them.`)];
+  });
 }
