@@ -60,8 +60,8 @@ constraints:
 photos = $(if $(PHOTOS),--photos $(PHOTOS))
 
 bench: install
-	$(PIP) --editable '.[int8]'
-	status=0; for name in race startup optimizations simulated_t4 tensors scaling bulk cores lifecycle pipelines capture evaluate training_code $(if $(PHOTOS),scales); do \
+	$(PIP) --editable '.[int8,video]'
+	status=0; for name in race startup optimizations simulated_t4 tensors scaling bulk video cores lifecycle pipelines capture evaluate training_code $(if $(PHOTOS),scales); do \
 		$(BIN)/python -m benchmarks.$$name $(photos) || status=1; done; exit $$status
 
 soak: install
