@@ -22,6 +22,7 @@ from serve_app.bulk.photos import Photo
 
 _TICK = Fraction(1, 1000)  # Matroska rounds times to this, and so do we
 _MISSING_SECONDS = 1
+_JUMP_SECONDS = 1
 _SILENCE_SECONDS = 10
 _REOPEN_SECONDS = 1
 
@@ -124,7 +125,7 @@ def _paced(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
     offset = None
     for frame in frames:
         late = time.monotonic() - (frame.time or 0)
-        if offset is None or offset - late > _MISSING_SECONDS:  # the stream's clock has jumped
+        if offset is None or offset - late > _JUMP_SECONDS:  # the stream's clock has jumped
             offset = late
         time.sleep(max(0, offset - late))
         yield frame
